@@ -1,0 +1,62 @@
+// `structuredClone`.
+(function () {
+  "use strict";
+
+  const ERRORS = { __proto__: null, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError };
+
+  function refuse(what) {
+    throw new DOMException(`${what} could not be cloned`, "DataCloneError");
+  }
+
+  function clone(value, copies) {
+    if (typeof value === "function" || typeof value === "symbol") refuse(`a ${typeof value}`);
+    if (typeof value !== "object" || value === null) return value;
+    if (copies.has(value)) return copies.get(value);
+    const keep = (copy) => (copies.set(value, copy), copy);
+    const put = (copy, key, enumerable) =>
+      Object.defineProperty(copy, key, {
+        value: clone(value[key], copies),
+        enumerable,
+        writable: true,
+        configurable: true,
+      });
+
+    if (value instanceof Date) return keep(new Date(value.getTime()));
+    if (value instanceof RegExp) return keep(new RegExp(value.source, value.flags));
+    if (value instanceof ArrayBuffer) return keep(value.slice(0));
+    if ([Number, String, Boolean, BigInt].some((type) => value instanceof type)) return keep(Object(value.valueOf()));
+    if (ArrayBuffer.isView(value)) {
+      const View = globalThis[value[Symbol.toStringTag]];
+      return keep(new View(clone(value.buffer, copies), value.byteOffset, value.length ?? value.byteLength));
+    }
+    if (value instanceof Map) {
+      const copy = keep(new Map());
+      for (const [key, item] of value) copy.set(clone(key, copies), clone(item, copies));
+      return copy;
+    }
+    if (value instanceof Set) {
+      const copy = keep(new Set());
+      for (const item of value) copy.add(clone(item, copies));
+      return copy;
+    }
+    if (value instanceof Error) {
+      const copy = keep(new (ERRORS[value.name] ?? Error)());
+      for (const key of ["message", "cause"]) if (Object.hasOwn(value, key)) put(copy, key, false);
+      return put(copy, "stack", false);
+    }
+    for (const type of [Promise, WeakMap, WeakSet, WeakRef, Iterator]) {
+      if (value instanceof type) refuse(`a ${type.name}`);
+    }
+    const copy = keep(Array.isArray(value) ? new Array(value.length) : {});
+    for (const key of Object.keys(value)) put(copy, key, true);
+    return copy;
+  }
+
+  return {
+    structuredClone(value, options) {
+      const copy = clone(value, new Map());
+      for (const buffer of options?.transfer ?? []) buffer.transfer();
+      return copy;
+    },
+  };
+});

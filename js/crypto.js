@@ -1,0 +1,21 @@
+// `crypto`, on the run's ChaCha generator, which the host seeds from the operating system.
+(function (host) {
+  "use strict";
+
+  const below = (bound) => Math.floor(host.random() * bound);
+
+  return {
+    crypto: {
+      randomUUID: () =>
+        "xxxxxxxx-xxxx-4xxx-yxxx-xxxxxxxxxxxx".replace(/[xy]/g, (c) =>
+          (c === "x" ? below(16) : 8 + below(4)).toString(16),
+        ),
+      getRandomValues(array) {
+        if (!ArrayBuffer.isView(array)) throw new TypeError("getRandomValues needs a typed array");
+        const bytes = new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
+        for (let index = 0; index < bytes.length; index++) bytes[index] = below(256);
+        return array;
+      },
+    },
+  };
+});

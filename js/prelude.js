@@ -1,0 +1,286 @@
+// The globals that every script has, and the functions that the engine calls.
+// This runs once in a worker, before the heap image is taken, so what it captures is pristine.
+(function (host) {
+  "use strict";
+
+  const { apply, construct, ownKeys } = Reflect;
+  const { create, defineProperty, freeze, getOwnPropertyDescriptor, setPrototypeOf } = Object;
+  const { isArray } = Array;
+  const { isView } = ArrayBuffer;
+  const { isError } = Error;
+  const { isRawJSON, parse, rawJSON, stringify } = JSON;
+  const objectPrototype = Object.prototype;
+  const unbind = (method) => Function.prototype.call.bind(method);
+  const bind = unbind(Function.prototype.bind);
+  const tagOf = unbind(objectPrototype.toString);
+  const nativeStack = getOwnPropertyDescriptor(Error.prototype, "stack");
+  const framesOf = unbind(nativeStack.get);
+  const eachOfMap = unbind(Map.prototype.forEach);
+  const eachOfSet = unbind(Set.prototype.forEach);
+
+  const define = (object, name, value, enumerable = false) =>
+    defineProperty(object, name, { __proto__: null, value, enumerable, writable: true, configurable: true });
+
+  // A property that is computed on first use, and that a script may overwrite.
+  const defineLazily = (object, name, compute) =>
+    defineProperty(object, name, {
+      __proto__: null,
+      configurable: true,
+      get() {
+        const value = compute();
+        Reflect.defineProperty(object, name, { __proto__: null, value, writable: true });
+        return value;
+      },
+      set(value) {
+        define(object, name, value);
+      },
+    });
+
+  const modules = create(null);
+  const load = (name, feature = name) => {
+    if (modules[name]) return modules[name];
+    const module = host.module(name);
+    if (!module) throw new Error(`this needs toolscript's "${feature}" feature, which the host has turned off`);
+    return (modules[name] = module(host, load));
+  };
+
+  for (const name of ["text", "notify", "yield_control", "exit", "store", "load", "recall"]) {
+    define(globalThis, name, host[name]);
+  }
+  defineProperty(globalThis, "$toolscript$last", { value: host.reachedLast });
+  defineLazily(globalThis, "inputs", host.inputs);
+  for (const [module, names] of Object.entries({
+    clone: ["structuredClone"],
+    console: ["console"],
+    crypto: ["crypto"],
+    encoding: ["TextEncoder", "TextDecoder"],
+    media: ["image", "audio", "generatedImage"],
+    url: ["URL", "URLSearchParams"],
+    locale: ["Intl"],
+  })) {
+    for (const name of names) defineLazily(globalThis, name, () => load(module)[name]);
+  }
+  delete globalThis.Atomics;
+  delete globalThis.SharedArrayBuffer;
+
+  // Tools.
+
+  class ToolError extends Error {}
+  define(ToolError.prototype, "name", "ToolError");
+  define(globalThis, "ToolError", ToolError);
+
+  let allTools;
+  const listTools = () => {
+    if (!allTools) {
+      allTools = freeze(host.allTools());
+      for (let index = 0; index < allTools.length; index++) freeze(allTools[index]);
+    }
+    return allTools;
+  };
+  defineLazily(globalThis, "ALL_TOOLS", listTools);
+
+  const bound = create(null);
+  const toolNamed = (name) => (bound[name] ??= bind(host.call, undefined, name, host.checkTool(name)));
+  const findTool = (name) => {
+    try {
+      return typeof name === "string" ? toolNamed(name) : undefined;
+    } catch {
+      return undefined;
+    }
+  };
+  define(
+    globalThis,
+    "tools",
+    new Proxy(create(null), {
+      __proto__: null,
+      get(_, name) {
+        if (name in bound && name !== "then") return bound[name];
+        // The language itself looks these up, in `await tools` for one.
+        if (typeof name === "symbol" || name === "then" || name === "toJSON") return undefined;
+        return name in objectPrototype ? (findTool(name) ?? objectPrototype[name]) : toolNamed(name);
+      },
+      set(_, name, value) {
+        bound[name] = value;
+        return true;
+      },
+      has: (_, name) => findTool(name) !== undefined,
+      ownKeys: () => listTools().map((tool) => tool.name),
+      getOwnPropertyDescriptor(_, name) {
+        const value = findTool(name);
+        return value && { __proto__: null, value, enumerable: true, configurable: true };
+      },
+    }),
+  );
+
+  // A call that lost a race does not hold the run, so the engine has to hear of the race.
+  function* entering(values, entrants) {
+    for (const value of values) {
+      entrants[entrants.length] = value;
+      yield value;
+    }
+  }
+  for (const name of ["race", "any"]) {
+    const native = Promise[name];
+    define(Promise, name, function (values) {
+      const entrants = [];
+      const race = apply(native, this, [entering(values, entrants)]);
+      host.raced(race, entrants);
+      return race;
+    });
+  }
+
+  // Timers, the clock and chance. The last two come from the engine so that they can be replayed.
+
+  const timer = (repeats) => (callback, delay, ...args) => {
+    if (typeof callback !== "function") throw new TypeError("a timer's first argument must be a function");
+    return host.setTimer(args.length ? () => apply(callback, undefined, args) : callback, +delay, repeats);
+  };
+  const clearTimer = (id) => host.clearTimer(+id);
+  define(globalThis, "setTimeout", timer(false));
+  define(globalThis, "setInterval", timer(true));
+  define(globalThis, "clearTimeout", clearTimer);
+  define(globalThis, "clearInterval", clearTimer);
+
+  const NativeDate = globalThis.Date;
+  function Date(...args) {
+    if (!new.target) return `${new NativeDate(host.now())}`;
+    return construct(NativeDate, args.length ? args : [host.now()], new.target);
+  }
+  Date.prototype = define(NativeDate.prototype, "constructor", Date);
+  define(define(define(Date, "now", host.now), "parse", NativeDate.parse), "UTC", NativeDate.UTC);
+  define(globalThis, "Date", Date);
+  define(Math, "random", host.random);
+  defineLazily(globalThis, "performance", () => {
+    const timeOrigin = host.now();
+    return { timeOrigin, now: () => host.now() - timeOrigin };
+  });
+
+  // QuickJS's own locale methods ignore the locale.
+  for (const [type, names] of [
+    [String, ["localeCompare", "toLocaleLowerCase", "toLocaleUpperCase"]],
+    [Number, ["toLocaleString"]],
+    [BigInt, ["toLocaleString"]],
+    [Array, ["toLocaleString"]],
+    [Date, ["toLocaleString", "toLocaleDateString", "toLocaleTimeString"]],
+  ]) {
+    const kind = type.name;
+    for (const name of names) {
+      define(type.prototype, name, function (first, second, third) {
+        return load("locale").methods[kind][name](this, first, second, third);
+      });
+    }
+  }
+
+  // JSON: a faster parser for the common case, and a BigInt as its digits.
+
+  define(JSON, "parse", (text, reviver) => {
+    const value = typeof text === "string" && reviver === undefined ? host.parse(text, false) : undefined;
+    return value === undefined ? parse(text, reviver) : value;
+  });
+
+  const digits = (value) => (typeof value === "bigint" ? rawJSON(`${value}`) : value);
+  const bigIntPrototype = BigInt.prototype;
+  define(JSON, "stringify", (value, replacer, space) => {
+    if (typeof replacer === "function") {
+      const replace = function (key, member) {
+        return digits(apply(replacer, this, [key, member]));
+      };
+      return stringify(value, replace, space);
+    }
+    try {
+      return stringify(value, replacer, space);
+    } catch (error) {
+      if (!isError(error) || !/BigInt/i.test(error.message) || "toJSON" in bigIntPrototype) throw error;
+    }
+    // Only for now: a lasting `toJSON` would hide BigInts from replacers.
+    define(bigIntPrototype, "toJSON", function () {
+      return digits(this);
+    });
+    try {
+      return stringify(value, replacer, space);
+    } finally {
+      delete bigIntPrototype.toJSON;
+    }
+  });
+
+  const parseExactly = (text) =>
+    parse(text, (_, value, { source }) => {
+      if (typeof value === "string") return value.toWellFormed();
+      if (typeof value !== "number" || `${value}` === source || !/^-?\d{16,20}$/.test(source)) return value;
+      const exact = BigInt(source);
+      return exact >= -(2n ** 63n) && exact < 2n ** 64n ? exact : value;
+    });
+
+  function mcpResult(result) {
+    const { content, structuredContent } = result;
+    let output;
+    for (let index = 0; index < content.length; index++) {
+      const text = content[index].text ?? content[index].resource?.text;
+      if (typeof text === "string") output = output === undefined ? text : `${output}\n${text}`;
+    }
+    output ??= structuredContent === undefined ? "" : stringify(structuredContent, (_, value) => digits(value));
+    define(result, "output", output);
+    return define(result, "json", () => structuredContent ?? host.parse(output, true) ?? parseExactly(output));
+  }
+
+  // Errors.
+
+  // As in V8, a stack starts with the error itself.
+  defineProperty(Error.prototype, "stack", {
+    ...nativeStack,
+    get() {
+      return isError(this) ? `${this.name}: ${this.message}${host.stack(framesOf(this))}` : undefined;
+    },
+  });
+
+  function toolError(site, tool, kind, message) {
+    setPrototypeOf(site, ToolError.prototype);
+    return define(define(define(site, "message", message), "tool", tool, true), "kind", kind, true);
+  }
+
+  // For printing: the form that a built-in kind of value takes, its label, and what is inside.
+  function classify(value) {
+    if (typeof value === "symbol") return ["label", `Symbol(${value.description ?? ""})`, null];
+    if (typeof value === "function") return ["label", `[Function ${value.name || "(anonymous)"}]`, null];
+    if (isArray(value)) return ["array", "", value];
+    if (isRawJSON(value)) return ["raw", value.rawJSON, null];
+    if (isError(value)) {
+      const details = { __proto__: null, ...value };
+      if (value.cause !== undefined) details.cause = value.cause;
+      if (value.errors !== undefined) details.errors = value.errors;
+      delete details.name;
+      delete details.message;
+      const label = value.message ? `${value.name}: ${value.message}` : `${value.name}`;
+      return ["error", label, ownKeys(details).length ? details : null];
+    }
+    const tag = tagOf(value).slice(8, -1);
+    const items = [];
+    switch (tag) {
+      case "Object":
+        return ["object", "", value];
+      case "Arguments":
+        return ["array", "", value];
+      case "Map":
+        eachOfMap(value, (item, key) => (items[items.length] = [key, item]));
+        return ["list", `Map(${items.length})`, items];
+      case "Set":
+        eachOfSet(value, (item) => (items[items.length] = item));
+        return ["list", `Set(${items.length})`, items];
+      case "Number":
+      case "String":
+      case "Boolean":
+      case "BigInt":
+        return ["boxed", "", value.valueOf()];
+      case "RegExp":
+        return ["label", `${value}`, null];
+      case "ArrayBuffer":
+      case "DataView":
+        return ["label", `${tag}(${value.byteLength})`, null];
+      default:
+        if (isView(value)) return ["list", `${tag}(${value.length})`, value];
+        return ["label", typeof value.next === "function" ? `[${tag}: spread it into an array]` : `[${tag}]`, null];
+    }
+  }
+
+  return { classify, frames: (error) => (isError(error) ? `${framesOf(error)}` : ""), mcpResult, parseExactly, toolError };
+});

@@ -1,0 +1,123 @@
+//! One call of a tool, as handlers, hooks and reports see it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::event::{EventKind, Publisher};
+use crate::output::{Output, ToolError};
+use crate::tool::Tool;
+
+/// One call of a tool. Clones are cheap.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub(crate) run: Arc<Publisher>,
+    pub(crate) index: usize,
+    pub(crate) tool: Tool,
+    pub(crate) cancellation: CancellationToken,
+}
+
+pub(crate) fn call_id(run: &str, index: usize) -> String {
+    format!("{run}.{}", index + 1)
+}
+
+impl Call {
+    /// Unique, and the same after a resume, so it serves as an idempotency key.
+    pub fn id(&self) -> String {
+        call_id(&self.run.id, self.index)
+    }
+
+    /// The id that the host gave the top-level call, with [`Exec::id`](crate::Exec::id).
+    pub fn parent_id(&self) -> Option<&str> {
+        self.run.parent_id.as_deref()
+    }
+
+    /// The id of the run that made the call.
+    pub fn run_id(&self) -> &str {
+        &self.run.id
+    }
+
+    /// The tool, under its exact name however the script spelt it.
+    pub fn tool(&self) -> &Tool {
+        &self.tool
+    }
+
+    /// Cancelled when the run ends or the tool's timeout passes.
+    pub fn cancellation(&self) -> &CancellationToken {
+        &self.cancellation
+    }
+
+    /// Tells the session's listeners how the call is getting on.
+    pub fn progress(&self, message: &str) {
+        self.run.publish(|| EventKind::CallProgress { call: self.id(), message: crate::event::excerpt(message) });
+    }
+}
+
+/// The answer of an approval hook.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Approval {
+    /// Run the call.
+    Allow,
+    /// Run the call with these arguments instead. They are validated again.
+    Replace(Value),
+    /// Reject the call, giving the script this reason.
+    Deny(String),
+    /// No answer yet. The run pauses when it can go no further.
+    Later,
+}
+
+/// Runs the tools of a host that has its own registry: those made with [`Tool::declared`].
+pub trait Dispatcher: Send + Sync + 'static {
+    /// Runs one call, whose arguments are valid and approved.
+    fn dispatch(&self, args: Value, call: Call) -> BoxFuture<'_, Result<Output, ToolError>>;
+
+    /// Sees the response of every tool that ran, before it becomes a JavaScript value.
+    fn completed(&self, _call: &Call, _response: &Result<Output, ToolError>) {}
+}
+
+/// What became of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CallStatus {
+    /// It succeeded.
+    Done,
+    /// It failed, or its arguments were refused.
+    Failed,
+    /// Approval was refused.
+    Denied,
+    /// Its tool was never reached.
+    NotStarted,
+    /// It is under way in a run that has yielded.
+    Running,
+    /// It started and was cut off, so it may or may not have taken effect.
+    Unknown,
+}
+
+/// A call in a report or an event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CallSummary {
+    /// The same as [`Call::id`].
+    pub id: String,
+    /// The tool's exact name.
+    pub tool: String,
+    /// The start of the arguments' JSON, for display.
+    pub args: String,
+    /// What became of it.
+    pub status: CallStatus,
+    /// The start of its error, for display.
+    pub error: Option<String>,
+    /// When the script made it, from the start of the run.
+    pub queued: Duration,
+    /// When its tool was reached. `None` too for a call answered from a record.
+    pub started: Option<Duration>,
+    /// When it ended.
+    pub ended: Option<Duration>,
+}

@@ -1,0 +1,190 @@
+//! An immutable snapshot of the tools, and what one session sees of it.
+
+mod definitions;
+mod names;
+mod scope;
+mod search;
+mod terms;
+mod typescript;
+mod validate;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry as Slot;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use serde_json::Value;
+
+pub(crate) use self::definitions::{EXEC, Offer, TOOL_SEARCH, WAIT, search_tool};
+pub(crate) use self::scope::Scope;
+pub(crate) use self::search::{Found, SearchRequest};
+use crate::error::Error;
+use crate::output::{ToolError, nests_deeper};
+use crate::tool::{Exposure, Tool};
+
+/// As deep as serde_json parses, so that no schema read from text is refused.
+const SCHEMA_DEPTH: usize = 128;
+const NAME_BYTES: usize = 1024;
+
+/// Ids of snapshots and scopes. None is 0.
+fn next_id() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Relaxed) + 1
+}
+
+/// A tool, with what is worked out about it on first use.
+pub(crate) struct Entry {
+    pub tool: Tool,
+    /// Two groups with one hash would only be ordered more strictly than they need.
+    pub group: u64,
+    /// The handler's last first poll returned at once, so the next may run on the driver's task.
+    pub is_quick: AtomicBool,
+    checker: OnceLock<validate::Checker>,
+    signature: OnceLock<String>,
+}
+
+impl Entry {
+    fn new(tool: Tool) -> Self {
+        let mut group = DefaultHasher::new();
+        tool.group().hash(&mut group);
+        let (is_quick, checker, signature) = Default::default();
+        Self { group: group.finish(), tool, is_quick, checker, signature }
+    }
+
+    /// A TypeScript declaration of the tool.
+    pub fn signature(&self) -> &str {
+        self.signature.get_or_init(|| typescript::signature(&self.tool))
+    }
+
+    /// The arguments as the tool takes them, or what is wrong with them.
+    pub fn check(&self, args: Value) -> Result<Value, ToolError> {
+        let checker = self.checker.get_or_init(|| validate::Checker::new(self.tool.input_schema()));
+        checker.check(args).map_err(|faults| validate::error(self.tool.name(), &faults, self.signature()))
+    }
+}
+
+/// Why a host's tool cannot be in a catalogue.
+pub(crate) fn fault(tool: &Tool) -> Option<&'static str> {
+    let (name, is_direct) = (tool.name(), tool.traits().exposure == Exposure::Direct);
+    if name.is_empty() || name.len() > NAME_BYTES {
+        return Some("its name must have from 1 to 1,024 bytes");
+    }
+    if name == TOOL_SEARCH || (is_direct && [EXEC, WAIT].contains(&name)) {
+        return Some("one of toolscript's own tools has that name");
+    }
+    let mut schemas = std::iter::once(tool.input_schema()).chain(tool.output_schema());
+    schemas.any(|schema| nests_deeper(schema, SCHEMA_DEPTH)).then_some("its schema is nested over 128 levels deep")
+}
+
+pub(crate) struct Catalog {
+    id: u64,
+    /// Sorted by name.
+    entries: Vec<Arc<Entry>>,
+    /// By exact name, and by each identifier that stands for just one other name.
+    by_name: HashMap<String, usize>,
+    index: OnceLock<search::Index>,
+}
+
+impl Catalog {
+    /// Tools that `previous` had keep their compiled schemas.
+    pub fn new(mut tools: Vec<Tool>, previous: Option<&Self>) -> Result<Self, Error> {
+        tools.sort_by(|a, b| a.name().cmp(b.name()));
+        if let Some(pair) = tools.windows(2).find(|pair| pair[0].name() == pair[1].name()) {
+            return Err(Error::Tool { name: pair[0].name().into(), reason: "another tool has that name" });
+        }
+        let entry = |tool: Tool| {
+            let known = previous.and_then(|previous| previous.get(tool.name()));
+            known.filter(|known| known.tool.is(&tool)).cloned().unwrap_or_else(|| Arc::new(Entry::new(tool)))
+        };
+        let entries: Vec<_> = tools.into_iter().map(entry).collect();
+
+        let names = || entries.iter().map(|entry| entry.tool.name()).zip(0..);
+        let mut aliases = HashMap::new();
+        for (name, position) in names().filter(|(name, _)| !names::is_identifier(name)) {
+            match aliases.entry(names::identifier(name)) {
+                Slot::Vacant(slot) => drop(slot.insert(Some(position))),
+                Slot::Occupied(mut slot) => drop(slot.insert(None)),
+            }
+        }
+        let aliases = aliases.into_iter().filter_map(|(alias, position)| Some((alias, position?)));
+        let by_name = aliases.chain(names().map(|(name, position)| (name.to_owned(), position))).collect();
+        Ok(Self { id: next_id(), entries, by_name, index: OnceLock::new() })
+    }
+
+    pub fn tools(&self) -> impl Iterator<Item = &Tool> {
+        self.entries.iter().map(|entry| &entry.tool)
+    }
+
+    fn get(&self, name: &str) -> Option<&Arc<Entry>> {
+        self.entries.get(*self.by_name.get(name)?)
+    }
+}
+
+/// A catalogue as one session sees it. What is out of scope does not exist here.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub catalog: Arc<Catalog>,
+    pub scope: Scope,
+}
+
+impl View {
+    /// Equal for views that see the same.
+    pub fn id(&self) -> (u64, u64) {
+        (self.catalog.id, self.scope.id())
+    }
+
+    /// What this view sees, and `tools`, which have been checked.
+    pub fn with(&self, tools: &[Tool]) -> Self {
+        let kept = self.entries().map(|entry| &entry.tool).filter(|kept| tools.iter().all(|t| t.name() != kept.name()));
+        let catalog = Catalog::new(kept.chain(tools).cloned().collect(), Some(&self.catalog));
+        catalog.map_or_else(|_| self.clone(), |catalog| Self { catalog: Arc::new(catalog), scope: Scope::default() })
+    }
+
+    fn sees(&self, entry: &Entry) -> bool {
+        let name = entry.tool.name();
+        entry.tool.traits().exposure != Exposure::Hidden && (name == TOOL_SEARCH || self.scope.admits(name))
+    }
+
+    /// A nested or a direct tool.
+    pub fn get(&self, name: &str) -> Option<&Arc<Entry>> {
+        self.catalog.get(name).filter(|entry| self.sees(entry))
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.catalog.entries.iter().filter(|entry| self.sees(entry))
+    }
+
+    /// The tools that a script can call.
+    pub fn nested(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.entries().filter(|entry| entry.tool.traits().is_nested())
+    }
+
+    /// The tool that a script means by `name`, or why it cannot call that.
+    pub fn resolve(&self, name: &str) -> Result<&Arc<Entry>, String> {
+        match self.get(name) {
+            Some(entry) if entry.tool.traits().is_nested() => Ok(entry),
+            Some(_) => Err(format!("{name} is a top-level tool: call it directly, not from a script")),
+            None => Err(self.unknown(name)),
+        }
+    }
+
+    /// Says that there is no such tool, and names the nearest.
+    pub fn unknown(&self, name: &str) -> String {
+        let nearest = names::nearest(name, self.nested().map(|entry| entry.tool.name()));
+        let advice = match nearest.into_iter().map(names::access).collect::<Vec<_>>().join(", ") {
+            listed if !listed.is_empty() => format!("Did you mean {listed}?"),
+            _ if self.get(TOOL_SEARCH).is_some() => "Find one with tool_search.".into(),
+            _ => "See ALL_TOOLS.".into(),
+        };
+        format!("there is no tool named {:?}. {advice}", crate::clip::end(name, 100))
+    }
+
+    /// Why `name` cannot be called at top level.
+    pub fn not_top_level(&self, name: &str) -> String {
+        match self.get(name).map(|entry| names::access(entry.tool.name())) {
+            Some(access) => format!("{name} can only be called from exec, as in: text(await {access}({{…}}))"),
+            None => self.unknown(name),
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Checks a call's arguments against its tool's schema.
+
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
+use serde_json::{Map, Value, json};
+
+use crate::clip;
+use crate::limits::VALUE_DEPTH;
+use crate::output::{ToolError, ToolErrorKind};
+
+const FAULTS_SHOWN: usize = 8;
+const SIGNATURE_CHARS: usize = 8000;
+/// How many broken keywords are taken out before the whole schema counts as broken.
+const REPAIRS: usize = 256;
+/// jsonschema recurses along references without a check.
+const STACK_PER_REFERENCE: usize = if cfg!(debug_assertions) { 128 << 10 } else { 32 << 10 };
+
+pub(super) struct Checker {
+    /// `None` accepts anything.
+    validator: Option<Validator>,
+    /// The property that a lone string stands for.
+    sole_string: Option<String>,
+    takes_only_objects: bool,
+    stack_bytes: usize,
+}
+
+impl Checker {
+    pub fn new(original: &Value) -> Self {
+        let mut schema = original.clone();
+        let references = mend(&mut schema, original, Draft::default().detect(original) == Draft::Draft4);
+        let stack_bytes = (references.min(30_000) + 8) * STACK_PER_REFERENCE;
+        let root = dereference(original, original);
+        let sole_string = match root["required"].as_array().map(Vec::as_slice) {
+            Some([Value::String(name)]) => {
+                has_type(dereference(&root["properties"][name], original), "string").then(|| name.clone())
+            }
+            _ => None,
+        };
+        Self {
+            validator: stacker::maybe_grow(stack_bytes, stack_bytes, || compile(schema)),
+            sole_string,
+            takes_only_objects: root.get("type").is_none_or(|kind| kind == "object"),
+            stack_bytes: stack_bytes + references.min(1) * VALUE_DEPTH * 2048,
+        }
+    }
+
+    /// The arguments as the tool takes them, or a line for each fault.
+    pub fn check(&self, args: Value) -> Result<Value, Vec<String>> {
+        let args = match (args, &self.sole_string) {
+            (Value::Null, _) => json!({}),
+            (Value::String(text), Some(name)) => Value::Object(Map::from_iter([(name.clone(), text.into())])),
+            (args, _) => args,
+        };
+        if self.takes_only_objects && !args.is_object() {
+            return Err(vec![format!("args: expected an object, got {}", shown(&args))]);
+        }
+        let Some(validator) = &self.validator else { return Ok(args) };
+        let faults = stacker::maybe_grow(self.stack_bytes, self.stack_bytes, || {
+            let faults = || validator.iter_errors(&args).take(FAULTS_SHOWN).map(|fault| describe(&fault));
+            (!validator.is_valid(&args)).then(|| faults().collect())
+        });
+        faults.map_or(Ok(args), Err)
+    }
+}
+
+pub(super) fn error(tool: &str, faults: &[String], signature: &str) -> ToolError {
+    let (faults, signature) = (faults.join("\n- "), clip::end(signature, SIGNATURE_CHARS));
+    ToolError::new(ToolErrorKind::InvalidArguments, format!("invalid arguments for {tool}:\n- {faults}\n{signature}"))
+}
+
+fn has_type(schema: &Value, kind: &str) -> bool {
+    schema["type"] == kind || schema["type"].as_array().is_some_and(|kinds| kinds.iter().any(|k| k == kind))
+}
+
+/// What a `$ref` points to in its own document.
+pub(super) fn target<'a>(reference: &str, root: &'a Value) -> Option<&'a Value> {
+    fn find<'a>(node: &'a Value, is_it: &impl Fn(&Value) -> bool) -> Option<&'a Value> {
+        match node {
+            Value::Object(_) if is_it(node) => Some(node),
+            Value::Object(members) => members.values().find_map(|member| find(member, is_it)),
+            Value::Array(items) => items.iter().find_map(|item| find(item, is_it)),
+            _ => None,
+        }
+    }
+    let (document, fragment) = reference.split_once('#').unwrap_or((reference, ""));
+    let document = if document.is_empty() { root } else { find(root, &|node| node["$id"] == document)? };
+    let found = match fragment.is_empty() || fragment.starts_with('/') {
+        true => document.pointer(&percent_encoding::percent_decode_str(fragment).decode_utf8().ok()?),
+        false => find(document, &|node| node["$anchor"] == fragment || node["$id"] == reference),
+    };
+    found.filter(|schema| schema.is_object() || schema.is_boolean())
+}
+
+fn dereference<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
+    let chain = std::iter::successors(Some(schema), |schema| target(schema["$ref"].as_str()?, root));
+    chain.take(16).last().unwrap_or(schema)
+}
+
+/// Takes out dangling references, and rewrites the older forms that real schemas mix into newer
+/// drafts. Gives the number of references left.
+fn mend(schema: &mut Value, root: &Value, is_draft_4: bool) -> usize {
+    let members = match schema {
+        Value::Object(members) => members,
+        Value::Array(items) => return items.iter_mut().map(|item| mend(item, root, is_draft_4)).sum(),
+        _ => return 0,
+    };
+    let resolves = members.get("$ref").and_then(Value::as_str).map(|to| target(to, root).is_some());
+    if resolves == Some(false) {
+        members.shift_remove("$ref");
+    }
+    if members.get("nullable") == Some(&Value::Bool(true)) {
+        if let Some(kind @ Value::String(_)) = members.get_mut("type") {
+            *kind = json!([kind, "null"]);
+        }
+        if let Some(Value::Array(values)) = members.get_mut("enum") {
+            values.extend((!values.contains(&Value::Null)).then_some(Value::Null));
+        }
+    }
+    for (flag, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
+        if !is_draft_4 && members.get(flag) == Some(&Value::Bool(true)) {
+            members.shift_remove(bound).map(|bound| members.insert(flag.into(), bound));
+        }
+    }
+    let below = members.iter_mut().map(|(keyword, below)| match (keyword.as_str(), below) {
+        ("const" | "enum" | "default" | "examples", _) => 0,
+        ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
+            named.values_mut().map(|schema| mend(schema, root, is_draft_4)).sum()
+        }
+        (_, below) => mend(below, root, is_draft_4),
+    });
+    usize::from(resolves == Some(true)) + below.sum::<usize>()
+}
+
+/// Compiles all of `schema` that is sound: a keyword that is refused is taken out.
+fn compile(mut schema: Value) -> Option<Validator> {
+    let mut draft = match Draft::default().detect(&schema) {
+        known @ (Draft::Draft4 | Draft::Draft6 | Draft::Draft7 | Draft::Draft201909) => known,
+        _ => Draft::Draft202012,
+    };
+    if let Some(members) = schema.as_object_mut() {
+        members.shift_remove("$schema");
+    }
+    for _ in 0..REPAIRS {
+        let patterns = PatternOptions::fancy_regex().backtrack_limit(100_000);
+        let options = jsonschema::options().offline().with_draft(draft).with_pattern_options(patterns);
+        let path = match options.should_validate_formats(false).build(&schema) {
+            Ok(validator) => return Some(validator),
+            Err(error) => error.instance_path().as_str().to_owned(),
+        };
+        // A list of `items` is how drafts before 2020-12 write a tuple.
+        if draft == Draft::Draft202012 && path.ends_with("/items") && schema.pointer(&path)?.is_array() {
+            draft = Draft::Draft201909;
+            continue;
+        }
+        remove(&mut schema, &path)?;
+    }
+    None
+}
+
+fn remove(schema: &mut Value, path: &str) -> Option<()> {
+    let (parent, key) = path.rsplit_once('/')?;
+    // A broken property stays, as one that accepts anything.
+    if parent.ends_with("/properties") && schema.pointer(path).is_some_and(|broken| *broken != json!({})) {
+        *schema.pointer_mut(path)? = json!({});
+        return Some(());
+    }
+    match schema.pointer_mut(parent)? {
+        Value::Object(members) => members.shift_remove(&key.replace("~1", "/").replace("~0", "~")).map(drop),
+        _ => remove(schema, parent),
+    }
+}
+
+fn shown(value: &Value) -> String {
+    clip::end(&value.to_string(), 120).into_owned()
+}
+
+/// The path, what was expected and what came.
+fn describe(fault: &ValidationError) -> String {
+    // Of several alternatives, the one that was followed furthest is most likely the one meant.
+    if let ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } = fault.kind() {
+        let wrong_kind = |f: &ValidationError| {
+            matches!(f.kind(), ValidationErrorKind::Constant { .. })
+                || matches!(f.kind(), ValidationErrorKind::Type { .. }) && f.instance_path() == fault.instance_path()
+        };
+        let mut likely = context.iter().filter(|faults| !faults.iter().any(wrong_kind));
+        if let (Some([inner, ..]), None) = (likely.next().map(Vec::as_slice), likely.next()) {
+            return describe(inner);
+        }
+    }
+    let steps = fault.instance_path().as_str().split('/').skip(1).map(|step| match step.parse::<usize>() {
+        Ok(index) => format!("[{index}]"),
+        Err(_) => format!(".{}", step.replace("~1", "/").replace("~0", "~")),
+    });
+    let path = steps.collect::<String>();
+    let problem = fault.masked_with(shown(fault.instance())).to_string();
+    format!("args{}: {}", clip::line(&path, 200), clip::line(&problem, 400))
+}

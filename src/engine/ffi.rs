@@ -1,0 +1,253 @@
+//! The parts of QuickJS's C interface that the engine uses directly.
+//!
+//! rquickjs keeps closures and failed jobs on the Rust heap, which the heap image does not cover.
+//! The callbacks here own nothing: each gets a pointer to the engine.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rquickjs::{Ctx, Error, Object, Result, Value, qjs};
+
+use super::Engine;
+use super::natives::{self, Args};
+use crate::protocol::Outcome;
+
+fn context(ctx: &Ctx) -> *mut qjs::JSContext {
+    ctx.as_raw().as_ptr()
+}
+
+fn runtime(ctx: &Ctx) -> *mut qjs::JSRuntime {
+    // SAFETY: a `Ctx` keeps its context alive.
+    unsafe { qjs::JS_GetRuntime(context(ctx)) }
+}
+
+/// # Safety
+/// `value` must be a reference that the caller owns, in the runtime of `ctx`.
+unsafe fn owned<'js>(ctx: &Ctx<'js>, value: qjs::JSValue) -> Result<Value<'js>> {
+    // SAFETY: the caller's promise.
+    let value = unsafe { Value::from_raw(ctx.clone(), value) };
+    if value.is_exception() { Err(Error::Exception) } else { Ok(value) }
+}
+
+/// # Safety
+/// `value` must be alive in the runtime of `ctx`.
+unsafe fn borrowed<'js>(ctx: &Ctx<'js>, value: qjs::JSValue) -> Value<'js> {
+    // SAFETY: the caller's promise, and the new reference is ours.
+    unsafe { Value::from_raw(ctx.clone(), qjs::JS_DupValue(context(ctx), value)) }
+}
+
+/// A new reference to `value`, for QuickJS to own.
+fn share(value: &Value) -> qjs::JSValue {
+    // SAFETY: the handle keeps the value alive.
+    unsafe { qjs::JS_DupValue(context(value.ctx()), value.as_raw()) }
+}
+
+/// Connects QuickJS to `engine`, and returns an object with all the native functions.
+///
+/// # Safety
+/// `engine` must stay where it is for as long as JavaScript runs in its context.
+pub(super) unsafe fn connect<'js>(engine: &Engine<'js>) -> Result<Object<'js>> {
+    let (ctx, opaque) = (&engine.ctx, std::ptr::from_ref(engine).cast_mut().cast());
+    // SAFETY: the callbacks read `opaque` as the engine, which the caller keeps in place.
+    unsafe {
+        qjs::JS_SetInterruptHandler(runtime(ctx), Some(on_interrupt), opaque);
+        qjs::JS_SetHostPromiseRejectionTracker(runtime(ctx), Some(on_rejection), opaque);
+    }
+    let host = Object::new(ctx.clone())?;
+    for (index, (name, _)) in (0..).zip(natives::ALL) {
+        let c_name = CString::new(*name)?;
+        // SAFETY: as above. The name is copied.
+        let function = unsafe {
+            let raw = qjs::JS_NewCClosure(context(ctx), Some(on_call), c_name.as_ptr(), None, 0, index, opaque);
+            owned(ctx, raw)?
+        };
+        host.set(*name, function)?;
+    }
+    Ok(host)
+}
+
+unsafe extern "C" fn on_call(
+    _: *mut qjs::JSContext,
+    _this: qjs::JSValue,
+    count: c_int,
+    values: *mut qjs::JSValue,
+    index: c_int,
+    opaque: *mut c_void,
+) -> qjs::JSValue {
+    // SAFETY: `connect` registered the engine.
+    let engine = unsafe { &*opaque.cast::<Engine>() };
+    // SAFETY: QuickJS passes `count` live values.
+    let args = (0..count as usize).map(|n| unsafe { borrowed(&engine.ctx, *values.add(n)) });
+    let args = Args { ctx: &engine.ctx, values: args.collect() };
+    let result = catch_unwind(AssertUnwindSafe(|| {
+        engine.check()?;
+        natives::ALL[index as usize].1(engine, &args)
+    }));
+    match result.unwrap_or_else(|_| Err(engine.halt(Outcome::Broken("it panicked".into())))) {
+        Ok(value) => return share(&value),
+        Err(Error::Exception) => {}
+        Err(other) => drop(rquickjs::Exception::throw_type(&engine.ctx, &other.to_string())),
+    }
+    qjs::JS_EXCEPTION
+}
+
+unsafe extern "C" fn on_interrupt(_: *mut qjs::JSContext, opaque: *mut c_void) -> c_int {
+    // SAFETY: `connect` registered the engine.
+    let engine = unsafe { &*opaque.cast::<Engine>() };
+    // SAFETY: the runtime is alive.
+    let threshold = unsafe { qjs::JS_GetGCThreshold(runtime(&engine.ctx)) } as usize;
+    collect_garbage_at(&engine.ctx, threshold.min(engine.heap.collect_by()));
+    engine.is_over().into()
+}
+
+unsafe extern "C" fn on_rejection(
+    _: *mut qjs::JSContext,
+    promise: qjs::JSValue,
+    reason: qjs::JSValue,
+    is_handled: bool,
+    opaque: *mut c_void,
+) {
+    // SAFETY: `connect` registered the engine, and QuickJS passes live values.
+    unsafe {
+        let engine = &*opaque.cast::<Engine>();
+        let reason = (!is_handled).then(|| borrowed(&engine.ctx, reason));
+        engine.track_rejection(borrowed(&engine.ctx, promise), reason);
+    }
+}
+
+pub(super) fn collect_garbage_at(ctx: &Ctx, bytes: usize) {
+    // SAFETY: the runtime is alive.
+    unsafe { qjs::JS_SetGCThreshold(runtime(ctx), bytes as _) }
+}
+
+/// Makes every further function call fail, so that a script which swallows its ending stops too.
+pub(super) fn forbid_calls(ctx: &Ctx) {
+    // SAFETY: the runtime is alive.
+    unsafe { qjs::JS_SetMaxStackSize(runtime(ctx), 1) }
+}
+
+/// Throws an error that no `catch` block sees.
+pub(super) fn throw_uncatchable(ctx: &Ctx) -> Error {
+    match new_error(ctx) {
+        Ok(error) => {
+            // SAFETY: the handle keeps the value alive.
+            unsafe { qjs::JS_SetUncatchableError(context(ctx), error.as_raw()) };
+            ctx.throw(error)
+        }
+        Err(error) => error,
+    }
+}
+
+/// An error with the present stack and no message.
+pub(super) fn new_error<'js>(ctx: &Ctx<'js>) -> Result<Value<'js>> {
+    // SAFETY: the result is a new reference.
+    unsafe { owned(ctx, qjs::JS_NewError(context(ctx))) }
+}
+
+/// Runs one microtask, if there is one.
+pub(super) fn run_job(ctx: &Ctx) -> Result<bool> {
+    let mut job_context = std::ptr::null_mut();
+    // SAFETY: the runtime is alive, and has only one context for an exception to be left in.
+    match unsafe { qjs::JS_ExecutePendingJob(runtime(ctx), &mut job_context) } {
+        ..0 => Err(Error::Exception),
+        ran => Ok(ran > 0),
+    }
+}
+
+pub(super) fn compile<'js>(ctx: &Ctx<'js>, code: &str, file: &CStr) -> Result<Value<'js>> {
+    let terminated = [code.as_bytes(), &[0]].concat();
+    let flags = (qjs::JS_EVAL_TYPE_GLOBAL | qjs::JS_EVAL_FLAG_COMPILE_ONLY) as c_int;
+    // SAFETY: the text has a NUL after its length, and the result is a new reference.
+    unsafe {
+        let text = terminated.as_ptr().cast();
+        owned(ctx, qjs::JS_Eval(context(ctx), text, code.len() as _, file.as_ptr(), flags))
+    }
+}
+
+/// Runs what [`compile`] or [`Bytecode::load`] gave.
+pub(super) fn evaluate<'js>(compiled: &Value<'js>) -> Result<Value<'js>> {
+    let ctx = compiled.ctx();
+    // SAFETY: QuickJS consumes the shared reference, and the result is a new one.
+    unsafe { owned(ctx, qjs::JS_EvalFunction(context(ctx), share(compiled))) }
+}
+
+/// Compiled code, kept outside the heap so that it outlives a run.
+pub(super) struct Bytecode(Vec<u8>);
+
+impl Bytecode {
+    pub fn save(compiled: &Value) -> Result<Self> {
+        let (ctx, mut size) = (context(compiled.ctx()), 0);
+        let flags = (qjs::JS_WRITE_OBJ_BYTECODE | qjs::JS_WRITE_OBJ_STRIP_SOURCE) as c_int;
+        // SAFETY: QuickJS returns null, or `size` bytes that are ours to free.
+        unsafe {
+            let bytes = qjs::JS_WriteObject(ctx, &mut size, compiled.as_raw(), flags);
+            if bytes.is_null() {
+                return Err(Error::Exception);
+            }
+            let saved = std::slice::from_raw_parts(bytes, size as usize).to_vec();
+            qjs::js_free(ctx, bytes.cast());
+            Ok(Self(saved))
+        }
+    }
+
+    pub fn load<'js>(&self, ctx: &Ctx<'js>) -> Result<Value<'js>> {
+        let flags = qjs::JS_READ_OBJ_BYTECODE as c_int;
+        // SAFETY: this QuickJS wrote the bytes, and the result is a new reference.
+        unsafe { owned(ctx, qjs::JS_ReadObject(context(ctx), self.0.as_ptr(), self.0.len() as _, flags)) }
+    }
+}
+
+/// Whether `value` is of the ordinary class of objects, whatever its prototype.
+pub(super) fn is_ordinary_object(value: &Value) -> bool {
+    const JS_CLASS_OBJECT: qjs::JSClassID = 1;
+    // SAFETY: the handle keeps the value alive.
+    unsafe { qjs::JS_GetClassID(value.as_raw()) == JS_CLASS_OBJECT }
+}
+
+/// A property name.
+pub(super) struct Key<'js> {
+    ctx: Ctx<'js>,
+    atom: qjs::JSAtom,
+}
+
+impl<'js> Key<'js> {
+    pub fn new(ctx: &Ctx<'js>, name: &str) -> Result<Self> {
+        // `JS_NewAtomLen` looks UTF-8 bytes up as Latin-1, so only ASCII may take that way.
+        if !name.is_ascii() {
+            let name = rquickjs::String::from_str(ctx.clone(), name)?;
+            // SAFETY: the handle keeps the value alive.
+            return Self::checked(ctx, unsafe { qjs::JS_ValueToAtom(context(ctx), name.as_raw()) });
+        }
+        // SAFETY: the name is read for its length, and copied.
+        Self::checked(ctx, unsafe { qjs::JS_NewAtomLen(context(ctx), name.as_ptr().cast(), name.len() as _) })
+    }
+
+    fn checked(ctx: &Ctx<'js>, atom: qjs::JSAtom) -> Result<Self> {
+        if atom == qjs::JS_ATOM_NULL { Err(Error::Exception) } else { Ok(Self { ctx: ctx.clone(), atom }) }
+    }
+
+    /// Adds a data property. No setter runs, not even that of `__proto__`.
+    pub fn define(&self, object: &Object<'js>, value: &Value<'js>) -> Result<()> {
+        let flags = qjs::JS_PROP_C_W_E as c_int;
+        // SAFETY: QuickJS consumes the shared reference, and borrows the rest.
+        let status =
+            unsafe { qjs::JS_DefinePropertyValue(context(&self.ctx), object.as_raw(), self.atom, share(value), flags) };
+        if status < 0 { Err(Error::Exception) } else { Ok(()) }
+    }
+}
+
+impl Drop for Key<'_> {
+    fn drop(&mut self) {
+        // SAFETY: this is our own reference to the atom.
+        unsafe { qjs::JS_FreeAtom(context(&self.ctx), self.atom) }
+    }
+}
+
+/// Sets an element. No setter runs.
+pub(super) fn define_element<'js>(array: &Object<'js>, index: u32, value: &Value<'js>) -> Result<()> {
+    let flags = qjs::JS_PROP_C_W_E as c_int;
+    // SAFETY: QuickJS consumes the shared reference, and borrows the array.
+    let status =
+        unsafe { qjs::JS_DefinePropertyValueUint32(context(array.ctx()), array.as_raw(), index, share(value), flags) };
+    if status < 0 { Err(Error::Exception) } else { Ok(()) }
+}

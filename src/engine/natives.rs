@@ -1,0 +1,237 @@
+//! The functions that `js/` gets as `host`.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use rand_chacha::rand_core::Rng;
+use rquickjs::{Ctx, Exception, FromJs, Function, IntoJs, Promise, Result, Value};
+
+use super::run::Pending;
+use super::to_js::{self, Integers};
+use super::{Engine, ffi, from_js, web};
+use crate::limits::{LIVE_TIMERS, PRINT_BYTES};
+use crate::protocol::{self, FromWorker, Outcome, Query, ToWorker};
+
+/// The longest tool name, store key or id that a script may send.
+const NAME_BYTES: usize = 1024;
+
+pub(super) struct Args<'a, 'js> {
+    pub ctx: &'a Ctx<'js>,
+    pub values: Vec<Value<'js>>,
+}
+
+impl<'js> Args<'_, 'js> {
+    pub fn value(&self, index: usize) -> Value<'js> {
+        self.values.get(index).cloned().unwrap_or_else(|| Value::new_undefined(self.ctx.clone()))
+    }
+
+    pub fn get<T: FromJs<'js>>(&self, index: usize) -> Result<T> {
+        self.value(index).get()
+    }
+
+    pub fn string(&self, index: usize) -> Result<String> {
+        from_js::string(&self.value(index))
+    }
+
+    pub fn give(&self, result: impl IntoJs<'js>) -> Result<Value<'js>> {
+        result.into_js(self.ctx)
+    }
+
+    fn bounded(&self, index: usize, what: &str, max_bytes: usize) -> Result<String> {
+        Some(self.string(index)?)
+            .filter(|text| text.len() <= max_bytes)
+            .ok_or_else(|| Exception::throw_range(self.ctx, &format!("{what} is longer than {max_bytes} bytes")))
+    }
+}
+
+type Native = for<'js> fn(&Engine<'js>, &Args<'_, 'js>) -> Result<Value<'js>>;
+
+pub(super) const ALL: &[(&str, Native)] = &[
+    ("call", call),
+    ("checkTool", |engine, args| args.give(engine.is_ordinary(&args.bounded(0, "the name", NAME_BYTES)?)?)),
+    ("allTools", |engine, _| engine.ask(Query::AllTools)),
+    ("raced", raced),
+    ("text", |engine, args| engine.print(&args.values).and_then(|()| args.give(()))),
+    ("notify", |engine, args| {
+        engine.send(&FromWorker::Notify(&from_js::line(engine, &args.values)?));
+        args.give(())
+    }),
+    ("yield_control", |engine, args| {
+        engine.send(&FromWorker::Yield);
+        args.give(())
+    }),
+    ("exit", |engine, _| Err(engine.halt(Outcome::Completed))),
+    ("reachedLast", |engine, args| {
+        engine.run.borrow_mut().reached_last = true;
+        args.give(())
+    }),
+    ("inputs", |engine, _| {
+        let inputs = engine.run.borrow().inputs.clone();
+        engine.parse_exactly(&inputs)
+    }),
+    ("store", store),
+    ("load", |engine, args| engine.ask(Query::Load(&args.bounded(0, "the key", NAME_BYTES)?))),
+    ("recall", |engine, args| engine.ask(Query::Recall(&args.bounded(0, "the id", NAME_BYTES)?))),
+    ("media", |engine, args| {
+        let mime_type = &args.bounded(0, "the MIME type", NAME_BYTES)?;
+        let base64 = &args.bounded(1, "the data, which must fit media_bytes,", PRINT_BYTES)?;
+        let done = engine.ask(Query::Media { mime_type, base64 })?;
+        engine.run.borrow_mut().printed = true;
+        Ok(done)
+    }),
+    ("setTimer", set_timer),
+    ("clearTimer", |engine, args| {
+        let id = args.get::<f64>(0)? as u64;
+        engine.run.borrow_mut().timers.clear(id);
+        args.give(())
+    }),
+    ("now", |engine, args| {
+        let (ms, news) = engine.run.borrow_mut().clock.read();
+        news.inspect(|news| engine.send(news));
+        args.give(ms as f64)
+    }),
+    ("random", |engine, args| {
+        let bits = engine.run.borrow_mut().random().next_u64() >> 11;
+        args.give(bits as f64 / (1u64 << 53) as f64)
+    }),
+    ("parse", |engine, args| {
+        let text = args.get::<rquickjs::String>(0)?.to_cstring()?;
+        let text = std::str::from_utf8(text.as_bytes()).ok();
+        let integers = if args.get(1)? { Integers::Exact } else { Integers::Rounded };
+        args.give(text.and_then(|text| to_js::parse(&engine.ctx, text, integers)))
+    }),
+    ("stack", |engine, args| {
+        let frames = args.string(0)?;
+        let stack = engine.run.borrow().script.stack(&frames);
+        args.give(stack)
+    }),
+    ("module", module),
+    ("timeZone", |engine, _| engine.ask(Query::TimeZone)),
+    ("encodeUtf8", web::encode_utf8),
+    ("decodeUtf8", web::decode_utf8),
+    #[cfg(feature = "url")]
+    ("url", web::url),
+    #[cfg(feature = "url")]
+    ("parseQuery", web::parse_query),
+    #[cfg(feature = "url")]
+    ("encodeQuery", web::encode_query),
+    #[cfg(feature = "locale")]
+    ("collate", super::locale::collate),
+    #[cfg(feature = "locale")]
+    ("formatDecimal", super::locale::format_decimal),
+    #[cfg(feature = "locale")]
+    ("zoneAt", super::locale::zone_at),
+];
+
+/// The parts of `js/` that are loaded on first use.
+const MODULES: &[(&str, &str)] = &[
+    ("clone", include_str!("../../js/clone.js")),
+    ("console", include_str!("../../js/console.js")),
+    ("crypto", include_str!("../../js/crypto.js")),
+    ("encoding", include_str!("../../js/encoding.js")),
+    ("media", include_str!("../../js/media.js")),
+    #[cfg(feature = "url")]
+    ("url", include_str!("../../js/url.js")),
+    #[cfg(feature = "locale")]
+    ("locale", include_str!("../../js/locale.js")),
+    #[cfg(feature = "locale")]
+    ("locale-numbers", include_str!("../../js/locale-numbers.js")),
+    #[cfg(feature = "locale")]
+    ("locale-dates", include_str!("../../js/locale-dates.js")),
+];
+
+impl<'js> Engine<'js> {
+    /// Waits for the host's answer, and throws its refusal.
+    fn ask(&self, query: Query) -> Result<Value<'js>> {
+        self.check()?;
+        self.send(&FromWorker::Query(query));
+        let frame = self.wire.borrow_mut().receive_answer();
+        match frame.as_deref().map(protocol::decode) {
+            Some(Ok(ToWorker::Answer(Ok(Some(payload))))) => self.value_of(payload),
+            Some(Ok(ToWorker::Answer(Ok(None)))) => Ok(Value::new_undefined(self.ctx.clone())),
+            Some(Ok(ToWorker::Answer(Err(message)))) => Err(Exception::throw_message(&self.ctx, message)),
+            _ => Err(self.halt(Outcome::Stopped)),
+        }
+    }
+
+    /// Throws if there is no such tool.
+    fn is_ordinary(&self, tool: &str) -> Result<bool> {
+        if let Some(&known) = self.known_tools.borrow().1.get(tool) {
+            return Ok(known);
+        }
+        let ordinary = self.ask(Query::Tool(tool))?.get()?;
+        self.known_tools.borrow_mut().1.insert(tool.to_owned(), ordinary);
+        Ok(ordinary)
+    }
+
+    fn json(&self, value: &Value<'js>) -> Result<std::result::Result<Option<String>, from_js::Refusal>> {
+        let max_bytes = self.run.borrow().value_bytes;
+        from_js::json(self, value, max_bytes)
+    }
+}
+
+fn call<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
+    let (tool, ordinary) = (args.string(0)?, args.get(1)?);
+    let json = engine.json(&args.value(2))?;
+    let json = match &json {
+        Ok(json) => Ok(json.as_deref().unwrap_or("{}")),
+        Err((kind, message)) => Err((*kind, message.as_str())),
+    };
+    let (promise, resolve, reject) = engine.ctx.promise()?;
+    engine.check()?;
+    engine.send(&FromWorker::Call { tool: &tool, args: json });
+    let index = engine.run.borrow().calls_made;
+    engine.run.borrow_mut().calls_made += 1;
+    // Capturing the stack is the dearest step, so it overlaps the host's work.
+    let (site, promise) = (ffi::new_error(&engine.ctx)?, promise.into_value());
+    let pending = Pending { promise: promise.clone(), resolve, reject, site, ordinary, race: None };
+    engine.run.borrow_mut().calls.insert(index, pending);
+    Ok(promise)
+}
+
+/// Notes which calls were passed to a `Promise.race` or `any`.
+fn raced<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
+    let race: Option<Promise> = args.value(0).into_promise();
+    let entrants: HashSet<Value> = args.get::<Vec<Value>>(1)?.into_iter().collect();
+    for call in engine.run.borrow_mut().calls.values_mut() {
+        if entrants.contains(&call.promise) {
+            call.race = race.clone();
+        }
+    }
+    args.give(())
+}
+
+fn store<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
+    let key = &args.bounded(0, "the key", NAME_BYTES)?;
+    match engine.json(&args.value(1))? {
+        Ok(json) => engine.ask(Query::Store { key, json: json.as_deref() }),
+        Err((_, message)) => Err(Exception::throw_type(args.ctx, &format!("store: {message}"))),
+    }
+}
+
+fn set_timer<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
+    let (callback, ms, repeats): (Function, f64, bool) = (args.get(0)?, args.get(1)?, args.get(2)?);
+    if engine.run.borrow().timers.count() >= LIVE_TIMERS {
+        return Err(Exception::throw_range(args.ctx, &format!("over {LIVE_TIMERS} timers are waiting")));
+    }
+    let delay = Duration::from_millis((ms as u32).into());
+    let id = engine.run.borrow_mut().timers.set(callback, delay, repeats);
+    args.give(id as f64)
+}
+
+/// The function that a file of `js/` consists of, or `undefined` if its feature is off.
+fn module<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
+    let wanted = args.string(0)?;
+    let Some(&(name, code)) = MODULES.iter().find(|(name, _)| *name == wanted) else {
+        return args.give(());
+    };
+    let saved = engine.modules.borrow().get(name).map(|saved| saved.load(args.ctx));
+    let compiled = saved.unwrap_or_else(|| {
+        let compiled = ffi::compile(args.ctx, code, c"prelude")?;
+        let bytecode = ffi::Bytecode::save(&compiled)?;
+        engine.check()?;
+        engine.modules.borrow_mut().insert(name, bytecode);
+        Ok(compiled)
+    })?;
+    ffi::evaluate(&compiled)
+}

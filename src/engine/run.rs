@@ -1,0 +1,243 @@
+//! One run inside the worker: start the script, react to events, and say when it is over.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::SeedableRng;
+use rquickjs::promise::PromiseState;
+use rquickjs::{Error, Function, Promise, Result, Value};
+
+use super::clock::Clock;
+use super::source::{self, Script};
+use super::timers::Timers;
+use super::{Engine, ffi, from_js};
+use crate::clip;
+use crate::protocol::{self, FromWorker, Idle, Outcome, Payload, Rejection, Start, Thrown, ToWorker, Usage};
+
+const MESSAGE_CHARS: usize = 16_000;
+
+#[derive(Default)]
+pub(super) struct State<'js> {
+    pub script: Script,
+    pub inputs: String,
+    pub value_bytes: usize,
+    pub clock: Clock,
+    pub timers: Timers<'js>,
+    pub calls: BTreeMap<usize, Pending<'js>>,
+    pub calls_made: usize,
+    pub printed: bool,
+    /// The body ran on to its last expression, so its value did not come from a `return`.
+    pub reached_last: bool,
+    seed: [u8; 32],
+    random: Option<Box<ChaCha8Rng>>,
+    /// Rejected promises without a handler, each with its number in order and its reason.
+    unhandled: HashMap<Value<'js>, (u64, Value<'js>)>,
+    rejections: u64,
+    events: usize,
+    /// When the script last woke, and how many calls it had made by then.
+    burst: Option<(Instant, usize)>,
+    busy: Duration,
+}
+
+/// A call that has not settled.
+pub(super) struct Pending<'js> {
+    pub promise: Value<'js>,
+    pub resolve: Function<'js>,
+    pub reject: Function<'js>,
+    /// An error made where the call was, to become the rejection.
+    pub site: Value<'js>,
+    pub ordinary: bool,
+    /// The last `Promise.race` or `any` that it was passed to.
+    pub race: Option<Promise<'js>>,
+}
+
+impl Pending<'_> {
+    fn holds_the_run(&self) -> bool {
+        !self.ordinary || self.race.as_ref().is_none_or(|race| race.state() == PromiseState::Pending)
+    }
+}
+
+impl State<'_> {
+    pub fn random(&mut self) -> &mut ChaCha8Rng {
+        self.random.get_or_insert_with(|| Box::new(ChaCha8Rng::from_seed(self.seed)))
+    }
+}
+
+impl<'js> Engine<'js> {
+    pub(super) fn run(&self, start: Start) -> Outcome {
+        let mut known_tools = self.known_tools.borrow_mut();
+        if known_tools.0 != start.view {
+            *known_tools = (start.view, HashMap::new());
+        }
+        drop(known_tools);
+        self.run.replace(State {
+            inputs: start.inputs.to_owned(),
+            value_bytes: start.value_bytes,
+            clock: Clock::new(start.clock),
+            seed: start.seed,
+            burst: Some((Instant::now(), 0)),
+            ..State::default()
+        });
+        let outcome = self.execute(start.source).unwrap_or_else(|error| match error {
+            Error::Exception => Outcome::Threw(self.describe(self.ctx.catch())),
+            other => Outcome::Broken(other.to_string()),
+        });
+        if self.is_over() { Outcome::Stopped } else { outcome }
+    }
+
+    fn execute(&self, source: &str) -> Result<Outcome> {
+        let too_deep =
+            |code: &str| ffi::compile(&self.ctx, code, source::FILE).err().map(|_| self.describe(self.ctx.catch()));
+        let script = match source::prepare(source, too_deep) {
+            Ok(script) => script,
+            Err(thrown) => return Ok(Outcome::Unparsed(thrown)),
+        };
+        let compiled = ffi::compile(&self.ctx, script.code(), source::FILE);
+        self.run.borrow_mut().script = script;
+        let Ok(compiled) = compiled else {
+            return Ok(Outcome::Unparsed(self.describe(self.ctx.catch())));
+        };
+        let body: Promise = ffi::evaluate(&compiled)?.get::<Function>()?.call(())?;
+
+        // The value of the last expression, once the body has finished.
+        let mut finished: Option<Option<Value>> = None;
+        loop {
+            while ffi::run_job(&self.ctx)? {
+                self.check()?;
+            }
+            self.check()?;
+            if finished.is_none()
+                && let Some(value) = body.result::<Value>().transpose()?
+            {
+                finished = Some(self.body_finished(value)?);
+            }
+            if let Some(outcome) = self.outcome(finished.as_ref())? {
+                return Ok(outcome);
+            }
+            let Ok(frame) = self.next_event() else { return Ok(Outcome::Stopped) };
+            match protocol::decode(&frame) {
+                Ok(ToWorker::Settle { call, result }) => self.settle(call, result)?,
+                Ok(ToWorker::Fire { ticket }) => self.fire(ticket)?,
+                _ => return Ok(Outcome::Stopped),
+            }
+        }
+    }
+
+    /// Prints what the body returned, or keeps the value of its last expression for the end.
+    fn body_finished(&self, value: Value<'js>) -> Result<Option<Value<'js>>> {
+        if value.is_undefined() {
+            return Ok(None);
+        }
+        if self.run.borrow().reached_last {
+            return Ok(Some(value));
+        }
+        self.print(&[value])?;
+        Ok(None)
+    }
+
+    /// How the run ends, if nothing is left to wait for.
+    fn outcome(&self, finished: Option<&Option<Value<'js>>>) -> Result<Option<Outcome>> {
+        let run = self.run.borrow();
+        let waits = match finished {
+            Some(_) => run.calls.values().any(Pending::holds_the_run),
+            None => !run.calls.is_empty() || run.timers.count() > 0,
+        };
+        if waits {
+            return Ok(None);
+        }
+        let (unhandled, printed) = (run.unhandled.values().min_by_key(|r| r.0).cloned(), run.printed);
+        drop(run);
+        if let Some(Some(last)) = finished.filter(|_| !printed) {
+            self.print(std::slice::from_ref(last))?;
+        }
+        Ok(Some(match unhandled {
+            Some((_, reason)) => {
+                let mut thrown = self.describe(reason);
+                thrown.message += " (nothing handled this rejection)";
+                Outcome::Threw(thrown)
+            }
+            None if finished.is_some() => Outcome::Completed,
+            None => Outcome::Stalled,
+        }))
+    }
+
+    fn next_event(&self) -> std::io::Result<bytes::BytesMut> {
+        let (usage, mut run) = (self.usage(), self.run.borrow_mut());
+        let mut wire = self.wire.borrow_mut();
+        let timer = run.timers.next();
+        // The host has to hear of a timer even while results keep coming, or it would never fire.
+        if timer.is_some() || !wire.has_more() {
+            let clock_readings = run.clock.readings();
+            wire.send(&FromWorker::Idle(Idle { events: run.events, timer, clock_readings, usage }));
+        }
+        let frame = wire.receive();
+        run.busy = usage.busy;
+        run.burst = Some((Instant::now(), run.calls_made));
+        run.events += 1;
+        frame
+    }
+
+    fn settle(&self, call: usize, result: std::result::Result<Payload, Rejection>) -> Result<()> {
+        let Some(call) = self.run.borrow_mut().calls.remove(&call) else { return Ok(()) };
+        let value = match result {
+            Ok(payload) => self.value_of(payload),
+            Err(Rejection { tool, kind, message }) => {
+                let error = self.prelude()?.tool_error.call((call.site, tool, kind.as_str(), message))?;
+                Err(self.ctx.throw(error))
+            }
+        };
+        match value {
+            Ok(value) => call.resolve.call((value,)),
+            Err(_) => call.reject.call((self.ctx.catch(),)),
+        }
+    }
+
+    fn fire(&self, ticket: u64) -> Result<()> {
+        let callback = self.run.borrow_mut().timers.take(ticket);
+        callback.map_or(Ok(()), |callback| callback.call::<_, Value>(()).map(drop))
+    }
+
+    pub(super) fn print(&self, values: &[Value<'js>]) -> Result<()> {
+        let line = from_js::line(self, values)?;
+        self.check()?;
+        self.run.borrow_mut().printed = true;
+        self.send(&FromWorker::Text(&line));
+        Ok(())
+    }
+
+    /// Notes that `promise` was rejected without a handler or, given no reason, that it got one.
+    pub(super) fn track_rejection(&self, promise: Value<'js>, reason: Option<Value<'js>>) {
+        let mut run = self.run.borrow_mut();
+        run.rejections += 1;
+        match reason.map(|reason| (run.rejections, reason)) {
+            Some(rejection) => run.unhandled.insert(promise, rejection),
+            None => run.unhandled.remove(&promise),
+        };
+    }
+
+    pub(super) fn usage(&self) -> Usage {
+        let run = self.run.borrow();
+        Usage {
+            busy: run.busy + run.burst.map_or(Duration::ZERO, |(since, _)| since.elapsed()),
+            timers: run.timers.count(),
+            unhandled_rejection: !run.unhandled.is_empty(),
+            heavy: self.heap.is_heavy(),
+        }
+    }
+
+    fn describe(&self, error: Value<'js>) -> Thrown {
+        let printed = from_js::line(self, std::slice::from_ref(&error));
+        let printed = printed.unwrap_or_else(|_| "a value that cannot be printed".into());
+        let prefix = if error.is_error() { "" } else { "Uncaught " };
+        let frames = self.prelude().and_then(|prelude| prelude.frames.call((error,)));
+        let frames = frames.and_then(|frames| from_js::string(&frames)).unwrap_or_default();
+        let run = self.run.borrow();
+        let offset = run.script.frames(&frames).next().map(|(_, offset)| offset);
+        Thrown {
+            message: format!("{prefix}{}", clip::middle(&printed, MESSAGE_CHARS)),
+            offset,
+            call_unawaited: run.burst.is_some_and(|(_, calls_before)| run.calls_made > calls_before),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The worker's side of the conversation with the host.
+
+use std::collections::VecDeque;
+use std::io;
+
+use bytes::BytesMut;
+
+use crate::protocol::{self, Frames, FromWorker, KEPT_BYTES, Port, ToWorker};
+
+pub(super) struct Wire {
+    port: Box<dyn Port>,
+    frames: Frames,
+    /// Events that arrived while the script was waiting for an answer.
+    put_off: VecDeque<BytesMut>,
+    outgoing: Vec<u8>,
+}
+
+impl Wire {
+    pub fn new(port: Box<dyn Port>) -> Self {
+        Self { port, frames: Frames::new(usize::MAX), put_off: VecDeque::new(), outgoing: Vec::new() }
+    }
+
+    /// A failure to write means that the host is gone, which the next read reports.
+    pub fn send(&mut self, message: &FromWorker) {
+        protocol::encode(message, &mut self.outgoing);
+        let _ = self.port.write(&self.outgoing);
+        self.outgoing.clear();
+        self.outgoing.shrink_to(KEPT_BYTES);
+    }
+
+    pub fn receive(&mut self) -> io::Result<BytesMut> {
+        self.put_off.pop_front().map_or_else(|| self.read(), Ok)
+    }
+
+    /// Whether more has arrived already.
+    pub fn has_more(&self) -> bool {
+        !self.put_off.is_empty() || !self.frames.received.is_empty()
+    }
+
+    /// The frame of the next answer, or `None` if the run is stopped first.
+    pub fn receive_answer(&mut self) -> Option<BytesMut> {
+        loop {
+            let frame = self.read().ok()?;
+            match protocol::decode(&frame).ok()? {
+                ToWorker::Answer(_) => return Some(frame),
+                ToWorker::Stop => return None,
+                _ => self.put_off.push_back(frame),
+            }
+        }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.port.is_stopped()
+    }
+
+    fn read(&mut self) -> io::Result<BytesMut> {
+        loop {
+            if let Some(frame) = self.frames.next()? {
+                return Ok(frame);
+            }
+            self.port.read(&mut self.frames.received)?;
+        }
+    }
+}

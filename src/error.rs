@@ -1,0 +1,42 @@
+//! Mistakes of the host. What goes wrong in a run is in its `Report` instead.
+
+/// Why a runtime could not be built or changed, or stored state could not be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A tool cannot be registered.
+    #[error("tool {name:?} cannot be registered: {reason}")]
+    Tool {
+        /// The tool's name.
+        name: String,
+        /// What is wrong with it.
+        reason: &'static str,
+    },
+    /// A limit is out of range.
+    #[error("{name} is {value}, but must be from {min} to {max}")]
+    Limit {
+        /// The field of [`Limits`](crate::Limits).
+        name: &'static str,
+        /// The value that was given.
+        value: u64,
+        /// The least value allowed.
+        min: u64,
+        /// The greatest value allowed.
+        max: u64,
+    },
+    /// The running program cannot serve as its own worker.
+    #[error(
+        "this program cannot start itself as a worker: {0}. Use Isolation::Program with the path \
+         of a program that links toolscript, or Isolation::Thread"
+    )]
+    Isolation(&'static str),
+    /// The thread that starts workers could not be started.
+    #[error("cannot start the worker pool: {0}")]
+    Pool(#[source] std::io::Error),
+    /// A checkpoint is damaged, or of a version that this release does not know.
+    #[error("cannot read the checkpoint: {0}")]
+    Checkpoint(String),
+    /// Imported values do not fit the store.
+    #[error("cannot import the store: {0}")]
+    Store(String),
+}

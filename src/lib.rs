@@ -1,0 +1,77 @@
+//! A Code Mode runtime. The model gets one `exec` tool and writes JavaScript; QuickJS runs it in a
+//! confined worker; and `tools.name(args)` reaches the host's tools, concurrently.
+//!
+//! ```
+//! use toolscript::{Runtime, Tool};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Add { a: i64, b: i64 }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), toolscript::Error> {
+//! let add = Tool::new("add", "Add two numbers", |args: Add, _call| async move { Ok(args.a + args.b) });
+//! let session = Runtime::builder().tool(add).build()?.session();
+//!
+//! assert_eq!(session.definitions()[0].name, "exec"); // Send these to the model.
+//! let report = session.exec("await Promise.all([1, 2].map(a => tools.add({ a, b: 40 })))").await;
+//! assert_eq!(report.text(), "[41,42]");
+//! # Ok(()) }
+//! ```
+//!
+//! Three rules make it more than `eval`:
+//!
+//! 1. A goal proposal is a [barrier](Traits::barrier): earlier calls finish before it starts, and
+//!    later calls wait for it.
+//! 2. `tool_search` loads [deferred](Tool::deferred) schemas lazily, so they cost no prompt tokens
+//!    until the model asks.
+//! 3. A [terminal result](Output::terminate_turn) disposes the script's runtime. The run completes
+//!    with its output so far, and no script can catch that.
+//!
+//! A [`Runtime`] holds the [`Tool`]s, the [`Limits`] and the workers. A [`Session`] is one
+//! conversation, with its scope and hooks. Each top-level call gives a [`Report`].
+
+#![warn(missing_docs)]
+#![deny(unsafe_code)]
+
+mod call;
+mod catalog;
+mod checkpoint;
+#[cfg(feature = "mcp")]
+mod child;
+mod clip;
+mod definition;
+mod ending;
+#[allow(unsafe_code)]
+mod engine;
+mod error;
+mod event;
+mod limits;
+#[cfg(feature = "mcp")]
+pub mod mcp;
+mod media;
+mod output;
+mod printable;
+mod protocol;
+mod record;
+mod report;
+mod scheduler;
+mod session;
+mod tool;
+#[allow(unsafe_code)]
+mod worker;
+
+pub use tokio_util::sync::CancellationToken;
+
+pub use crate::call::{Approval, Call, CallStatus, CallSummary, Dispatcher};
+pub use crate::checkpoint::{Checkpoint, PendingCall};
+pub use crate::definition::Definition;
+pub use crate::ending::{Ending, Failure, FailureKind, Position};
+pub use crate::error::Error;
+pub use crate::event::{Event, EventKind, Events};
+pub use crate::limits::Limits;
+pub use crate::media::Media;
+pub use crate::output::{IntoOutput, ModelOverride, Output, ToolError, ToolErrorKind};
+pub use crate::printable::printable;
+pub use crate::report::{Provider, Report, Retained};
+pub use crate::session::{Exec, Ranker, Runtime, RuntimeBuilder, Session, SessionBuilder};
+pub use crate::tool::{Exposure, Tool, Traits};
+pub use crate::worker::Isolation;

@@ -1,0 +1,240 @@
+//! What a tool gives back.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::media::Media;
+
+/// A tool's successful result: the value for the script, and what it asks of the host.
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub(crate) body: Body,
+    pub(crate) attachments: Vec<Media>,
+    pub(crate) terminates_turn: bool,
+    pub(crate) model_override: Option<ModelOverride>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Body {
+    Value(Value),
+    Raw(Box<RawValue>),
+    /// `{content, structuredContent?}`, which gets `output` and `json()` in the script.
+    Mcp(Value),
+}
+
+/// A tool's wish about the model for the next turn. No wish at all is `None`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ModelOverride {
+    /// Go back to the default model.
+    Cleared,
+    /// Use this model.
+    Set(String),
+}
+
+impl Output {
+    /// A result that resolves to `value` in the script.
+    pub fn new(value: impl Into<Value>) -> Self {
+        Self::of(Body::Value(value.into()))
+    }
+
+    /// A result that is JSON text already, and so is not encoded again.
+    pub fn raw(json: Box<RawValue>) -> Self {
+        Self::of(Body::Raw(json))
+    }
+
+    /// An MCP result, from its content blocks and structured content.
+    pub fn mcp(content: Vec<Value>, structured: Option<Value>) -> Self {
+        let structured = structured.map(|value| ("structuredContent", value));
+        Self::of(Body::Mcp([("content", content.into())].into_iter().chain(structured).collect()))
+    }
+
+    fn of(body: Body) -> Self {
+        Self { body, attachments: Vec::new(), terminates_turn: false, model_override: None }
+    }
+
+    /// Sends `media` to the model. It never enters the script.
+    #[must_use]
+    pub fn attach(mut self, media: Media) -> Self {
+        self.attachments.push(media);
+        self
+    }
+
+    /// Ends the run and the model's turn. The script never sees this result.
+    #[must_use]
+    pub fn terminate_turn(mut self) -> Self {
+        self.terminates_turn = true;
+        self
+    }
+
+    /// Asks for a change of model, which [`Report`](crate::Report) passes on.
+    #[must_use]
+    pub fn override_model(mut self, model: ModelOverride) -> Self {
+        self.model_override = Some(model);
+        self
+    }
+
+    /// Replaces the value, and keeps the attachments and what the result asks of the host.
+    #[must_use]
+    pub fn with_value(self, value: impl Into<Value>) -> Self {
+        Self { body: Body::Value(value.into()), ..self }
+    }
+
+    /// The result as text: a string itself, an MCP result's text blocks, or else JSON.
+    pub fn text(&self) -> Cow<'_, str> {
+        match &self.body {
+            Body::Value(Value::String(text)) => text.into(),
+            Body::Value(value) => value.to_string().into(),
+            Body::Raw(json) => serde_json::from_str::<String>(json.get()).map_or(json.get().into(), Cow::Owned),
+            Body::Mcp(result) => {
+                let blocks = result["content"].as_array().into_iter().flatten();
+                let texts: Vec<&str> =
+                    blocks.filter_map(|block| block["text"].as_str().or(block["resource"]["text"].as_str())).collect();
+                match result.get("structuredContent") {
+                    Some(structured) if texts.is_empty() => structured.to_string().into(),
+                    _ => texts.join("\n").into(),
+                }
+            }
+        }
+    }
+
+    /// The media that goes to the model with this result.
+    pub fn attachments(&self) -> &[Media] {
+        &self.attachments
+    }
+
+    /// Turns an MCP result's media blocks into attachments.
+    pub(crate) fn detach_media(&mut self) {
+        if let Body::Mcp(result) = &mut self.body
+            && let Some(blocks) = result["content"].as_array_mut()
+        {
+            blocks.retain(|block| Media::from_block(block).map(|m| self.attachments.push(m)).is_none());
+        }
+    }
+}
+
+/// What a typed handler may return: any serializable type with a schema, or an [`Output`].
+pub trait IntoOutput {
+    /// The JSON Schema of the value, where the type tells it.
+    fn schema() -> Option<Value>;
+
+    /// Converts the value.
+    fn into_output(self) -> Result<Output, ToolError>;
+}
+
+impl IntoOutput for Output {
+    fn schema() -> Option<Value> {
+        None
+    }
+
+    fn into_output(self) -> Result<Output, ToolError> {
+        Ok(self)
+    }
+}
+
+impl<T: Serialize + JsonSchema> IntoOutput for T {
+    fn schema() -> Option<Value> {
+        let settings = schemars::generate::SchemaSettings::default().for_serialize();
+        Some(settings.into_generator().into_root_schema_for::<T>().to_value())
+    }
+
+    fn into_output(self) -> Result<Output, ToolError> {
+        Ok(Output::new(serde_json::to_value(self)?))
+    }
+}
+
+/// A failed call. Any error or string converts into one, so `?` works in a handler.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolError {
+    pub(crate) kind: ToolErrorKind,
+    pub(crate) message: String,
+    pub(crate) outcome_unknown: bool,
+}
+
+/// The `kind` of a `ToolError` in the script.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ToolErrorKind {
+    /// The tool reported an error, or panicked.
+    Failed,
+    /// The arguments do not fit the schema.
+    InvalidArguments,
+    /// Approval was refused.
+    Denied,
+    /// The tool's own timeout passed.
+    Timeout,
+    /// The arguments or the result are too large or too deep.
+    TooLarge,
+}
+
+impl ToolErrorKind {
+    /// The name that scripts see.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::InvalidArguments => "invalid_arguments",
+            Self::Denied => "denied",
+            Self::Timeout => "timeout",
+            Self::TooLarge => "too_large",
+        }
+    }
+}
+
+impl ToolError {
+    /// An error of the given kind.
+    pub fn new(kind: ToolErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), outcome_unknown: kind == ToolErrorKind::Timeout }
+    }
+
+    /// Says that the call may have taken effect all the same, as after a lost connection.
+    #[must_use]
+    pub fn with_unknown_outcome(self) -> Self {
+        Self { outcome_unknown: true, ..self }
+    }
+
+    /// The class of the error.
+    pub fn kind(&self) -> ToolErrorKind {
+        self.kind
+    }
+
+    /// What went wrong.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
+impl fmt::Display for ToolError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+// As with `anyhow::Error`, this conversion is why `ToolError` cannot itself implement `Error`.
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for ToolError {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+            let cause = cause.to_string();
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        Self::new(ToolErrorKind::Failed, message)
+    }
+}
+
+/// Whether `value` has more than `depth` levels of arrays and objects. Recurses no deeper.
+pub(crate) fn nests_deeper(value: &Value, depth: usize) -> bool {
+    match value {
+        Value::Array(items) => depth == 0 || items.iter().any(|v| nests_deeper(v, depth - 1)),
+        Value::Object(members) => depth == 0 || members.values().any(|v| nests_deeper(v, depth - 1)),
+        _ => false,
+    }
+}

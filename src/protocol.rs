@@ -1,0 +1,208 @@
+//! What host and worker say to each other: two enums, each message after its length.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use serde::{Deserialize, Serialize};
+use tokio_util::codec::{Decoder, LengthDelimitedCodec};
+
+use crate::output::ToolErrorKind;
+
+/// A buffer that grew past this is given back once it has served.
+pub(crate) const KEPT_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum ToWorker<'a> {
+    Start(#[serde(borrow)] Start<'a>),
+    /// An event: the call with this index, in order of making, has ended.
+    Settle {
+        call: usize,
+        result: Result<Payload<'a>, Rejection<'a>>,
+    },
+    /// An event: this timer is due. The host keeps time so that it can record the order of events.
+    Fire {
+        ticket: u64,
+    },
+    /// The reply to a [`Query`]: a value, `undefined`, or a message to throw.
+    Answer(Result<Option<Payload<'a>>, &'a str>),
+    Stop,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Start<'a> {
+    pub source: &'a str,
+    pub inputs: &'a str,
+    /// While this stays the same, so do the answers to [`Query::Tool`].
+    pub view: (u64, u64),
+    pub memory_bytes: usize,
+    pub value_bytes: usize,
+    pub seed: [u8; 32],
+    /// The clock as an earlier life of this run saw it.
+    pub clock: ClockRecord,
+}
+
+/// Clock readings, with only the changes written down.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ClockRecord {
+    /// The number of the reading at which the clock changed, and the Unix time in ms from then on.
+    pub changes: Vec<(u64, i64)>,
+    pub readings: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Shape {
+    /// A string, unescaped.
+    Text,
+    Json,
+    /// The JSON of an MCP result.
+    Mcp,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Payload<'a> {
+    pub shape: Shape,
+    pub text: &'a str,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Rejection<'a> {
+    pub tool: &'a str,
+    pub kind: ToolErrorKind,
+    pub message: &'a str,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum FromWorker<'a> {
+    /// Arguments that have no JSON form come as an error, which takes its turn like any call.
+    Call {
+        tool: &'a str,
+        args: Result<&'a str, (ToolErrorKind, &'a str)>,
+    },
+    Text(&'a str),
+    Notify(&'a str),
+    Yield,
+    /// The script waits for the [`ToWorker::Answer`].
+    Query(Query<'a>),
+    Clock {
+        reading: u64,
+        ms: i64,
+    },
+    Idle(Idle),
+    /// The run is over, though the engine has yet to get out of the script.
+    Halt(Outcome, Usage),
+    /// The last message of a run. The worker is ready for another.
+    Done(Outcome, Usage),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Query<'a> {
+    /// Answered with whether the tool is ordinary, or with why it cannot be called.
+    Tool(&'a str),
+    AllTools,
+    Load(&'a str),
+    Store {
+        key: &'a str,
+        json: Option<&'a str>,
+    },
+    Recall(&'a str),
+    Media {
+        mime_type: &'a str,
+        base64: &'a str,
+    },
+    TimeZone,
+}
+
+/// The script has run as far as it can.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Idle {
+    /// How many events it has reacted to.
+    pub events: usize,
+    /// The next timer's ticket, and how long until it is due.
+    pub timer: Option<(u64, Duration)>,
+    pub clock_readings: u64,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Usage {
+    /// Elapsed time while the script ran.
+    pub busy: Duration,
+    pub timers: usize,
+    pub unhandled_rejection: bool,
+    /// The heap grew so far that the worker should not be kept for long.
+    pub heavy: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    Completed,
+    Unparsed(Thrown),
+    Threw(Thrown),
+    Stalled,
+    OutOfMemory,
+    Stopped,
+    /// A fault of the worker's own.
+    Broken(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Thrown {
+    pub message: String,
+    /// In bytes, into [`Start::source`].
+    pub offset: Option<usize>,
+    /// A call was made since the script last waited, so an `await` may be missing.
+    pub call_unawaited: bool,
+}
+
+/// Appends `message` to `buffer` as one frame.
+pub(crate) fn encode(message: &impl Serialize, buffer: &mut Vec<u8>) {
+    let start = buffer.len();
+    buffer.extend([0; 4]);
+    // Writing these types to memory cannot fail, and the limits keep a frame below 4 GiB.
+    let _ = postcard::to_io(message, &mut *buffer);
+    let length = (buffer.len() - start - 4) as u32;
+    buffer[start..start + 4].copy_from_slice(&length.to_be_bytes());
+}
+
+pub(crate) fn decode<'a, T: Deserialize<'a>>(frame: &'a [u8]) -> io::Result<T> {
+    postcard::from_bytes(frame).map_err(|_| io::Error::other("it sent a garbled message"))
+}
+
+/// Cuts a stream of bytes into frames.
+#[derive(Debug)]
+pub(crate) struct Frames {
+    codec: LengthDelimitedCodec,
+    pub received: BytesMut,
+}
+
+impl Frames {
+    pub fn new(max_bytes: usize) -> Self {
+        let codec = LengthDelimitedCodec::builder().max_frame_length(max_bytes).new_codec();
+        Self { codec, received: BytesMut::new() }
+    }
+
+    pub fn next(&mut self) -> io::Result<Option<BytesMut>> {
+        let frame = self.codec.decode(&mut self.received);
+        let frame = frame.map_err(|_| io::Error::other("it sent an oversized message"))?;
+        if frame.as_ref().is_some_and(|frame| frame.len() > KEPT_BYTES) {
+            self.received = BytesMut::from(&self.received[..]);
+        }
+        Ok(frame)
+    }
+}
+
+/// A worker's end of its connection to the host.
+pub(crate) trait Port {
+    /// Hands `bytes` over so that they survive the worker's death. Blocks while the host is behind.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()>;
+
+    /// Waits for more bytes and appends them.
+    fn read(&mut self, into: &mut BytesMut) -> io::Result<()>;
+
+    /// Whether the host wants the script stopped. A port that cannot tell gets its worker killed.
+    fn is_stopped(&self) -> bool {
+        false
+    }
+}

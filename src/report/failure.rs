@@ -1,0 +1,78 @@
+//! A script's error, with its place in the source and a hint for the common mistakes.
+
+use crate::clip;
+use crate::ending::{Failure, FailureKind, Position};
+use crate::protocol::Thrown;
+
+const MESSAGE_CHARS: usize = 4000;
+/// A `ToolError` may carry a whole signature.
+const TOOL_MESSAGE_CHARS: usize = 12_000;
+const EXCERPT_CHARS: usize = 160;
+
+const SHELL: &str = "exec takes JavaScript, not shell text. To run a command, call a tool: await tools.name({…}).";
+const PYTHON: &str = "exec takes JavaScript, not Python. Print with text(…).";
+const MODULES: &str =
+    "A script has no modules and no Node or Deno APIs. Use tools.* for files, processes and the like.";
+const NETWORK: &str = "A script has no network. Use a tool that fetches: see ALL_TOOLS.";
+const TEMPLATE: &str = "JavaScript reads ${…} and backticks in a template as its own. Pass shell text and patches \
+    in the `inputs` of exec, and use inputs.name.";
+const AWAIT: &str = "A tool call gives a promise. An await may be missing before tools.….";
+const ASYNC: &str = "await needs the function around it to be async.";
+const TOOL_PREFIX: &str = "Tools are members of `tools`: await tools.name({…}).";
+const BUFFER: &str = "There is no Buffer. Use TextEncoder, TextDecoder, atob and btoa.";
+
+const COMMANDS: &str = "apt awk bash cargo cat cd chmod cp curl diff docker echo find gh git go grep head kubectl ls make \
+    mkdir mv node npm npx pip pnpm printf pwd pytest python python3 rg rm sed set sh sudo tail touch uv wc wget which yarn";
+
+/// `is_tool` says whether a name is a tool's.
+pub(crate) fn of_script(kind: FailureKind, thrown: &Thrown, source: &str, is_tool: impl Fn(&str) -> bool) -> Failure {
+    let room = if thrown.message.starts_with("ToolError") { TOOL_MESSAGE_CHARS } else { MESSAGE_CHARS };
+    Failure {
+        position: thrown.offset.map(|offset| position(source, offset)),
+        hint: hint(kind, thrown, source, is_tool),
+        ..Failure::new(kind, clip::middle(&thrown.message, room))
+    }
+}
+
+fn position(source: &str, offset: usize) -> Position {
+    let (before, after) = source.split_at(source.floor_char_boundary(offset.min(source.trim_end().len())));
+    let left = before.rsplit('\n').next().unwrap_or_default().trim_start_matches('\u{feff}');
+    let right = after.split('\n').next().unwrap_or_default().trim_end();
+    let shown = clip::tail(left.trim_start(), EXCERPT_CHARS - clip::length(right).min(EXCERPT_CHARS / 2));
+    let ellipsis = if shown.len() < left.trim_start().len() { "…" } else { "" };
+    let excerpt = format!("{ellipsis}{shown}{}", clip::end(right, EXCERPT_CHARS - clip::length(shown)));
+    Position {
+        line: before.matches('\n').count() + 1,
+        column: clip::length(left) + 1,
+        excerpt: clip::line(&excerpt, usize::MAX),
+    }
+}
+
+fn hint(kind: FailureKind, thrown: &Thrown, source: &str, is_tool: impl Fn(&str) -> bool) -> Option<&'static str> {
+    let message = thrown.message.as_str();
+    let undefined = message.strip_prefix("ReferenceError: ").and_then(|rest| rest.split_once(" is not defined"));
+    let undefined = undefined.map(|(name, _)| name);
+    let is_code = |line: &&str| !line.is_empty() && !line.starts_with("```") && !line.starts_with(['#', '/']);
+    let first_line = source.trim_start_matches('\u{feff}').lines().map(str::trim).find(is_code).unwrap_or_default();
+    let first_word = first_line.split([' ', ';']).next().unwrap_or_default();
+    let unparsed = kind == FailureKind::Syntax;
+    let before = &source[..source.floor_char_boundary(thrown.offset.unwrap_or(0))];
+    let in_substitution = before.rfind("${").is_some_and(|start| !before[start..].contains(['}', '\n']));
+    Some(match undefined {
+        Some("require" | "process" | "module" | "Deno" | "Bun" | "fs" | "path" | "__dirname") => MODULES,
+        Some("fetch" | "XMLHttpRequest" | "WebSocket") => NETWORK,
+        Some("Buffer") => BUFFER,
+        Some("print" | "True" | "False" | "None") => PYTHON,
+        Some(name) if source.contains(&format!("${{{name}}}")) && name == name.to_uppercase() => TEMPLATE,
+        _ if (unparsed || undefined == Some(first_word)) && COMMANDS.split_whitespace().any(|c| c == first_word) => {
+            SHELL
+        }
+        Some(name) if name == "functions" || is_tool(name) => TOOL_PREFIX,
+        _ if message.contains("cannot import modules") || message.contains("could not load module") => MODULES,
+        _ if unparsed && ["def", "from", "import"].contains(&first_word) => PYTHON,
+        _ if unparsed && (in_substitution || before.trim_end_matches('\\').ends_with('`')) => TEMPLATE,
+        _ if unparsed && message.contains("await") => ASYNC,
+        _ if thrown.call_unawaited && (message.starts_with("TypeError") || message.starts_with("SyntaxError")) => AWAIT,
+        _ => return None,
+    })
+}

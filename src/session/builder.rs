@@ -1,0 +1,99 @@
+//! A session's scope and hooks.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use super::Session;
+use super::runtime::Shared;
+use crate::call::{Approval, Call, CallSummary};
+use crate::catalog::Scope;
+use crate::error::Error;
+use crate::output::{Output, ToolError};
+use crate::tool::Tool;
+
+type Response = Result<Output, ToolError>;
+type Approver = dyn Fn(Call, Arc<Value>) -> BoxFuture<'static, Approval> + Send + Sync;
+type Reviewer = dyn Fn(Call, Response) -> BoxFuture<'static, Response> + Send + Sync;
+type Listener = dyn Fn(&CallSummary) + Send + Sync;
+
+/// The latest hook is first, so that a parent's has the last word.
+#[derive(Clone, Default)]
+pub(super) struct Hooks {
+    pub approvers: Vec<Arc<Approver>>,
+    pub reviewers: Vec<Arc<Reviewer>>,
+    pub undelivered: Option<Arc<Listener>>,
+}
+
+/// Sets up a [`Session`]. Every restriction and hook adds to those before it.
+#[derive(Clone)]
+#[must_use]
+pub struct SessionBuilder {
+    pub(super) runtime: Arc<Shared>,
+    pub(super) scope: Scope,
+    pub(super) hooks: Hooks,
+    pub(super) own_tools: Vec<Tool>,
+}
+
+impl SessionBuilder {
+    pub(super) fn new(runtime: Arc<Shared>) -> Self {
+        Self { runtime, scope: Scope::default(), hooks: Hooks::default(), own_tools: Vec::new() }
+    }
+
+    /// Keeps only the tools whose exact names match one of these patterns, in which `*` is any text.
+    pub fn allow(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self { scope: self.scope.narrowed(patterns, true), ..self }
+    }
+
+    /// Takes away the tools whose exact names match one of these patterns, whatever is allowed.
+    pub fn deny(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self { scope: self.scope.narrowed(patterns, false), ..self }
+    }
+
+    /// Adds a tool that only this session has, whatever its scope, in place of any of that name.
+    /// A sub-agent's session does not inherit it.
+    pub fn tool(mut self, tool: Tool) -> Result<Self, Error> {
+        self.own_tools.push(tool);
+        self.runtime.settings.catalog(self.own_tools.clone(), None)?;
+        Ok(self)
+    }
+
+    /// Asks `hook` about every call of a host's tool, nested or direct, with its valid arguments.
+    /// Of several hooks, all must agree.
+    pub fn approve<F>(mut self, hook: impl Fn(Call, Arc<Value>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Approval> + Send + 'static,
+    {
+        self.hooks.approvers.insert(0, Arc::new(move |call, args| hook(call, args).boxed()));
+        self
+    }
+
+    /// Gives `hook` the response of every call that reached a host's tool. What it returns is what
+    /// the script and the model get.
+    pub fn review<F>(mut self, hook: impl Fn(Call, Response) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Output, ToolError>> + Send + 'static,
+    {
+        self.hooks.reviewers.insert(0, Arc::new(move |call, response| hook(call, response).boxed()));
+        self
+    }
+
+    /// Tells `hook` of each retained call that succeeded but whose context will not reach the
+    /// model: over the budget, cancelled, or with its future dropped. A sub-agent's session does
+    /// not inherit this hook, since its context is its own.
+    pub fn on_undelivered(mut self, hook: impl Fn(&CallSummary) + Send + Sync + 'static) -> Self {
+        let earlier = self.hooks.undelivered.take();
+        self.hooks.undelivered = Some(Arc::new(move |call| {
+            hook(call);
+            earlier.as_ref().inspect(|earlier| earlier(call));
+        }));
+        self
+    }
+
+    /// Makes the session.
+    pub fn build(self) -> Session {
+        Session::new(self)
+    }
+}

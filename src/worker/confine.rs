@@ -1,0 +1,121 @@
+//! What a worker process gives up on Linux before it sees any script.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use rlimit::Resource;
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
+
+/// Memory, time, the wake-up socket, and leaving.
+const ALLOWED: &[libc::c_long] = &[
+    libc::SYS_brk,
+    libc::SYS_munmap,
+    libc::SYS_mremap,
+    libc::SYS_madvise,
+    libc::SYS_futex,
+    libc::SYS_sched_yield,
+    libc::SYS_clock_gettime,
+    libc::SYS_gettimeofday,
+    libc::SYS_getrandom,
+    libc::SYS_read,
+    libc::SYS_write,
+    libc::SYS_recvfrom,
+    libc::SYS_sendto,
+    libc::SYS_close,
+    libc::SYS_rt_sigprocmask,
+    libc::SYS_rt_sigreturn,
+    libc::SYS_restart_syscall,
+    libc::SYS_exit,
+    libc::SYS_exit_group,
+];
+
+unsafe extern "C" {
+    fn tzset();
+}
+
+pub(super) fn this_process(host: u32, memory_cap: u64) -> io::Result<()> {
+    // SAFETY: plain calls, made while this process has one thread.
+    unsafe {
+        // The signal follows the thread that started us, which the pool keeps for that reason.
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        libc::prctl(libc::PR_SET_NAME, c"toolscript-js".as_ptr());
+        // The zone's rules are read now, while files can be opened.
+        tzset();
+        libc::clearenv();
+    }
+    if std::os::unix::process::parent_id() != host {
+        return Err(io::Error::other("its parent is not the host"));
+    }
+    close_inherited()?;
+    std::env::set_current_dir("/")?;
+    Resource::CORE.set(0, 0)?;
+    let memory_cap = memory_cap.min(Resource::DATA.get_hard()?);
+    Resource::DATA.set(memory_cap, memory_cap)?;
+    seccompiler::apply_filter_all_threads(&filter().map_err(io::Error::other)?).map_err(io::Error::other)?;
+    match is_confined() {
+        true => Ok(()),
+        false => Err(io::Error::other("it can still open a file or a socket")),
+    }
+}
+
+fn close_inherited() -> io::Result<()> {
+    // SAFETY: nothing in this process has opened anything above the standard three.
+    if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } != 0 {
+        // Kernels before 5.9 lack the call.
+        let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+        let open: Vec<i32> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
+        for fd in open.into_iter().filter(|&fd| fd > 2) {
+            // SAFETY: as above.
+            unsafe { libc::close(fd) };
+        }
+    }
+    Ok(())
+}
+
+fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
+    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = ALLOWED.iter().map(|&call| (call as _, Vec::new())).collect();
+    let executable = SeccompCmpOp::MaskedEq(libc::PROT_EXEC as u64);
+    let never_executable = SeccompRule::new(vec![SeccompCondition::new(2, SeccompCmpArgLen::Dword, executable, 0)?])?;
+    for call in [libc::SYS_mmap, libc::SYS_mprotect] {
+        rules.insert(call as _, vec![never_executable.clone()]);
+    }
+    // An error rather than a kill, since the host's allocator may try calls that it can do without.
+    let refuse = SeccompAction::Errno(libc::EPERM as u32);
+    SeccompFilter::new(rules, refuse, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?.try_into()
+}
+
+/// Every worker tries for itself.
+fn is_confined() -> bool {
+    let refused = |error: Option<io::Error>| error.and_then(|e| e.raw_os_error()) == Some(libc::EPERM);
+    refused(std::fs::File::open("/").err()) && refused(std::os::unix::net::UnixDatagram::unbound().err())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    const CHILD: &str = "TOOLSCRIPT_TEST_CONFINED";
+
+    #[test]
+    fn a_confined_process_can_open_no_file_or_socket_and_start_no_program() {
+        if std::env::var_os(CHILD).is_none() {
+            let name = std::thread::current().name().unwrap().to_owned();
+            let child =
+                Command::new(std::env::current_exe().unwrap()).args([&name, "--exact"]).env(CHILD, "1").output();
+            assert_eq!(child.unwrap().status.code(), Some(42));
+            return;
+        }
+        assert!(!super::is_confined());
+        super::this_process(std::os::unix::process::parent_id(), 1 << 30).unwrap();
+        let errors = [
+            std::fs::read("/proc/self/status").err(),
+            std::net::TcpListener::bind("127.0.0.1:0").err(),
+            Command::new("/bin/true").status().err(),
+        ];
+        assert!(errors.iter().all(|error| error.as_ref().unwrap().raw_os_error() == Some(libc::EPERM)));
+        assert_eq!(std::env::vars_os().count(), 0);
+        std::process::exit(42);
+    }
+}

@@ -1,0 +1,98 @@
+//! A worker process on any system: messages go over its standard input and output.
+
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::process::{Child, Stdio};
+use std::sync::mpsc::{Receiver, sync_channel};
+
+use bytes::BytesMut;
+
+use super::link::Link;
+use super::{process, thread};
+use crate::engine;
+use crate::limits::Limits;
+use crate::protocol::Port;
+
+const CHUNK_BYTES: usize = 64 << 10;
+
+pub(super) fn start(program: &Path, limits: &Limits) -> io::Result<(Link, Child)> {
+    let (link, [mut inward, mut outward]) = thread::connect(limits)?;
+    let mut child = process::command(program, "pipes", limits).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let (Some(mut stdin), Some(stdout)) = (child.stdin.take(), child.stdout.take()) else {
+        return Err(io::ErrorKind::BrokenPipe.into());
+    };
+    std::thread::Builder::new().spawn(move || {
+        let mut bytes = BytesMut::new();
+        while outward.read(&mut bytes).is_ok() && stdin.write_all(&bytes).is_ok() {
+            bytes.clear();
+        }
+    })?;
+    std::thread::Builder::new().spawn(move || for_each_chunk(stdout, |chunk| inward.write(chunk).is_ok()))?;
+    Ok((link, child))
+}
+
+/// Until the stream ends or `take` refuses.
+fn for_each_chunk(mut stream: impl Read, mut take: impl FnMut(&[u8]) -> bool) {
+    let mut chunk = vec![0; CHUNK_BYTES];
+    while stream.read(&mut chunk).is_ok_and(|count| count > 0 && take(&chunk[..count])) {}
+}
+
+/// The worker's whole life.
+pub(super) fn serve() {
+    let (sender, chunks) = sync_channel(1);
+    // A thread of its own reads, so that even a busy worker ends when its host is gone.
+    std::thread::spawn(move || {
+        for_each_chunk(io::stdin(), |chunk| sender.send(chunk.to_vec()).is_ok());
+        // SAFETY: `_exit` only ends the process.
+        unsafe { libc::_exit(0) }
+    });
+    engine::serve(Box::new(Pipes { chunks }));
+}
+
+struct Pipes {
+    chunks: Receiver<Vec<u8>>,
+}
+
+impl Port for Pipes {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let mut stdout = io::stdout().lock();
+        stdout.write_all(bytes).and_then(|()| stdout.flush())
+    }
+
+    fn read(&mut self, into: &mut BytesMut) -> io::Result<()> {
+        self.chunks.recv().map(|chunk| into.extend_from_slice(&chunk)).map_err(io::Error::other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::{self, FromWorker, Start, ToWorker};
+
+    #[tokio::test]
+    async fn a_script_runs_over_pipes_and_a_death_is_noticed() {
+        let (mut link, mut child) = start(&process::own_program().unwrap(), &Limits::default()).unwrap();
+        let inputs = format!("{{\"long\":\"{}\"}}", "x".repeat(1_000_000));
+        link.send(&ToWorker::Start(Start {
+            source: "text(inputs.long + '!'); for (;;) {}",
+            inputs: &inputs,
+            view: (0, 0),
+            memory_bytes: 1 << 26,
+            value_bytes: 1 << 20,
+            seed: [0; 32],
+            clock: Default::default(),
+        }));
+        let mut printed = 0;
+        while let Ok(frame) = link.flush().and_then(|_| link.receive()) {
+            let Some(frame) = frame else {
+                std::future::poll_fn(|cx| link.poll_ready(cx, true)).await;
+                continue;
+            };
+            let FromWorker::Text(text) = protocol::decode(&frame).unwrap() else { panic!("not text") };
+            printed = text.len();
+            child.kill().unwrap();
+        }
+        assert_eq!(printed, 1_000_001);
+        child.wait().unwrap();
+    }
+}

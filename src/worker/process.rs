@@ -1,0 +1,96 @@
+//! A worker in a process of its own: the host's program again, entered before `main`.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::link::Link;
+use super::{Body, cpu};
+use crate::engine;
+use crate::error::Error;
+use crate::limits::Limits;
+
+/// Makes a process a worker. Its value is the version, the transport, the host's pid and a cap
+/// on memory.
+const MARKER: &str = "TOOLSCRIPT_WORKER";
+/// All that a worker inherits: what its program needs to load, and the time zone.
+const INHERITED: [&str; 6] =
+    ["TZ", "TZDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH", "SYSTEMROOT"];
+
+static CONSTRUCTOR_RAN: AtomicBool = AtomicBool::new(false);
+
+ctor::declarative::ctor! {
+    #[ctor(unsafe)]
+    fn enter_if_worker() {
+        CONSTRUCTOR_RAN.store(true, Relaxed);
+        if let Ok(marker) = std::env::var(MARKER) {
+            become_worker(&marker);
+        }
+    }
+}
+
+/// Returns only if the marker is another version's, whose constructor may yet run.
+fn become_worker(marker: &str) {
+    let fields: Vec<&str> = marker.split(' ').collect();
+    let [env!("CARGO_PKG_VERSION"), transport, _host, _memory_cap] = fields[..] else { return };
+    stacker::grow(engine::STACK_BYTES, || match transport {
+        #[cfg(target_os = "linux")]
+        "shared" => super::shared::serve(_host.parse().unwrap_or(0), _memory_cap.parse().unwrap_or(0)),
+        #[cfg(any(test, not(target_os = "linux")))]
+        "pipes" => super::pipes::serve(),
+        _ => {}
+    });
+    // The host's exit handlers are not ours to run.
+    // SAFETY: `_exit` only ends the process.
+    unsafe { libc::_exit(0) }
+}
+
+/// Refuses if this process was started as a worker, so that workers never multiply.
+pub(super) fn check_not_a_worker() -> Result<(), Error> {
+    match std::env::var_os(MARKER) {
+        Some(_) => Err(Error::Isolation("it was itself started as a worker")),
+        None => Ok(()),
+    }
+}
+
+/// The running program, once it is sure that starting it again enters the worker loop.
+pub(super) fn own_program() -> Result<PathBuf, Error> {
+    if !CONSTRUCTOR_RAN.load(Relaxed) {
+        return Err(Error::Isolation("toolscript's constructor did not run"));
+    }
+    if !super::image::is_main_program(become_worker as *const ()) {
+        return Err(Error::Isolation("toolscript is in a shared library, not in the program itself"));
+    }
+    // This link stays true when the file is replaced or deleted.
+    let link = Path::new("/proc/self/exe");
+    match cfg!(target_os = "linux") && link.exists() {
+        true => Ok(link.into()),
+        false => std::env::current_exe().map_err(|_| Error::Isolation("its own path is unknown")),
+    }
+}
+
+pub(super) fn command(program: &Path, transport: &str, limits: &Limits) -> Command {
+    // Beside the heap: the allocator's waste, messages in flight, the stacks, and the program.
+    let stacks = engine::STACK_BYTES + engine::PARSER_STACK_BYTES;
+    let cap = 2 * limits.memory_bytes() as u64 + 4 * limits.frame_bytes() as u64 + stacks as u64 + (64 << 20);
+    let marker = format!("{} {transport} {} {cap}", env!("CARGO_PKG_VERSION"), std::process::id());
+    let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let mut command = Command::new(program);
+    command.env_clear().envs(inherited).env(MARKER, marker).stderr(Stdio::null());
+    // In a group of its own, a worker does not get the terminal's Ctrl-C.
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    #[cfg(windows)]
+    std::os::windows::process::CommandExt::creation_flags(&mut command, 0x0000_0200);
+    command
+}
+
+pub(super) fn start(program: &Path, limits: &Limits) -> io::Result<(Link, Body, cpu::Clock)> {
+    #[cfg(target_os = "linux")]
+    let (link, child) = super::shared::start(program, limits)?;
+    #[cfg(not(target_os = "linux"))]
+    let (link, child) = super::pipes::start(program, limits)?;
+    let clock = cpu::Clock::of_process(child.id());
+    Ok((link, Body::Process(child), clock))
+}
