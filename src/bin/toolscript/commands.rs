@@ -1,0 +1,166 @@
+//! What each subcommand does.
+
+use std::io::{IsTerminal, Read};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+use toolscript::mcp::{Config, Gateway, Server};
+use toolscript::{CancellationToken, Ending, Limits, Report, Runtime, Session};
+
+use crate::{Command, Outcome, Run, Tools, files, interruption, terminal};
+
+const YIELD_MS_IN_SERVE: u64 = 50_000;
+const INTERRUPTED: u8 = 130;
+
+pub async fn execute(command: Command) -> Outcome {
+    // Read before signals are caught, so that Ctrl-C still ends a wait for standard input.
+    let source = if let Command::Run(run) = &command { read_script(run)? } else { String::new() };
+    let interrupted = interruption()?;
+    let starting = async {
+        match &command {
+            Command::Run(Run { tools, .. }) | Command::Tools { tools, .. } | Command::Search { tools, .. } => {
+                start(tools).await
+            }
+            Command::Serve { config, .. } => {
+                let mut config = Config::read(config)?;
+                config.limits.yield_ms.get_or_insert(YIELD_MS_IN_SERVE);
+                Ok(Gateway::start(config, Runtime::builder()).await?)
+            }
+        }
+    };
+    let Some(gateway) = interrupted.run_until_cancelled(starting).await.transpose()? else {
+        // The servers that were starting have been told to stop, and need a turn to do so.
+        tokio::time::sleep(std::time::Duration::from_millis(1200)).await;
+        return Ok(INTERRUPTED.into());
+    };
+    terminal::report_problems(gateway.problems());
+    let session = || gateway.session_builder().build();
+    let outcome = match command {
+        Command::Run(options) => run(&gateway, source, &options, interrupted).await,
+        Command::Tools { json, .. } => tools(&gateway, json),
+        Command::Search { query, limit, json, .. } => search(session(), query.join(" "), limit, json).await,
+        Command::Serve { http, .. } => {
+            interrupted.run_until_cancelled(serve(&gateway, http)).await.unwrap_or(Ok(ExitCode::SUCCESS))
+        }
+    };
+    gateway.shutdown().await;
+    outcome
+}
+
+async fn start(tools: &Tools) -> Result<Gateway, Box<dyn std::error::Error>> {
+    let (config, builder) = match &tools.config {
+        Some(path) => (Config::read(path)?, Runtime::builder()),
+        None => (Config::default(), Runtime::builder().tools(files::tools(&tools.root)?)),
+    };
+    Ok(Gateway::start(config, builder).await?)
+}
+
+fn read_script(options: &Run) -> Result<String, String> {
+    // Far over any `source_bytes`, so that an endless stream is still refused.
+    let read = |input: &mut dyn Read| std::io::read_to_string(input.take(64 * Limits::default().source_bytes as u64));
+    match (&options.e, options.file.as_deref()) {
+        (Some(source), _) => Ok(source.clone()),
+        (None, None) if std::io::stdin().is_terminal() => Err("give a script: FILE, - or -e SOURCE".into()),
+        (None, Some(path)) if path != Path::new("-") => {
+            let text = std::fs::File::open(path).and_then(|mut file| read(&mut file));
+            text.map_err(|error| format!("{}: {error}", path.display()))
+        }
+        _ => read(&mut std::io::stdin()).map_err(|error| format!("standard input: {error}")),
+    }
+}
+
+async fn run(gateway: &Gateway, source: String, options: &Run, interrupted: CancellationToken) -> Outcome {
+    let screen = terminal::Screen::new();
+    let session = screen.approving(gateway.session_builder(), options.yes).build();
+    let mut exec = session.exec(source);
+    loop {
+        let report = screen.show(&session, exec.cancel_on(interrupted.clone())).await;
+        if options.json {
+            terminal::print(&as_json(&report).to_string())?;
+        } else {
+            terminal::print(report.text())?;
+            if !report.media().is_empty() {
+                terminal::warn(format!("media is not shown ({} items): --json includes it", report.media().len()));
+            }
+        }
+        exec = match report.ending() {
+            Ending::Yielded => session.wait(report.run_id()),
+            Ending::Completed | Ending::Terminated => return Ok(ExitCode::SUCCESS),
+            Ending::Cancelled => return Ok(INTERRUPTED.into()),
+            _ => return Ok(ExitCode::FAILURE),
+        };
+    }
+}
+
+fn as_json(report: &Report) -> Value {
+    let ms = |time: std::time::Duration| time.as_micros() as f64 / 1000.0;
+    let calls = report.calls().iter().map(|call| {
+        json!({
+            "id": call.id, "tool": call.tool, "args": call.args, "status": call.status, "error": call.error,
+            "queued_ms": ms(call.queued), "started_ms": call.started.map(ms), "ended_ms": call.ended.map(ms),
+        })
+    });
+    let (ending, error) = match report.ending() {
+        Ending::Failed(failure) => {
+            let (line, column) = failure.position.as_ref().map(|at| (at.line, at.column)).unzip();
+            (
+                "failed".into(),
+                json!({ "message": failure.message, "line": line, "column": column, "hint": failure.hint }),
+            )
+        }
+        other => (format!("{other:?}").to_lowercase(), Value::Null),
+    };
+    json!({
+        "ending": ending, "text": report.text(), "output": report.output(), "error": error, "is_error": report.is_error(),
+        "terminate_turn": report.terminates_turn(), "media": report.media(), "calls": calls.collect::<Value>(),
+        "cpu_ms": ms(report.cpu_time()),
+    })
+}
+
+fn tools(gateway: &Gateway, as_json: bool) -> Outcome {
+    let definitions = gateway.session_builder().build().definitions();
+    let bytes = json!(definitions).to_string().len();
+    let all = gateway.runtime().tools();
+    let listed = all
+        .iter()
+        .map(|t| json!({ "name": t.name(), "description": t.description(), "inputSchema": t.input_schema() }));
+    let direct_bytes = listed.collect::<Value>().to_string().len();
+    if as_json {
+        return terminal::print(
+            &json!({ "tools": definitions, "bytes": bytes, "direct_bytes": direct_bytes }).to_string(),
+        );
+    }
+    for definition in &definitions {
+        terminal::print(&format!("# {}\n{}\n{}\n", definition.name, definition.description, definition.input_schema))?;
+    }
+    terminal::print(&format!(
+        "{} definitions take {bytes} bytes. Listing the {} tools directly would take {direct_bytes}.",
+        definitions.len(),
+        all.len(),
+    ))
+}
+
+async fn search(session: Session, query: String, limit: u32, as_json: bool) -> Outcome {
+    let args = json!({ "query": query, "limit": limit });
+    if !as_json {
+        return terminal::print(session.call("tool_search", args).await.text());
+    }
+    // Only a script gets the result as data, and the store has no output budget.
+    let script = json!({ "source": "store('found', await tools.tool_search(inputs))", "inputs": args });
+    let report = session.call("exec", script).await;
+    terminal::print(&session.export_store().get("found").ok_or(report.text())?.to_string())
+}
+
+async fn serve(gateway: &Gateway, http: Option<SocketAddr>) -> Outcome {
+    let server = Server::of_gateway(gateway);
+    let Some(address) = http else { return Ok(server.serve_stdio().await.map(|()| ExitCode::SUCCESS)?) };
+    let given = std::env::var("TOOLSCRIPT_TOKEN").unwrap_or_default();
+    let listener = server.listen(address, given.split(',').map(|token| token.trim().to_owned()).collect()).await?;
+    terminal::warn(format!("listening on {}", listener.url()));
+    for token in listener.tokens().iter().filter(|token| !given.contains(*token)) {
+        terminal::warn(format!("TOOLSCRIPT_TOKEN is not set, so clients must send: Authorization: Bearer {token}"));
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,131 @@
+//! The `toolscript` command.
+
+mod commands;
+mod files;
+mod terminal;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use toolscript::CancellationToken;
+
+/// Run JavaScript that calls tools concurrently, or offer that to a model as one `exec` tool.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a script, and print what a model would read
+    Run(Run),
+    /// Show the definitions that a model would get, and their size
+    Tools {
+        #[command(flatten)]
+        tools: Tools,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Find tools as a model would
+    Search {
+        /// Keywords, +required words, or select:a,b
+        #[arg(required = true)]
+        query: Vec<String>,
+        /// How many tools to show, 20 at most
+        #[arg(long, default_value_t = 5)]
+        limit: u32,
+        #[command(flatten)]
+        tools: Tools,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Serve `exec` to an MCP client, in front of the configured servers
+    Serve {
+        /// The MCP servers
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+        /// Listen on this loopback address or port, not on stdio. Clients need a bearer token:
+        /// one of those in TOOLSCRIPT_TOKEN, separated by commas, or else the one that is printed
+        #[arg(long, value_name = "ADDR", value_parser = address)]
+        http: Option<SocketAddr>,
+    },
+}
+
+#[derive(Args)]
+struct Run {
+    /// The script, or - for standard input
+    file: Option<PathBuf>,
+    /// The script itself
+    #[arg(short, value_name = "SOURCE", conflicts_with = "file", allow_hyphen_values = true)]
+    e: Option<String>,
+    #[command(flatten)]
+    tools: Tools,
+    /// Print the whole report as JSON
+    #[arg(long)]
+    json: bool,
+    /// Approve every call that would be asked about
+    #[arg(long)]
+    yes: bool,
+}
+
+#[derive(Args)]
+struct Tools {
+    /// The folder that read_file, glob and grep are confined to
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    root: PathBuf,
+    /// MCP servers to use instead of those three tools
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    match text.trim_start_matches("localhost").trim_start_matches(':').parse() {
+        Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
+        Err(_) => text.parse().map_err(|_| "expected a port, or an address such as 127.0.0.1:8080".into()),
+    }
+}
+
+/// A mistake in how the command was used, or in its configuration.
+type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
+
+/// Cancelled by Ctrl-C, SIGTERM or a hang-up, so that children are stopped before we exit.
+fn interruption() -> std::io::Result<CancellationToken> {
+    let token = CancellationToken::new();
+    #[cfg(unix)]
+    let signals = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]
+    };
+    #[cfg(windows)]
+    let signals = [tokio::signal::windows::ctrl_c()?];
+    for mut signal in signals {
+        let token = token.clone();
+        tokio::spawn(async move { signal.recv().await.map(|()| token.cancel()) });
+    }
+    Ok(token)
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // One thread is quickest for a single client, since scripts and file tools run elsewhere.
+    let mut builder = match command {
+        Command::Serve { http: Some(_), .. } => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let outcome = builder.enable_all().build().map_err(Into::into).and_then(|tokio| {
+        let outcome = tokio.block_on(commands::execute(command));
+        // A blocking read of standard input would otherwise hold up the exit.
+        tokio.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        terminal::warn(error);
+        ExitCode::from(2)
+    })
+}

@@ -1,0 +1,57 @@
+//! MCP both ways: any MCP servers behind `exec`, and `exec` for any MCP client.
+//!
+//! ```no_run
+//! use toolscript::{Runtime, mcp};
+//!
+//! # async fn example() -> Result<(), mcp::Error> {
+//! let gateway = mcp::Gateway::start(mcp::Config::read("mcp.json")?, Runtime::builder()).await?;
+//! let report = gateway.session_builder().build().exec("ALL_TOOLS.length").await;
+//! mcp::Server::new(gateway.session_builder()).serve_stdio().await?;
+//! # Ok(()) }
+//! ```
+
+mod approval;
+mod config;
+mod connection;
+mod gateway;
+mod http;
+mod requests;
+mod server;
+mod upstream;
+
+use std::sync::LazyLock;
+
+pub use self::config::Config;
+pub use self::gateway::Gateway;
+pub use self::http::Listener;
+pub use self::server::Server;
+
+/// Why a gateway or a server could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The configuration is wrong. The message names the key.
+    #[error("{0}")]
+    Config(String),
+    /// The runtime could not be built.
+    #[error(transparent)]
+    Runtime(#[from] crate::Error),
+    /// Serving failed.
+    #[error("{0}")]
+    Serve(String),
+}
+
+/// 128 random bits, in hexadecimal.
+pub(crate) fn secret() -> Result<String, Error> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::Serve(format!("the system gives no random numbers: {error}")))?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+}
+
+/// Our name in a handshake. The version's suffix lets a gateway see that a URL leads back to it.
+fn implementation() -> rmcp::model::Implementation {
+    static VERSION: LazyLock<String> =
+        LazyLock::new(|| format!("{}+{:08x}", env!("CARGO_PKG_VERSION"), getrandom::u32().unwrap_or_default()));
+    rmcp::model::Implementation::new("toolscript", VERSION.as_str())
+}

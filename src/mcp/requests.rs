@@ -1,0 +1,175 @@
+//! One client's `tools/call` requests: run, report progress, ask for approval, answer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ClientResult, ContentBlock, InputRequest,
+    InputRequiredResult, MetaObject, ProgressNotificationParam, ProtocolVersion, RequestStateCodec, SealOptions,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer};
+use serde_json::Value;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::approval::{Attendance, Desk, Question};
+use crate::{EventKind, Events, Report, Session, SessionBuilder};
+
+/// How long a run waits for a stateless client to come back with an answer.
+const PARKED_FOR: Duration = Duration::from_secs(15 * 60);
+const QUESTION_KEY: &str = "approval";
+
+/// All that one client has. Nothing here is shared with another.
+pub(super) struct Client {
+    pub session: Session,
+    desk: Arc<Desk>,
+    parked: Mutex<HashMap<u64, (Ongoing, Question)>>,
+    codec: RequestStateCodec,
+    counter: AtomicU64,
+}
+
+/// A top-level call. Dropping it cancels the run.
+struct Ongoing {
+    report: BoxFuture<'static, Option<Report>>,
+    attendance: Attendance,
+    /// The run that a `wait` is for.
+    awaited: Option<String>,
+    _cancel: DropGuard,
+}
+
+impl Client {
+    pub fn new(mut setup: SessionBuilder, elicits: bool) -> Result<Arc<Self>, ErrorData> {
+        let desk = Arc::new(Desk::default());
+        if elicits {
+            let desk = desk.clone();
+            setup = setup.approve(move |call, args| desk.clone().approve(call, args));
+        }
+        let key = super::secret().map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+        let codec = RequestStateCodec::new_unchecked(key);
+        Ok(Arc::new(Self { session: setup.build(), desk, parked: Mutex::default(), codec, counter: AtomicU64::new(0) }))
+    }
+
+    pub async fn call_tool(
+        self: &Arc<Self>,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let events = context.meta.get_progress_token().map(|_| self.session.events());
+        let name = request.name.to_string();
+        let mut ongoing = if request.request_state.is_some() { self.unpark(request)? } else { self.begin(request) };
+        let progress = report_progress(events, &context, &ongoing.attendance.id, ongoing.awaited.as_deref());
+        let question = tokio::select! {
+            biased;
+            () = context.ct.cancelled() => None,
+            () = progress => None,
+            Some(report) = &mut ongoing.report => return Ok(result(&report).into()),
+            question = self.ask(&ongoing.attendance, &context) => Some(question),
+        };
+        let question = question.ok_or_else(|| ErrorData::internal_error("the request was cancelled", None))?;
+        Ok(self.park(&name, ongoing, question).into())
+    }
+
+    fn begin(&self, request: CallToolRequestParams) -> Ongoing {
+        let (id, cancel) = (self.counter.fetch_add(1, Relaxed).to_string(), CancellationToken::new());
+        let args = Value::Object(request.arguments.unwrap_or_default());
+        let awaited = args["run"].as_str().map(str::to_owned);
+        let exec = self.session.call(&request.name, args).id(id.as_str()).cancel_on(cancel.clone());
+        Ongoing {
+            report: exec.map(Some).boxed(),
+            attendance: self.desk.attend(id),
+            awaited,
+            _cancel: cancel.drop_guard(),
+        }
+    }
+
+    /// Asks questions one at a time. Returns only with one that a stateless client must be sent.
+    async fn ask(&self, attendance: &Attendance, context: &RequestContext<RoleServer>) -> Question {
+        loop {
+            let question = attendance.next_question().await;
+            let elicitation = context.client_capabilities().and_then(|capabilities| capabilities.elicitation);
+            if !elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none()) {
+                question.cannot_be_asked();
+            } else if is_stateless(context) {
+                return question;
+            } else {
+                let asking = context.peer.send_request(question.request().into());
+                let answer = match question.call.cancellation().run_until_cancelled(asking).await {
+                    Some(Ok(ClientResult::ElicitResult(answer))) => Some(answer),
+                    _ => None,
+                };
+                self.desk.answer(question, answer);
+            }
+        }
+    }
+
+    /// A stateless client answers by sending the call again. The script must not run again, so it
+    /// goes on in the background behind a sealed state that works once.
+    fn park(self: &Arc<Self>, name: &str, mut ongoing: Ongoing, question: Question) -> InputRequiredResult {
+        let ticket = self.counter.fetch_add(1, Relaxed);
+        let sealing = SealOptions::new().associated_data(name.as_bytes()).ttl(PARKED_FOR);
+        let state = self.codec.seal_with(&ticket.to_le_bytes(), &sealing);
+        let requests = [(QUESTION_KEY.to_owned(), InputRequest::Elicitation(question.request()))].into();
+        ongoing.report = tokio::spawn(ongoing.report).map(|joined| joined.ok().flatten()).boxed();
+        self.parked.lock().insert(ticket, (ongoing, question));
+        let client = Arc::downgrade(self);
+        tokio::spawn(async move {
+            tokio::time::sleep(PARKED_FOR).await;
+            client.upgrade().map(|client| client.parked.lock().remove(&ticket))
+        });
+        InputRequiredResult::new(Some(requests), Some(state))
+    }
+
+    fn unpark(&self, request: CallToolRequestParams) -> Result<Ongoing, ErrorData> {
+        let opened = request.request_state.and_then(|state| self.codec.open_with(&state, request.name.as_bytes()).ok());
+        let parked = opened.and_then(|ticket| self.parked.lock().remove(&u64::from_le_bytes(ticket.try_into().ok()?)));
+        let refusal = || ErrorData::invalid_params("the requestState is unknown, expired or already used", None);
+        let (ongoing, question) = parked.ok_or_else(refusal)?;
+        // With no answer, the question is dropped here and so is asked again.
+        if let Some(answer) = request.input_responses.and_then(|mut answers| answers.remove(QUESTION_KEY)) {
+            self.desk.answer(question, serde_json::from_value(answer).ok());
+        }
+        Ok(ongoing)
+    }
+}
+
+pub(super) fn is_stateless(context: &RequestContext<RoleServer>) -> bool {
+    context.protocol_version().is_some_and(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str())
+}
+
+/// Passes on what the script and its tools say of their progress. Never returns.
+async fn report_progress(
+    events: Option<Events>,
+    context: &RequestContext<RoleServer>,
+    id: &str,
+    awaited: Option<&str>,
+) {
+    if let (Some(mut events), Some(token)) = (events, context.meta.get_progress_token()) {
+        let mut count = 0.0;
+        while let Some(event) = events.next().await {
+            let is_ours = event.parent_id.as_deref() == Some(id) || Some(&*event.run_id) == awaited;
+            if let (EventKind::Notify(message) | EventKind::CallProgress { message, .. }, true) = (event.kind, is_ours)
+            {
+                count += 1.0;
+                let progress = ProgressNotificationParam::new(token.clone(), count).with_message(message);
+                let _ = context.peer.notify_progress(progress).await;
+            }
+        }
+    }
+    std::future::pending().await
+}
+
+fn result(report: &Report) -> CallToolResult {
+    let media = report.media().iter().map(|media| match media.is_image() {
+        true => ContentBlock::image(media.base64(), media.mime_type()),
+        false => ContentBlock::audio(media.base64(), media.mime_type()),
+    });
+    let content = std::iter::once(ContentBlock::text(report.text())).chain(media).collect();
+    let terminates = || MetaObject([("toolscript/terminateTurn".to_owned(), true.into())].into_iter().collect());
+    let result = if report.is_error() { CallToolResult::error(content) } else { CallToolResult::success(content) };
+    result.with_meta(report.terminates_turn().then(terminates))
+}

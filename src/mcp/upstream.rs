@@ -1,0 +1,205 @@
+//! A configured server across its restarts, and its tools as ours.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rmcp::model::CallToolRequestParams;
+use serde_json::Value;
+use tokio::sync::Notify;
+use wildmatch::WildMatchPattern;
+
+use super::config::{Policy, ServerConfig, ToolConfig};
+use super::connection::{Connection, Surroundings};
+use crate::{Call, Exposure, Output, Tool, ToolError, ToolErrorKind};
+
+/// How long a server may take to start and list its tools, unless `startup_ms` is longer.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(120);
+
+pub(super) fn matches(pattern: &str, name: &str) -> bool {
+    WildMatchPattern::<'*', '\0'>::new(pattern).matches(name)
+}
+
+pub(super) struct Upstream {
+    pub config: ServerConfig,
+    around: Surroundings,
+    /// Locked while the server starts, so that calls share one start.
+    connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
+    state: Mutex<State>,
+    changed: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The last list, which stands while the server is down.
+    listed: Option<Arc<Vec<rmcp::model::Tool>>>,
+    problem: Option<String>,
+    failures: u32,
+    failed_at: Option<Instant>,
+}
+
+impl Upstream {
+    pub fn new(config: ServerConfig, around: Surroundings, changed: Arc<Notify>) -> Arc<Self> {
+        Arc::new(Self { config, around, connection: Default::default(), state: Mutex::default(), changed })
+    }
+
+    pub fn listed(&self) -> Option<Arc<Vec<rmcp::model::Tool>>> {
+        self.state.lock().listed.clone()
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        let state = self.state.lock();
+        let starting =
+            || format!("the server {:?} is still starting, so its tools are missing for now", self.config.name);
+        state.problem.clone().or_else(|| state.listed.is_none().then(starting))
+    }
+
+    /// A server that never started has no tools whose use would start it, so it is tried again
+    /// from time to time. True, once, when such a try is due.
+    pub fn take_retry(&self) -> bool {
+        let mut state = self.state.lock();
+        let pause = Duration::from_secs(1 << state.failures.saturating_sub(1).min(8));
+        state.listed.is_none() && state.failed_at.take_if(|at| at.elapsed() > pause).is_some()
+    }
+
+    /// The live connection, after starting the server if need be. The start is a task of its own,
+    /// so that it survives a cancelled call.
+    pub fn connect(self: &Arc<Self>) -> impl Future<Output = Result<Arc<Connection>, String>> + use<> {
+        let live = self.connection.try_lock().ok().and_then(|connection| connection.clone()).filter(|c| c.is_open());
+        let starting = live.ok_or_else(|| self.around.tasks.spawn(self.clone().start(Instant::now())));
+        async move {
+            match starting {
+                Ok(live) => Ok(live),
+                Err(task) => task.await.unwrap_or_else(|error| Err(error.to_string())),
+            }
+        }
+    }
+
+    async fn start(self: Arc<Self>, wanted_at: Instant) -> Result<Arc<Connection>, String> {
+        let mut slot = self.connection.lock().await;
+        if let Some(live) = slot.clone().filter(|connection| connection.is_open()) {
+            return Ok(live);
+        }
+        if let State { problem: Some(problem), failed_at: Some(at), .. } = &*self.state.lock()
+            && *at > wanted_at
+        {
+            return Err(problem.clone());
+        }
+        let opened =
+            self.open().await.map_err(|why| format!("the server {:?} failed to start: {why}", self.config.name));
+        let mut state = self.state.lock();
+        state.problem = opened.as_ref().err().cloned();
+        (state.failures, state.failed_at) =
+            if opened.is_ok() { (0, None) } else { (state.failures + 1, Some(Instant::now())) };
+        drop(state);
+        self.changed.notify_one();
+        let connection = slot.insert(opened?).clone();
+        self.around.tasks.spawn(self.clone().follow(connection.clone()));
+        Ok(connection)
+    }
+
+    async fn open(&self) -> Result<Arc<Connection>, String> {
+        let patience = GIVE_UP_AFTER.max(Duration::from_millis(self.config.startup_ms.unwrap_or(0)));
+        let give_up = async || match self.around.shutdown.run_until_cancelled(tokio::time::sleep(patience)).await {
+            Some(()) => format!("it did not answer in {} s", patience.as_secs()),
+            None => "the gateway has shut down".to_owned(),
+        };
+        let connection = Connection::open(&self.config, &self.around, give_up()).await?;
+        let listed = tokio::select! {
+            listed = self.refresh(&connection) => listed,
+            reason = give_up() => Err(reason),
+        };
+        if let Err(problem) = listed {
+            connection.closed.cancel();
+            return Err(connection.explain(problem).await);
+        }
+        Ok(Arc::new(connection))
+    }
+
+    async fn refresh(&self, connection: &Connection) -> Result<(), String> {
+        let tools = connection.list_tools().await?;
+        self.state.lock().listed = Some(Arc::new(tools));
+        self.changed.notify_one();
+        Ok(())
+    }
+
+    async fn follow(self: Arc<Self>, connection: Arc<Connection>) {
+        // If a new list cannot be had, the old one stands.
+        connection.on_list_changes(|| self.refresh(&connection)).await;
+        let problem = format!("the server {:?} has stopped, and will start again on its next use", self.config.name);
+        if self.around.shutdown.is_cancelled() {
+            return;
+        }
+        let problem = connection.explain(problem).await;
+        if self.connection.lock().await.as_ref().is_none_or(|next| !next.is_open()) {
+            self.state.lock().problem.get_or_insert(problem);
+            self.changed.notify_one();
+        }
+    }
+
+    /// One of the server's tools under the configuration's rules, unless its entry filters it out.
+    pub fn tool(self: &Arc<Self>, remote: &rmcp::model::Tool, rules: &[(String, ToolConfig)]) -> Option<Tool> {
+        let (server, own_name) = (&self.config, remote.name.to_string());
+        if server.exclude.contains(&own_name) || server.include.as_ref().is_some_and(|only| !only.contains(&own_name)) {
+            return None;
+        }
+        let name = format!("{}{own_name}", server.prefix);
+        let rules: Vec<&ToolConfig> = rules.iter().filter(|rule| matches(&rule.0, &name)).map(|rule| &rule.1).collect();
+        fn last<T>(rules: &[&ToolConfig], field: impl Fn(&ToolConfig) -> Option<T>) -> Option<T> {
+            rules.iter().rev().find_map(|rule| field(rule))
+        }
+        let read_only = remote.annotations.as_ref().and_then(|hints| hints.read_only_hint) == Some(true);
+        let policy = last(&rules, |rule| rule.approval).unwrap_or(match server.approval {
+            Policy::Ask if server.trusted && read_only => Policy::Allow,
+            policy => policy,
+        });
+
+        let upstream = self.clone();
+        let description = remote.description.as_deref().unwrap_or_default();
+        let mut tool = Tool::raw(name, description, remote.schema_as_json_value(), move |args, call| {
+            upstream.clone().call(own_name.clone(), policy, args, call)
+        });
+        if let Some(schema) = &remote.output_schema {
+            tool = tool.with_output_schema(Value::Object((**schema).clone()));
+        }
+        let title = remote.title.clone().or_else(|| remote.annotations.as_ref()?.title.clone());
+        let hints = last(&rules, |rule| rule.hints.clone()).or(title).unwrap_or_default();
+        Some(tool.with_mcp_result().in_group(&server.name).with_hints(hints).with_traits(|traits| {
+            let direct = last(&rules, |rule| rule.direct);
+            let hidden =
+                last(&rules, |rule| rule.hidden).unwrap_or(traits.exposure == Exposure::Hidden && direct != Some(true));
+            traits.exposure = match last(&rules, |rule| rule.deferred).or(server.deferred) {
+                _ if hidden => Exposure::Hidden,
+                _ if direct.unwrap_or(traits.exposure == Exposure::Direct) => Exposure::Direct,
+                Some(false) => Exposure::Eager,
+                _ => Exposure::Deferred,
+            };
+            traits.barrier = last(&rules, |rule| rule.barrier).unwrap_or(traits.barrier);
+            traits.terminal = last(&rules, |rule| rule.terminal).unwrap_or(traits.terminal);
+            traits.retained = last(&rules, |rule| rule.retained).unwrap_or(traits.retained);
+            traits.exclusive = last(&rules, |rule| rule.exclusive).or(server.exclusive).unwrap_or(!read_only);
+            traits.timeout = last(&rules, |rule| rule.timeout_ms).or(server.timeout_ms).map(Duration::from_millis);
+            traits.needs_approval = policy == Policy::Ask;
+        }))
+    }
+
+    async fn call(self: Arc<Self>, name: String, policy: Policy, args: Value, call: Call) -> Result<Output, ToolError> {
+        if policy == Policy::Deny {
+            let message = format!("{} was denied: its \"approval\" setting is \"deny\"", call.tool().name());
+            return Err(ToolError::new(ToolErrorKind::Denied, message));
+        }
+        let Value::Object(args) = args else {
+            return Err(ToolError::new(ToolErrorKind::InvalidArguments, "an MCP tool takes an object"));
+        };
+        let calling =
+            async { self.connect().await?.call(CallToolRequestParams::new(name).with_arguments(args), &call).await };
+        let result = call.cancellation().run_until_cancelled(calling).await.ok_or("it was cancelled")??;
+        let content = result.content.into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
+        let output = Output::mcp(content, result.structured_content);
+        match result.is_error {
+            Some(true) if output.text().is_empty() => Err("the tool failed, and gave no reason".into()),
+            Some(true) => Err(output.text().into()),
+            _ => Ok(output),
+        }
+    }
+}
