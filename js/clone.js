@@ -44,7 +44,7 @@
       for (const key of ["message", "cause"]) if (Object.hasOwn(value, key)) put(copy, key, false);
       return put(copy, "stack", false);
     }
-    for (const type of [Promise, WeakMap, WeakSet, WeakRef, Iterator]) {
+    for (const type of [Symbol, Promise, WeakMap, WeakSet, WeakRef, Iterator]) {
       if (value instanceof type) refuse(`a ${type.name}`);
     }
     const copy = keep(Array.isArray(value) ? new Array(value.length) : {});
@@ -54,6 +54,7 @@
 
   return {
     structuredClone(value, options) {
+      if (!arguments.length) throw new TypeError("structuredClone needs a value");
       const copy = clone(value, new Map());
       for (const buffer of options?.transfer ?? []) buffer.transfer();
       return copy;

@@ -11,7 +11,10 @@
           (c === "x" ? below(16) : 8 + below(4)).toString(16),
         ),
       getRandomValues(array) {
-        if (!ArrayBuffer.isView(array)) throw new TypeError("getRandomValues needs a typed array");
+        if (!ArrayBuffer.isView(array) || !/int/i.test(array[Symbol.toStringTag])) {
+          throw new DOMException("getRandomValues needs a typed array of integers", "TypeMismatchError");
+        }
+        if (array.byteLength > 65536) throw new DOMException("the array is over 65,536 bytes", "QuotaExceededError");
         const bytes = new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
         for (let index = 0; index < bytes.length; index++) bytes[index] = below(256);
         return array;

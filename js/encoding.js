@@ -18,6 +18,10 @@
       target.set(bytes.subarray(0, written));
       return { read: host.decodeUtf8(bytes.subarray(0, written), false).length, written };
     }
+
+    get [Symbol.toStringTag]() {
+      return "TextEncoder";
+    }
   }
 
   const isContinuation = (byte) => (byte & 0xc0) === 0x80;
@@ -80,6 +84,10 @@
       const hasBOM = !this.#started && !this.#ignoreBOM && text[0] === "\ufeff";
       this.#started = !!options?.stream && (this.#started || text !== "");
       return hasBOM ? text.slice(1) : text;
+    }
+
+    get [Symbol.toStringTag]() {
+      return "TextDecoder";
     }
   }
 

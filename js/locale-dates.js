@@ -1,5 +1,5 @@
-// The common date formats of en-US. Gives a function from locales, options and the calling method
-// to the members of a formatter.
+// The common date formats of en-US, and the all-digit ones of a few other locales. Gives a function
+// from locales, options and the calling method to the members of a formatter.
 (function (host, load) {
   "use strict";
 
@@ -19,12 +19,12 @@
     minute: DIGITS,
     second: DIGITS,
     fractionalSecondDigits: { min: 1, max: 3 },
-    timeZoneName: ["short"],
+    timeZoneName: ["short", "long", "shortOffset", "longOffset"],
     timeZone: String,
     hour12: Boolean,
     hourCycle: ["h12", "h23"],
     dateStyle: ["full", "long", "medium", "short"],
-    timeStyle: ["long", "medium", "short"],
+    timeStyle: ["full", "long", "medium", "short"],
     calendar: ["gregory"],
     numberingSystem: ["latn"],
   };
@@ -37,20 +37,34 @@
     short: { year: "2-digit", month: "numeric", day: "numeric" },
   };
   const CLOCK = { hour: "numeric", minute: "2-digit", second: "2-digit" };
-  const TIME_STYLES = { long: { ...CLOCK, timeZoneName: "short" }, medium: CLOCK, short: { ...CLOCK, second: undefined } };
+  const TIME_STYLES = {
+    full: { ...CLOCK, timeZoneName: "long" },
+    long: { ...CLOCK, timeZoneName: "short" },
+    medium: CLOCK,
+    short: { ...CLOCK, second: undefined },
+  };
 
   // Patterns by the first letters of the fields that are asked for. A letter stands for its field.
   const NUMERIC_DATES = { y: "y", m: "m", d: "d", w: "w", ym: "m/y", md: "m/d", ymd: "m/d/y", wmd: "w, m/d", wymd: "w, m/d/y" };
   const NAMED_DATES = { m: "m", ym: "m y", md: "m d", ymd: "m d, y", wmd: "w, m d", wymd: "w, m d, y" };
-  const TIMES = { h: "h", hm: "h:i", hms: "h:i:s", hmsf: "h:i:s.f" };
+  const TIMES = { h: "h", hm: "h:i", hms: "h:i:s", hmsf: "h:i:s.f", ms: "i:s", msf: "i:s.f" };
+  // The locales that scripts use to get a 24-hour clock or another order: a date, and what follows it.
+  const DIGIT_LOCALES = {
+    "en-GB": ["d/m/y", ", "],
+    "en-CA": ["y-m-d", ", "],
+    "sv-SE": ["y-m-d", " "],
+    sv: ["y-m-d", " "],
+  };
   const PARTS = {
     ...{ w: "weekday", y: "year", m: "month", d: "day", h: "hour", i: "minute", s: "second" },
     ...{ f: "fractionalSecond", p: "dayPeriod", z: "timeZoneName" },
   };
   // Zones whose usual abbreviation is also their name in en-US.
-  const NAMED_ZONES = /^(UTC|America\/(New_York|Chicago|Denver|Los_Angeles|Phoenix|Anchorage|Toronto|Vancouver))$/;
+  const NAMED_ZONES =
+    /^(US\/(East|Central|Mount|Pac)|America\/(New_York|Chicago|Denver|Los_Angeles|Phoenix|Anchorage|Toronto|Vancouver))/;
+  const REGIONS = { E: "Eastern", C: "Central", M: "Mountain", P: "Pacific", AK: "Alaska" };
 
-  function withDefaults(options, method) {
+  function withDefaults(options, method, clock) {
     const has = (fields) => fields.some((field) => options[field] !== undefined);
     const { dateStyle, timeStyle } = options;
     if (dateStyle || timeStyle) {
@@ -62,7 +76,7 @@
     }
     if ((method !== "time" && has(DATE_FIELDS)) || (method !== "date" && has(TIME_FIELDS))) return options;
     const date = { year: "numeric", month: "numeric", day: "numeric" };
-    return { ...options, ...(method !== "time" && date), ...((method === "time" || method === "both") && CLOCK) };
+    return { ...options, ...(method !== "time" && date), ...((method === "time" || method === "both") && clock) };
   }
 
   function patternOf(options, twelveHours) {
@@ -74,9 +88,22 @@
     const date = lookUp(NAMES.includes(options.month) ? NAMED_DATES : NUMERIC_DATES, DATE_FIELDS);
     const time = lookUp(TIMES, TIME_FIELDS);
     const zone = options.timeZoneName ? " z" : "";
-    if (!time) return zone ? unsupported("timeZoneName without a time") : date;
-    const joint = !date ? "" : date === "w" ? " " : options.month === "long" ? " @ " : ", ";
-    return `${date}${joint}${time}${twelveHours ? " p" : ""}${zone}`;
+    if (!time && !zone) return date;
+    const joint = !date ? "" : date === "w" && !zone ? " " : options.month === "long" ? " @ " : ", ";
+    const clock = `${time}${twelveHours && options.hour ? "\u202fp" : ""}${zone}`;
+    return options.hour || !(date || zone) ? date + joint + clock : unsupported("this combination without hour");
+  }
+
+  function digitPatternOf(locale, options, twelveHours) {
+    const { year, month, day, hour, minute, weekday, dateStyle, timeStyle, timeZoneName, fractionalSecondDigits } = options;
+    const [order, joint] = DIGIT_LOCALES[locale];
+    const date = year === "numeric" && DIGITS.includes(month) && day === month ? order : "";
+    const time = hour === "2-digit" && minute && !twelveHours ? (options.second ? "h:i:s" : "h:i") : "";
+    const unwritten = (!date && (year ?? month ?? day)) || (!time && (hour ?? minute ?? options.second));
+    if (unwritten || weekday || dateStyle || timeStyle || timeZoneName || fractionalSecondDigits) {
+      unsupported(`this format in the locale "${locale}" (use "en-US")`);
+    }
+    return date && time ? date + joint + time : date + time;
   }
 
   // The offset from UTC in seconds, and the zone's name and abbreviation where they are needed.
@@ -86,20 +113,35 @@
     return host.zoneAt(name, date.getTime()) ?? unsupported(`timeZone: "${name}"`);
   }
 
-  function zoneName(name, offset, abbreviation) {
-    if (NAMED_ZONES.test(name) && /^(UTC|(AK|[ECMP])[SD]T)$/.test(abbreviation)) return abbreviation;
-    if (!/^(Europe|Asia|Australia)\//.test(name) || offset <= 0 || offset % 60) unsupported(`timeZoneName for ${name}`);
-    const minutes = (offset / 60) % 60;
-    return `GMT+${Math.floor(offset / 3600)}${minutes ? `:${minutes}` : ""}`;
+  function zoneName(name, offset, abbreviation, style) {
+    const refuse = () => unsupported(`timeZoneName: "${style}" for ${name}`);
+    if (style === "short" || style === "long") {
+      if (/^(Etc\/)?(UTC|GMT)$/.test(name)) return style === "long" ? "Coordinated Universal Time" : "UTC";
+      const [, region, season] = (NAMED_ZONES.test(name) && /^(AK|[ECMP])([SD])T$/.exec(abbreviation)) || [];
+      if (region && style === "short") return abbreviation;
+      if (region) return `${REGIONS[region]} ${season === "S" ? "Standard" : "Daylight"} Time`;
+      if (style === "long") refuse();
+      if (name === "Europe/London" && !offset) return "GMT";
+      if (!/^((Europe|Asia|Australia)\/|Pacific\/Auckland|America\/Sao_Paulo)/.test(name)) refuse();
+    }
+    // Versions of ICU differ on how to write no offset.
+    if (!offset || offset % 60) refuse();
+    const [hours, minutes] = [Math.floor(Math.abs(offset) / 3600), (Math.abs(offset) / 60) % 60];
+    const digits = style === "longOffset" ? `${two(hours)}:${two(minutes)}` : minutes ? `${hours}:${minutes}` : hours;
+    return `GMT${offset < 0 ? "-" : "+"}${digits}`;
   }
 
+  const two = (number) => `${number % 100}`.padStart(2, "0");
+
   return (locales, given, method) => {
-    const locale = localeOf(locales);
-    const options = withDefaults(readOptions(given, OPTIONS, ["era", "dayPeriod"]), method);
-    const twelveHours = options.hour12 ?? options.hourCycle !== "h23";
-    const pattern = patternOf(options, twelveHours);
-    const two = (number) => `${number % 100}`.padStart(2, "0");
-    const written = (number, form) => (form === "2-digit" ? two(number) : `${number}`);
+    const locale = localeOf(locales, ["en-US", "en", ...Object.keys(DIGIT_LOCALES)]);
+    const digitsOnly = locale in DIGIT_LOCALES;
+    const asked = readOptions(given, OPTIONS, ["era", "dayPeriod"]);
+    const options = withDefaults(asked, method, digitsOnly ? { ...CLOCK, hour: "2-digit" } : CLOCK);
+    const usualCycle = digitsOnly && locale !== "en-CA" ? "h23" : "h12";
+    const twelveHours = options.hour12 ?? (options.hourCycle ?? usualCycle) === "h12";
+    const pattern = digitsOnly ? digitPatternOf(locale, options, twelveHours) : patternOf(options, twelveHours);
+    const written = (number, form) => (form === "2-digit" || (digitsOnly && number < 100) ? two(number) : `${number}`);
 
     function formatToParts(input) {
       const date = new Date(input === undefined ? Date.now() : Number(input));
@@ -116,13 +158,12 @@
             ? MONTHS[month].slice(0, NAME_LENGTHS[options.month])
             : written(month + 1, options.month),
         d: () => written(local.getUTCDate(), options.day),
-        // In en-US, `hour12: false` counts from 1 to 24.
-        h: () => (twelveHours ? written(hour % 12 || 12, options.hour) : two(hour || (options.hour12 === false ? 24 : 0))),
+        h: () => (twelveHours ? written(hour % 12 || 12, options.hour) : two(hour)),
         i: () => two(local.getUTCMinutes()),
         s: () => two(local.getUTCSeconds()),
         f: () => `${local.getUTCMilliseconds()}`.padStart(3, "0").slice(0, options.fractionalSecondDigits),
         p: () => (hour < 12 ? "AM" : "PM"),
-        z: () => zoneName(name, offset, abbreviation),
+        z: () => zoneName(name, offset, abbreviation, options.timeZoneName),
       };
       return pattern
         .match(/[a-z]|[^a-z]+/g)
@@ -130,15 +171,13 @@
     }
 
     return {
-      format: (input) => formatToParts(input).reduce((text, part) => text + part.value, ""),
+      // V8 writes the narrow space before AM and PM only in the parts.
+      format: (input) => formatToParts(input).reduce((text, part) => text + part.value.replace("\u202f", " "), ""),
       formatToParts,
-      resolvedOptions: () => ({
-        locale,
-        calendar: "gregory",
-        numberingSystem: "latn",
-        ...options,
-        timeZone: zoneAt(new Date(0), { ...options, timeZoneName: true })[0],
-      }),
+      resolvedOptions() {
+        const [timeZone] = zoneAt(new Date(0), { ...options, timeZoneName: true });
+        return Object.assign({ locale, calendar: "gregory", numberingSystem: "latn", timeZone }, options, { timeZone });
+      },
     };
   };
 });

@@ -18,6 +18,8 @@
     AUD: ["A$", 2],
     BRL: ["R$", 2],
     MXN: ["MX$", 2],
+    HKD: ["HK$", 2],
+    NZD: ["NZ$", 2],
   };
   const COMPACT = {
     short: ["", "K", "M", "B", "T"],

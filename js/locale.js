@@ -8,6 +8,7 @@
 
   // The first of `locales`, which must be among `supported`.
   function localeOf(locales, supported = ["en-US", "en"]) {
+    if (locales === null) throw new TypeError("the locale cannot be null");
     const wanted = (Array.isArray(locales) ? locales[0] : locales) ?? "default";
     if (wanted === "default") return "en-US";
     const found = supported.find((locale) => locale.toLowerCase() === `${wanted}`.toLowerCase());
@@ -17,6 +18,7 @@
   // Reads options by a table of what each may be: a list of values, Boolean, String, or
   // {min, max}. An option of the standard that the table lacks belongs in `refused`.
   function readOptions(options, table, refused = []) {
+    if (options === null) throw new TypeError("the options cannot be null");
     const read = {};
     for (const name of refused) if (options?.[name] !== undefined) unsupported(`the option ${name}`);
     for (const [name, rule] of Object.entries(table)) {
@@ -42,7 +44,7 @@
       sensitivity: SENSITIVITIES,
       numeric: Boolean,
       ignorePunctuation: Boolean,
-      caseFirst: ["upper", "lower", "false"],
+      caseFirst: ["upper", "lower", "false", false],
     };
     const { sensitivity = "variant", numeric, ignorePunctuation, caseFirst } = readOptions(options, table, ["collation"]);
     return SENSITIVITIES.indexOf(sensitivity) | (numeric << 2) | (ignorePunctuation << 3) | ((caseFirst === "upper") << 4);
@@ -66,6 +68,53 @@
     return refusing(Service, `Intl.${name}`, ["supportedLocalesOf"]);
   }
 
+  function listFormat(locales, options) {
+    localeOf(locales);
+    const table = { type: ["conjunction", "disjunction", "unit"], style: ["long", "short", "narrow"] };
+    const { type = "conjunction", style = "long" } = readOptions(options, table);
+    const word = { conjunction: { long: "and ", short: "& " }[style], disjunction: "or " }[type] ?? "";
+    const comma = type === "unit" && style === "narrow" ? " " : ", ";
+    return (list = []) => {
+      const items = [...list];
+      if (items.some((item) => typeof item !== "string")) throw new TypeError("a list's items must be strings");
+      if (items.length < 2) return items.join("");
+      const last = items.pop();
+      return `${items.join(comma)}${word && items.length === 1 ? " " : comma}${word}${last}`;
+    };
+  }
+
+  function pluralRules(locales, options) {
+    localeOf(locales);
+    const digits = ["Fraction", "Significant"].flatMap((kind) => [`minimum${kind}Digits`, `maximum${kind}Digits`]);
+    const { type } = readOptions(options, { type: ["cardinal", "ordinal"] }, [...digits, "roundingMode"]);
+    return (value) => {
+      const size = Number(Math.abs(value).toFixed(3));
+      if (type !== "ordinal") return size === 1 ? "one" : "other";
+      return (Math.floor((size % 100) / 10) !== 1 && { 1: "one", 2: "two", 3: "few" }[size % 10]) || "other";
+    };
+  }
+
+  function relativeTimeFormat(locales, options) {
+    localeOf(locales);
+    const { numeric } = readOptions(options, { numeric: ["always", "auto"], style: ["long"] });
+    return (input, units) => {
+      const [value, unit] = [Number(input), /^(second|minute|hour|day|week|month|quarter|year)s?$/.exec(units)?.[1]];
+      if (!unit || !Number.isFinite(value)) throw new RangeError(`${input} ${units} is not a relative time`);
+      const phrases = {
+        second: [, "now"],
+        minute: [, "this minute"],
+        hour: [, "this hour"],
+        day: ["yesterday", "today", "tomorrow"],
+      }[unit] ?? [`last ${unit}`, `this ${unit}`, `next ${unit}`];
+      // ICU takes a value within half a hundredth of a whole number for that number.
+      const phrase = numeric === "auto" && phrases[Math.round(value * 100) / 100 + 1];
+      const size = numbers()(Math.abs(value));
+      const span = `${size} ${unit}${size === "1" ? "" : "s"}`;
+      return phrase || (value < 0 || Object.is(value, -0) ? `${span} ago` : `in ${span}`);
+    };
+  }
+
+  const PARTS = ["formatToParts", "resolvedOptions"];
   const RANGES = ["formatRange", "formatRangeToParts"];
   const Intl = {
     Collator: service(
@@ -76,15 +125,15 @@
       },
       ["resolvedOptions"],
     ),
-    NumberFormat: service("NumberFormat", (locales, options) => ({ format: numbers(locales, options) }), [
-      ...RANGES,
-      "formatToParts",
-      "resolvedOptions",
-    ]),
+    NumberFormat: service("NumberFormat", (...args) => ({ format: numbers(...args) }), [...RANGES, ...PARTS]),
     DateTimeFormat: service("DateTimeFormat", (locales, options) => dates(locales, options, "Intl"), RANGES),
+    ListFormat: service("ListFormat", (...args) => ({ format: listFormat(...args) }), PARTS),
+    PluralRules: service("PluralRules", (...args) => ({ select: pluralRules(...args) }), ["selectRange", "resolvedOptions"]),
+    RelativeTimeFormat: service("RelativeTimeFormat", (...args) => ({ format: relativeTimeFormat(...args) }), PARTS),
   };
+  for (const name of Object.keys(Intl)) Object.defineProperty(Intl, name, { enumerable: false });
   refusing(Intl, "Intl", [
-    ...["DisplayNames", "DurationFormat", "ListFormat", "Locale", "PluralRules", "RelativeTimeFormat", "Segmenter"],
+    ...["DisplayNames", "DurationFormat", "Locale", "Segmenter"],
     ...["getCanonicalLocales", "supportedValuesOf"],
   ]);
 
@@ -92,11 +141,16 @@
   const formatDate = (method) => (date, locales, options) =>
     Number.isNaN(date.getTime()) ? "Invalid Date" : dates(locales, options, method).format(date);
 
+  function textOf(receiver) {
+    if (receiver === null || receiver === undefined) throw new TypeError(`${receiver} is not a string`);
+    return `${receiver}`;
+  }
+
   const methods = {
     String: {
-      localeCompare: (a, b, locales, options) => host.collate(collation(locales, options), `${a}`, `${b}`),
-      toLocaleLowerCase: (text, locales) => (localeOf(locales), `${text}`.toLowerCase()),
-      toLocaleUpperCase: (text, locales) => (localeOf(locales), `${text}`.toUpperCase()),
+      localeCompare: (a, b, locales, options) => host.collate(collation(locales, options), textOf(a), `${b}`),
+      toLocaleLowerCase: (text, locales) => (localeOf(locales), textOf(text).toLowerCase()),
+      toLocaleUpperCase: (text, locales) => (localeOf(locales), textOf(text).toUpperCase()),
     },
     Number: { toLocaleString: formatNumber },
     BigInt: { toLocaleString: formatNumber },

@@ -8,18 +8,21 @@
   const { isArray } = Array;
   const { isView } = ArrayBuffer;
   const { isError } = Error;
+  const { DOMException } = globalThis;
   const { isRawJSON, parse, rawJSON, stringify } = JSON;
   const objectPrototype = Object.prototype;
   const unbind = (method) => Function.prototype.call.bind(method);
   const bind = unbind(Function.prototype.bind);
   const tagOf = unbind(objectPrototype.toString);
-  const nativeStack = getOwnPropertyDescriptor(Error.prototype, "stack");
-  const framesOf = unbind(nativeStack.get);
+  const framesOf = unbind(getOwnPropertyDescriptor(Error.prototype, "stack").get);
+  const headline = unbind(Error.prototype.toString);
   const eachOfMap = unbind(Map.prototype.forEach);
   const eachOfSet = unbind(Set.prototype.forEach);
 
   const define = (object, name, value, enumerable = false) =>
     defineProperty(object, name, { __proto__: null, value, enumerable, writable: true, configurable: true });
+
+  const replace = (object, name, wrapper) => define(object, name, defineProperty(wrapper, "name", { value: name }));
 
   // A property that is computed on first use, and that a script may overwrite.
   const defineLazily = (object, name, compute) =>
@@ -121,7 +124,7 @@
   }
   for (const name of ["race", "any"]) {
     const native = Promise[name];
-    define(Promise, name, function (values) {
+    replace(Promise, name, function (values) {
       const entrants = [];
       const race = apply(native, this, [entering(values, entrants)]);
       host.raced(race, entrants);
@@ -148,7 +151,7 @@
   }
   Date.prototype = define(NativeDate.prototype, "constructor", Date);
   define(define(define(Date, "now", host.now), "parse", NativeDate.parse), "UTC", NativeDate.UTC);
-  define(globalThis, "Date", Date);
+  define(globalThis, "Date", defineProperty(Date, "length", { value: 7 }));
   define(Math, "random", host.random);
   defineLazily(globalThis, "performance", () => {
     const timeOrigin = host.now();
@@ -171,21 +174,27 @@
     }
   }
 
+  // QuickJS keeps no last match, and `undefined` would pass for an empty group.
+  function noLastMatch() {
+    throw new TypeError("RegExp.$1 and the like are not supported in scripts: use the result of match or exec");
+  }
+  for (const digit of "123456789") defineProperty(RegExp, `$${digit}`, { get: noLastMatch });
+
   // JSON: a faster parser for the common case, and a BigInt as its digits.
 
-  define(JSON, "parse", (text, reviver) => {
+  replace(JSON, "parse", (text, reviver) => {
     const value = typeof text === "string" && reviver === undefined ? host.parse(text, false) : undefined;
     return value === undefined ? parse(text, reviver) : value;
   });
 
   const digits = (value) => (typeof value === "bigint" ? rawJSON(`${value}`) : value);
   const bigIntPrototype = BigInt.prototype;
-  define(JSON, "stringify", (value, replacer, space) => {
+  replace(JSON, "stringify", (value, replacer, space) => {
     if (typeof replacer === "function") {
-      const replace = function (key, member) {
+      const withDigits = function (key, member) {
         return digits(apply(replacer, this, [key, member]));
       };
-      return stringify(value, replace, space);
+      return stringify(value, withDigits, space);
     }
     try {
       return stringify(value, replacer, space);
@@ -227,11 +236,18 @@
 
   // As in V8, a stack starts with the error itself.
   defineProperty(Error.prototype, "stack", {
-    ...nativeStack,
+    configurable: true,
     get() {
-      return isError(this) ? `${this.name}: ${this.message}${host.stack(framesOf(this))}` : undefined;
+      return isError(this) ? headline(this) + host.stack(framesOf(this)) : undefined;
+    },
+    set(value) {
+      define(this, "stack", value);
     },
   });
+  define(Error, "captureStackTrace", (target) => {
+    if (!isError(target)) define(target, "stack", new Error().stack);
+  });
+  const frames = (error) => `${isError(error) ? framesOf(error) : error instanceof DOMException ? error.stack : ""}`;
 
   function toolError(site, tool, kind, message) {
     setPrototypeOf(site, ToolError.prototype);
@@ -271,6 +287,10 @@
       case "Boolean":
       case "BigInt":
         return ["boxed", "", value.valueOf()];
+      case "DOMException":
+        return ["error", headline(value), null];
+      case "URLSearchParams":
+        return ["list", tag, [...value]];
       case "RegExp":
         return ["label", `${value}`, null];
       case "ArrayBuffer":
@@ -282,5 +302,5 @@
     }
   }
 
-  return { classify, frames: (error) => (isError(error) ? `${framesOf(error)}` : ""), mcpResult, parseExactly, toolError };
+  return { classify, frames, mcpResult, parseExactly, toolError };
 });

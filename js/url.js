@@ -45,6 +45,7 @@
     }
 
     append(name, value) {
+      if (arguments.length < 2) throw new TypeError("append needs a name and a value");
       this.#pairs.push([text(name), text(value)]);
       this.#changed?.();
     }
@@ -67,6 +68,7 @@
     }
 
     set(name, value) {
+      if (arguments.length < 2) throw new TypeError("set needs a name and a value");
       const first = this.#pairs.find(this.#matcher(name));
       if (!first) return this.append(name, value);
       first[1] = text(value);
