@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use rquickjs::atom::PredefinedAtom;
 use rquickjs::convert::Coerced;
 use rquickjs::{Array, Atom, Error, Function, Object, Result, Type, Value, function::This};
 
@@ -188,7 +189,13 @@ impl<'js> Writer<'_, 'js> {
             if object.is_array() {
                 self.elements(object, "[", "]")?;
             } else if ffi::is_ordinary_object(object) {
+                let start = self.text.len();
                 self.members(object)?;
+                // A class like `URLSearchParams` keeps its data private.
+                if &self.text[start..] == "{}" && object.contains_key(PredefinedAtom::SymbolToStringTag)? {
+                    self.text.truncate(start);
+                    self.special(object)?;
+                }
             } else {
                 self.special(object)?;
             }
