@@ -1,6 +1,7 @@
 //! An immutable snapshot of the tools, and what one session sees of it.
 
 mod definitions;
+mod index;
 mod names;
 mod scope;
 mod search;
@@ -83,7 +84,7 @@ pub(crate) struct Catalog {
     entries: Vec<Arc<Entry>>,
     /// By exact name, and by each identifier that stands for just one other name.
     by_name: HashMap<String, usize>,
-    index: OnceLock<search::Index>,
+    index: OnceLock<index::Index>,
 }
 
 impl Catalog {

@@ -40,10 +40,32 @@ pub(super) fn stem(word: &str) -> String {
     Stemmer::create(Algorithm::English).stem(&word.to_lowercase()).into_owned()
 }
 
-/// Words that say little of what a tool does.
-pub(super) fn is_filler(word: &str) -> bool {
-    const FILLER: &str = "a about am an and any are as at be been but by can could did do does for from had has have \
+/// How much a word of a query says about the tool that is wanted.
+pub(super) fn weight(word: &str) -> f32 {
+    const GRAMMAR: &str = "a about am an and any are as at be been but by can could did do does for from had has have \
         he her his how i if in into is it its m me my of on or our please s she should so some such t than that the \
         their them then there these they this those to us was we were what when where which who will with would you your";
-    word.len() <= 6 && FILLER.split(' ').any(|filler| filler.eq_ignore_ascii_case(word))
+    const PHRASING: &str = "able all also based being give help just know let like looking more most need no not other \
+        out possible provide really specific tell up use using very want whether while why";
+    let is_in = |list: &str| list.split(' ').any(|listed| listed.eq_ignore_ascii_case(word));
+    match word {
+        _ if is_in(GRAMMAR) => 0.02,
+        _ if is_in(PHRASING) => 0.2,
+        _ => 1.0,
+    }
+}
+
+/// The stems of words that tools use in place of each other, if `stem` is among them.
+pub(super) fn synonyms(stem: &str) -> &'static [&'static str] {
+    const GROUPS: [&[&str]; 8] = [
+        &["creat", "make", "add", "new", "generat"],
+        &["delet", "remov"],
+        &["get", "fetch", "retriev", "read"],
+        &["search", "find", "lookup", "queri"],
+        &["updat", "edit", "modifi", "chang"],
+        &["list", "show"],
+        &["imag", "pictur", "photo"],
+        &["folder", "directori"],
+    ];
+    GROUPS.into_iter().find(|group| group.contains(&stem)).unwrap_or_default()
 }

@@ -9,7 +9,6 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::meter::CpuMeter;
-use super::pipeline::IN_TOOL;
 use super::run::Run;
 use crate::ending::{Ending, Failure, FailureKind};
 use crate::event::{EventKind, excerpt};
@@ -45,9 +44,9 @@ pub(super) struct Conversation {
 
 impl Conversation {
     /// Without a pool there is no script: a tool was called at top level.
-    pub fn new(pool: Option<&Arc<Pool>>) -> Self {
+    pub fn new(pool: Option<&Arc<Pool>>, nested: bool) -> Self {
         let Some(pool) = pool else { return Self { seen: Some(0), ..Self::default() } };
-        let need = Need { nested: IN_TOOL.try_with(|()| ()).is_ok(), fresh: false };
+        let need = Need { nested, fresh: false };
         Self { leasing: Some(pool.clone().lease(need).boxed()), replaceable: Some(need), ..Self::default() }
     }
 

@@ -12,6 +12,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::pipeline::IN_TOOL;
 use super::run::Run;
 use super::{Session, archive, replay};
 use crate::call::Approval;
@@ -44,11 +45,20 @@ pub(super) struct Caller {
     pub name: String,
     pub id: Option<Arc<str>>,
     pub cancellation: Option<CancellationToken>,
+    /// It is a tool or a hook of another run.
+    pub nested: bool,
 }
 
 impl Exec {
     pub(super) fn new(session: &Session, name: String, request: Result<Request, Failure>) -> Self {
-        Self { unstarted: Some((session.clone(), request, Caller { name, ..Caller::default() })), running: None }
+        Self {
+            unstarted: Some((
+                session.clone(),
+                request,
+                Caller { name, nested: IN_TOOL.try_with(|()| ()).is_ok(), ..Caller::default() },
+            )),
+            running: None,
+        }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Caller)) -> Self {

@@ -139,7 +139,13 @@ impl Run {
         }
     }
 
-    pub fn tell_undelivered(&self, calls: impl IntoIterator<Item = usize>) -> Vec<CallSummary> {
+    /// Tells the host that the retained context so far will reach no model.
+    pub fn give_up_context(&mut self) -> Vec<CallSummary> {
+        let retained = std::mem::take(&mut self.record.undelivered.retained);
+        self.tell_undelivered(retained.into_keys())
+    }
+
+    fn tell_undelivered(&self, calls: impl IntoIterator<Item = usize>) -> Vec<CallSummary> {
         let calls: Vec<_> = calls.into_iter().map(|index| self.summary(index)).collect();
         if let Some(hook) = &self.session.setup.hooks.undelivered {
             calls.iter().for_each(|call| hook(call));
@@ -155,9 +161,9 @@ impl Run {
             (self.record.wall_us, self.record.parent_id) = (wall_us, parent_id.map(str::to_owned));
             Checkpoint(self.record.clone())
         });
+        let unread = if self.abandoned { self.give_up_context() } else { Vec::new() };
         let sequel = Undelivered { transcript: self.record.undelivered.transcript.sequel(), ..Undelivered::default() };
         let mut undelivered = std::mem::replace(&mut self.record.undelivered, sequel);
-        let unread = if self.abandoned { std::mem::take(&mut undelivered.retained) } else { Default::default() };
         let calls: Vec<_> = (0..self.record.calls.len()).map(|index| self.summary(index)).collect();
         let draft = Draft {
             run: &self.record.id,
@@ -188,7 +194,7 @@ impl Run {
             output: rendered.output,
             media: undelivered.media,
             has_retained: rendered.has_retained,
-            undelivered: self.tell_undelivered(unread.into_keys().chain(rendered.left_out)),
+            undelivered: [unread, self.tell_undelivered(rendered.left_out)].concat(),
             terminates_turn: undelivered.terminates_turn,
             model_override: undelivered.model_override.map(|(_, model)| model),
             calls,

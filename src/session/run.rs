@@ -83,7 +83,7 @@ impl Run {
             caller: Caller::default(),
             pragma: Pragma::of(record.source.as_deref(), limits),
             calls: Calls::default(),
-            script: Conversation::new(record.source.is_some().then_some(&session.setup.runtime.pool)),
+            script: Conversation::new(record.source.is_some().then_some(&session.setup.runtime.pool), caller.nested),
             record,
             replay: None,
             wall: WallClock::new(wall),
@@ -258,7 +258,6 @@ impl Drop for Run {
         self.end(Ending::Cancelled);
         self.drop_running_calls();
         self.schedule(|scheduler, run| scheduler.close(run));
-        let retained = std::mem::take(&mut self.record.undelivered.retained);
-        self.tell_undelivered(retained.into_keys());
+        self.give_up_context();
     }
 }

@@ -33,6 +33,7 @@ impl Drop for Owned {
     fn drop(&mut self) {
         let Some(mut run) = self.0.take() else { return };
         run.end(Ending::Cancelled);
+        run.give_up_context();
         if !run.is_over()
             && let Ok(tokio) = tokio::runtime::Handle::try_current()
         {

@@ -1,0 +1,82 @@
+//! The store, `recall`, `reuse` and yielding.
+
+use serde_json::json;
+use toolscript::{Ending, FailureKind};
+
+use crate::rig::{assert_has, failure, id_after};
+
+both! {
+    async fn the_store_commits_on_success_and_can_move_to_another_session(rig) {
+        let runtime = rig.runtime(|_| {});
+        let (first, second) = (runtime.session(), runtime.session());
+        assert_eq!(first.exec("store('a', {id: 2n ** 63n + 1n}); store('b', 1); store('b', undefined); load('a').id").await.text(), "9223372036854775809");
+        assert!(first.exec("store('a', 0); throw 1").await.is_error());
+        assert_eq!(second.exec("typeof load('a')").await.text(), "undefined");
+        second.import_store(&first.export_store()).unwrap();
+        assert_eq!(second.exec("[load('a'), load('b')]").await.text(), r#"[{"id":9223372036854775809},null]"#);
+    }
+
+    async fn whatever_was_cut_can_be_recalled_in_its_own_session(rig) {
+        let runtime = rig.runtime(|limits| limits.output_chars = 1000);
+        let session = runtime.session();
+        let item = id_after(&session.exec("text('head'); text('x'.repeat(5000))").await, "recall(");
+        assert_eq!(session.exec(format!("recall('{item}').length")).await.text(), "5000");
+        let many = session.exec("for (let n = 0; n < 999; n++) text(n)").await;
+        let (before, rest) = many.text().split_once("\n[…").unwrap();
+        let middle = id_after(&many, "recall(");
+        let script = format!("const lines = recall('{middle}').split('\\n'); [lines[0] - 1, +lines.at(-1) + 1].join()");
+        assert_eq!(session.exec(script).await.text(), format!("{},{}", before.lines().last().unwrap(), rest.lines().nth(1).unwrap()));
+        assert_has(runtime.session().exec(format!("recall('{item}')")).await.text(), &["unknown"]);
+    }
+
+    async fn reuse_repeats_no_finished_call_even_over_several_tries(rig) {
+        let session = rig.session();
+        let again = |source: &str, id: String| session.call("exec", json!({ "source": source, "reuse": id }));
+        let first = session.exec("await tools.skill(); await tools.write({id: 'a', n: 1}); await tools.update_goal(); throw 1").await;
+        let second = again("await tools.skill(); throw 2", id_after(&first, "reuse:")).await;
+        rig.take_log();
+        let script = "await tools.skill(); await tools.write({n: 1, id: 'a'}); await tools.update_goal(); await tools.write({n: 1, id: 'a'})";
+        let third = again(script, id_after(&second, "reuse:")).await;
+        assert_eq!((rig.log().as_str(), third.retained().len()), ("+update_goal -update_goal +a -a", 2));
+    }
+
+    async fn the_record_is_bounded_and_an_incomplete_one_is_never_reused(rig) {
+        let session = rig.limited(|limits| limits.record_bytes = 10_000);
+        let old = session.exec("await tools.step({pad: 6000}); throw 1").await;
+        let _newer = session.exec("await tools.step({pad: 6000}); throw 1").await;
+        let huge = session.exec("await tools.step({pad: 20000}); throw 1").await;
+        for (earlier, why) in [(old, "expired"), (huge, "record_bytes")] {
+            let report = session.call("exec", json!({ "source": "tools.write()", "reuse": earlier.run_id() })).await;
+            assert_eq!(failure(&report), FailureKind::Request);
+            assert_has(report.text(), &[why]);
+        }
+    }
+
+    async fn without_yield_ms_a_run_never_yields(rig) {
+        let report = rig.session().exec("// @exec: {\"yield_time_ms\": 1}\nyield_control(); tools.step({ms: 20})").await;
+        assert_eq!(report.text(), "step");
+    }
+
+    async fn a_yielded_run_goes_on_and_wait_gives_only_what_is_new(rig) {
+        let session = rig.limited(|limits| limits.yield_ms = Some(60_000));
+        let script = "await tools.skill({id: 'one'}); text('early'); yield_control(); await tools.skill({id: 'two'}); text('late'); tools.finish()";
+        let first = session.exec(script).await;
+        assert_eq!((first.ending(), first.output(), first.retained().len()), (&Ending::Yielded, "early", 1));
+        rig.logged("-finish").await;
+        let rest = session.call("wait", json!({ "run": id_after(&first, "run:") })).await;
+        assert_eq!((rest.ending(), rest.output(), rest.retained()[0].output.as_str()), (&Ending::Terminated, "late", "two"));
+        assert_eq!(failure(&session.wait(first.run_id()).await), FailureKind::Request);
+    }
+
+    async fn a_yielded_run_is_stopped_by_wait_or_with_its_session(rig) {
+        let session = rig.limited(|limits| limits.yield_ms = Some(60_000));
+        let start = |id: &str| session.exec(format!("// @exec: {{\"yield_time_ms\": 5}}\ntools.step({{id: '{id}', held: true}})"));
+        let (first, _second) = (start("a").await, start("b").await);
+        rig.logged("+a").await;
+        rig.logged("+b").await;
+        let stopped = session.call("wait", json!({ "run": first.run_id(), "terminate": true })).await;
+        assert_eq!((stopped.ending(), rig.log().ends_with("!a")), (&Ending::Cancelled, true));
+        drop(session);
+        rig.logged("!b").await;
+    }
+}

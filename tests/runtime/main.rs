@@ -1,0 +1,33 @@
+//! The library through its public API. Each test runs under both isolations.
+
+/// Declares tests that get a `Rig` for the isolation under test.
+macro_rules! both {
+    ($(async fn $name:ident($rig:ident) $body:block)*) => {$(
+        async fn $name($rig: crate::rig::Rig) $body
+
+        mod $name {
+            use super::$name as test;
+
+            #[tokio::test]
+            async fn process() {
+                test(crate::rig::Rig::new(toolscript::Isolation::Process)).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn thread() {
+                test(crate::rig::Rig::new(toolscript::Isolation::Thread)).await;
+            }
+        }
+    )*};
+}
+
+mod catalog;
+mod context;
+mod hooks;
+mod limits;
+mod long_work;
+mod pausing;
+mod rig;
+mod rules;
+mod scripts;
+mod values;

@@ -1,0 +1,148 @@
+//! Durable approval: pause, checkpoint, resume.
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+use sha2::Digest;
+use toolscript::{Approval, Checkpoint, Ending, FailureKind, Isolation, Report, Session, SessionBuilder};
+
+use crate::rig::{Rig, assert_has, failure, samples};
+
+const SCRIPT: &str = "
+    await tools.skill({id: 'first', model: 'm', image: 3});
+    store('k', 1);
+    await new Promise(r => setTimeout(r, 5));
+    const stamp = () => [Date.now(), +new Date(), Math.random(), crypto.randomUUID(), load('k')].join();
+    const before = stamp();
+    text(before);
+    text(await Promise.all([tools.write({id: 'a', later: true}), tools.write({id: 'b', later: true}), tools.step({id: 'c'})]));
+    text(before)";
+
+fn setup(rig: &Rig) -> SessionBuilder {
+    let put_off = |_, args: std::sync::Arc<Value>| async move {
+        if args["later"] == true { Approval::Later } else { Approval::Allow }
+    };
+    rig.runtime(|_| {}).session_builder().approve(put_off)
+}
+
+async fn decide(session: &Session, json: &str, decision: Approval) -> Report {
+    let checkpoint = Checkpoint::from_json(json).unwrap();
+    let decisions: Vec<_> = checkpoint.pending().into_iter().map(|call| (call.id, decision.clone())).collect();
+    session.resume(checkpoint, decisions).await
+}
+
+#[track_caller]
+fn saved(report: &Report) -> String {
+    report.checkpoint().unwrap_or_else(|| panic!("{}", report.text())).to_json()
+}
+
+/// The second half of the next test, in a process of its own.
+#[tokio::test]
+#[ignore = "started by another test"]
+async fn resume_from_a_file() {
+    let (rig, path) = (Rig::new(Isolation::Process), std::env::var("CHECKPOINT").unwrap());
+    let report = decide(&setup(&rig).build(), &std::fs::read_to_string(&path).unwrap(), Approval::Allow).await;
+    std::fs::write(path, format!("{}\n{}", rig.log(), report.output())).unwrap();
+}
+
+#[tokio::test]
+async fn a_run_paused_on_two_approvals_resumes_in_another_process() {
+    let (rig, file) = (Rig::new(Isolation::Process), tempfile::NamedTempFile::new().unwrap());
+    let paused = setup(&rig).build().exec(SCRIPT).await;
+    let pending: Vec<_> =
+        paused.checkpoint().unwrap().pending().into_iter().map(|call| call.args["id"].clone()).collect();
+    assert_eq!((pending, rig.log().as_str()), (vec![json!("a"), json!("b")], "+first -first"));
+    std::fs::write(&file, saved(&paused)).unwrap();
+    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+    let child = child.args(["pausing::resume_from_a_file", "--exact", "--ignored"]).env("CHECKPOINT", file.path());
+    assert!(child.output().unwrap().status.success());
+    let stamp = paused.output();
+    let expected = format!("+a -a +b -b +c -c\n{stamp}\n[\"a\",\"b\",\"c\"]\n{stamp}");
+    assert_eq!(std::fs::read_to_string(file).unwrap(), expected);
+}
+
+both! {
+    async fn a_stored_checkpoint_of_format_1_resumes_whole(rig) {
+        let session = setup(&rig).build();
+        let report = decide(&session, include_str!("../fixtures/checkpoint-1.json"), Approval::Allow).await;
+        let lines: Vec<_> = report.output().lines().collect();
+        assert_eq!((lines[0], lines[1], rig.log().as_str()), (lines[2], r#"["a","b","c"]"#, "+a -a +b -b +c -c"));
+        assert_eq!((report.retained().len(), report.media().len(), report.model_override().is_some()), (1, 1, true));
+        assert_eq!(session.export_store()["k"], 1);
+    }
+
+    async fn decisions_can_come_one_at_a_time_and_ids_stay_the_same(rig) {
+        let session = setup(&rig).build();
+        let script = "Promise.all(['a', 'b', 'c'].map(id => tools.step({id, later: true}).catch(e => e.kind)))";
+        let first = session.exec(script).id("c1").await.checkpoint().unwrap().clone();
+        let [a, b, c] = first.pending().try_into().unwrap();
+        let second = session.resume(first.clone(), [(a.id.clone(), Approval::Replace(json!({ "id": "other" })))]).await;
+        assert_eq!(second.checkpoint().unwrap().pending(), [b, c]);
+        let last = decide(&session, &saved(&second), Approval::Deny("no".into())).await;
+        assert_eq!((last.text(), last.parent_id(), &last.calls()[0].id), (r#"["other","denied","denied"]"#, Some("c1"), &a.id));
+        assert_has(session.resume(first, [("stray".into(), Approval::Allow)]).await.text(), &["stray"]);
+        assert_eq!(rig.log(), "+other -other");
+    }
+
+    async fn a_direct_tool_and_a_script_with_a_distant_timer_pause_too(rig) {
+        let session = setup(&rig).build();
+        let direct = session.call("ask_user_question", json!({ "later": true })).await;
+        assert_eq!(decide(&session, &saved(&direct), Approval::Allow).await.text(), "ask_user_question");
+        let raced = session.exec("Promise.race([tools.write({later: true}), new Promise(r => setTimeout(r, 6e4))])").await;
+        assert_eq!(decide(&session, &saved(&raced), Approval::Allow).await.output(), "write");
+    }
+
+    async fn damage_divergence_and_a_narrower_scope_are_errors_before_any_call(rig) {
+        let json = saved(&setup(&rig).build().exec(SCRIPT).await);
+        rig.take_log();
+        for (changed, why) in [
+            (json.replace("\"version\":1", "\"version\":2"), "version is 2"),
+            (json.replace("later", "laser"), "sha256"),
+            (json[..json.len() / 2].to_owned(), "damaged"),
+        ] {
+            assert_has(&Checkpoint::from_json(&changed).unwrap_err().to_string(), &[why]);
+        }
+        assert_has(decide(&setup(&rig).deny(["write"]).build(), &json, Approval::Allow).await.text(), &["no tool \"write\""]);
+        for (from, to) in [("id: 'b'", "id: 'z'"), ("text(before);", "exit();"), ("text(before);", ""), ("store('k', 1);", "Date.now();")] {
+            let mut whole: Value = serde_json::from_str(&json).unwrap();
+            whole["run"]["source"] = json!(SCRIPT.replace(from, to));
+            let digest = sha2::Sha256::digest(whole["run"].to_string());
+            whole["sha256"] = json!(base64::Engine::encode(&base64::prelude::BASE64_STANDARD, digest));
+            let report = decide(&setup(&rig).build(), &format!("{whole:#}"), Approval::Allow).await;
+            assert_eq!(failure(&report), FailureKind::Diverged, "{to}");
+        }
+        assert_eq!(rig.log(), "");
+    }
+
+    async fn a_script_paused_at_random_points_gives_the_uninterrupted_result(rig) {
+        let tool = prop::sample::select(vec!["step", "write", "skill", "update_goal"]);
+        let call = (tool, 0..3u8, any::<bool>(), prop::bool::weighted(0.15));
+        let steps = prop::collection::vec((0..5u8, prop::collection::vec(call, 1..4)), 1..6);
+        let (plain, pausing, mut pauses) = (rig.session(), setup(&rig).build(), 0);
+        for steps in samples(steps, 60) {
+            let mut id = 0;
+            let script: String = steps.into_iter().map(|(form, calls)| {
+                let calls = calls.into_iter().map(|(tool, ms, later, fail)| {
+                    id += 1;
+                    format!("tools.{tool}({{id: 'c{id}', ms: {ms}, later: {later}, fail: {fail}}}).catch(e => e.message)")
+                });
+                let all = format!("Promise.all([{}])", calls.collect::<Vec<_>>().join(","));
+                match form {
+                    0 => format!("text(await {all});"),
+                    1 => format!("store('k', await {all}); text(load('k'));"),
+                    2 => format!("await new Promise(r => setTimeout(r, 1)); text(await {all});"),
+                    3 => format!("{{ const n = Date.now() + Math.random(); await tools.echo({{n}}); text(await {all}) }}"),
+                    _ => format!("text((await Promise.all([{all}, new Promise(r => setTimeout(r, 2))]))[0]);"),
+                }
+            }).collect();
+            let sorted_log = || rig.take_log().split(' ').map(str::to_owned).collect::<std::collections::BinaryHeap<_>>().into_sorted_vec();
+            let (expected, expected_log) = (plain.exec(&script).await, sorted_log());
+            let mut report = pausing.exec(&script).await;
+            while *report.ending() == Ending::Paused {
+                pauses += 1;
+                report = decide(&pausing, &saved(&report), Approval::Allow).await;
+            }
+            assert_eq!((report.text(), sorted_log()), (expected.text(), expected_log), "{script}");
+        }
+        assert!(pauses > 60);
+    }
+}
