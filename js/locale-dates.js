@@ -45,7 +45,17 @@
   };
 
   // Patterns by the first letters of the fields that are asked for. A letter stands for its field.
-  const NUMERIC_DATES = { y: "y", m: "m", d: "d", w: "w", ym: "m/y", md: "m/d", ymd: "m/d/y", wmd: "w, m/d", wymd: "w, m/d/y" };
+  const NUMERIC_DATES = {
+    y: "y",
+    m: "m",
+    d: "d",
+    w: "w",
+    ym: "m/y",
+    md: "m/d",
+    ymd: "m/d/y",
+    wmd: "w, m/d",
+    wymd: "w, m/d/y",
+  };
   const NAMED_DATES = { m: "m", ym: "m y", md: "m d", ymd: "m d, y", wmd: "w, m d", wymd: "w, m d, y" };
   const TIMES = { h: "h", hm: "h:i", hms: "h:i:s", hmsf: "h:i:s.f", ms: "i:s", msf: "i:s.f" };
   // The locales that scripts use to get a 24-hour clock or another order: a date, and what follows it.
@@ -95,7 +105,8 @@
   }
 
   function digitPatternOf(locale, options, twelveHours) {
-    const { year, month, day, hour, minute, weekday, dateStyle, timeStyle, timeZoneName, fractionalSecondDigits } = options;
+    const { year, month, day, hour, minute, weekday, dateStyle, timeStyle, timeZoneName, fractionalSecondDigits } =
+      options;
     const [order, joint] = DIGIT_LOCALES[locale];
     const date = year === "numeric" && DIGITS.includes(month) && day === month ? order : "";
     const time = hour === "2-digit" && minute && !twelveHours ? (options.second ? "h:i:s" : "h:i") : "";

@@ -46,8 +46,15 @@
       ignorePunctuation: Boolean,
       caseFirst: ["upper", "lower", "false", false],
     };
-    const { sensitivity = "variant", numeric, ignorePunctuation, caseFirst } = readOptions(options, table, ["collation"]);
-    return SENSITIVITIES.indexOf(sensitivity) | (numeric << 2) | (ignorePunctuation << 3) | ((caseFirst === "upper") << 4);
+    const {
+      sensitivity = "variant",
+      numeric,
+      ignorePunctuation,
+      caseFirst,
+    } = readOptions(options, table, ["collation"]);
+    return (
+      SENSITIVITIES.indexOf(sensitivity) | (numeric << 2) | (ignorePunctuation << 3) | ((caseFirst === "upper") << 4)
+    );
   }
 
   const numbers = (locales, options) => load("locale-numbers")(locales, options);
@@ -55,7 +62,8 @@
 
   // An object on which reading one of the standard's `missing` members throws.
   function refusing(object, name, missing) {
-    for (const member of missing) Object.defineProperty(object, member, { get: () => unsupported(`${name}.${member}`) });
+    for (const member of missing)
+      Object.defineProperty(object, member, { get: () => unsupported(`${name}.${member}`) });
     return object;
   }
 
@@ -128,7 +136,10 @@
     NumberFormat: service("NumberFormat", (...args) => ({ format: numbers(...args) }), [...RANGES, ...PARTS]),
     DateTimeFormat: service("DateTimeFormat", (locales, options) => dates(locales, options, "Intl"), RANGES),
     ListFormat: service("ListFormat", (...args) => ({ format: listFormat(...args) }), PARTS),
-    PluralRules: service("PluralRules", (...args) => ({ select: pluralRules(...args) }), ["selectRange", "resolvedOptions"]),
+    PluralRules: service("PluralRules", (...args) => ({ select: pluralRules(...args) }), [
+      "selectRange",
+      "resolvedOptions",
+    ]),
     RelativeTimeFormat: service("RelativeTimeFormat", (...args) => ({ format: relativeTimeFormat(...args) }), PARTS),
   };
   for (const name of Object.keys(Intl)) Object.defineProperty(Intl, name, { enumerable: false });

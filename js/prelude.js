@@ -134,10 +134,12 @@
 
   // Timers, the clock and chance. The last two come from the engine so that they can be replayed.
 
-  const timer = (repeats) => (callback, delay, ...args) => {
-    if (typeof callback !== "function") throw new TypeError("a timer's first argument must be a function");
-    return host.setTimer(args.length ? () => apply(callback, undefined, args) : callback, +delay, repeats);
-  };
+  const timer =
+    (repeats) =>
+    (callback, delay, ...args) => {
+      if (typeof callback !== "function") throw new TypeError("a timer's first argument must be a function");
+      return host.setTimer(args.length ? () => apply(callback, undefined, args) : callback, +delay, repeats);
+    };
   const clearTimer = (id) => host.clearTimer(+id);
   define(globalThis, "setTimeout", timer(false));
   define(globalThis, "setInterval", timer(true));

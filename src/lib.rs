@@ -32,6 +32,8 @@
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
 
+#[cfg(feature = "acp")]
+pub mod acp;
 mod call;
 mod catalog;
 mod checkpoint;
@@ -44,6 +46,8 @@ mod ending;
 mod engine;
 mod error;
 mod event;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod limits;
 #[cfg(feature = "mcp")]
 pub mod mcp;
@@ -51,6 +55,8 @@ mod media;
 mod output;
 mod printable;
 mod protocol;
+#[cfg(feature = "qwen")]
+pub mod qwen;
 mod record;
 mod report;
 mod scheduler;
@@ -75,3 +81,20 @@ pub use crate::report::{Provider, Report, Retained};
 pub use crate::session::{Exec, Ranker, Runtime, RuntimeBuilder, Session, SessionBuilder};
 pub use crate::tool::{Exposure, Tool, Traits};
 pub use crate::worker::Isolation;
+
+/// Compiles and runs the examples in the manual.
+#[cfg(all(doctest, feature = "acp", feature = "cli"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/embedding.md")]
+    struct Embedding;
+    #[doc = include_str!("../docs/mcp.md")]
+    struct Mcp;
+    #[doc = include_str!("../docs/long-work.md")]
+    struct LongWork;
+    #[doc = include_str!("../docs/agents.md")]
+    struct Agents;
+    #[doc = include_str!("../docs/search.md")]
+    struct Search;
+}

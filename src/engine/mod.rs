@@ -11,7 +11,6 @@ mod run;
 mod source;
 mod timers;
 mod to_js;
-mod typescript;
 mod web;
 mod wire;
 
@@ -26,6 +25,8 @@ use self::wire::Wire;
 use crate::protocol::{self, FromWorker, Outcome, Port, ToWorker, Usage};
 
 pub(crate) use self::source::PARSER_STACK_BYTES;
+#[cfg(fuzzing)]
+pub(crate) use self::source::prepare;
 
 /// What scripts may use of the stack. The rest is for the native functions that they call.
 const SCRIPT_STACK_BYTES: usize = 6 << 20;

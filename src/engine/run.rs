@@ -87,16 +87,17 @@ impl<'js> Engine<'js> {
     }
 
     fn execute(&self, source: &str) -> Result<Outcome> {
-        let too_deep =
+        let check =
             |code: &str| ffi::compile(&self.ctx, code, source::FILE).err().map(|_| self.describe(self.ctx.catch()));
-        let script = match source::prepare(source, too_deep) {
+        let script = match source::prepare(source, check) {
             Ok(script) => script,
             Err(thrown) => return Ok(Outcome::Unparsed(thrown)),
         };
         let compiled = ffi::compile(&self.ctx, script.code(), source::FILE);
         self.run.borrow_mut().script = script;
         let Ok(compiled) = compiled else {
-            return Ok(Outcome::Unparsed(self.describe(self.ctx.catch())));
+            let (thrown, patterns) = (self.describe(self.ctx.catch()), self.run.borrow().script.patterns.clone());
+            return Ok(Outcome::Unparsed(source::bad_pattern(source, &patterns, check).unwrap_or(thrown)));
         };
         let body: Promise = ffi::evaluate(&compiled)?.get::<Function>()?.call(())?;
 

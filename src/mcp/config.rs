@@ -118,7 +118,7 @@ impl Config {
         let root = jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(|error| error.to_string())?;
         let Value::Object(mut root) = root else { return Err("expected an object with \"mcpServers\"".into()) };
         check_spelling(&root, SECTIONS, "")?;
-        if !["mcpServers", "servers"].iter().any(|key| root.contains_key(*key)) {
+        if !root.is_empty() && !SECTIONS.iter().any(|key| root.contains_key(*key)) {
             return Err("there is no \"mcpServers\" or \"servers\" section".into());
         }
         let mut section = |key| root.remove(key).unwrap_or_default();
@@ -150,10 +150,12 @@ impl Config {
             return Ok(());
         }
         check_spelling(&entry, SERVER_KEYS, &format!("{path}."))?;
-        for key in ["type", "transport"].into_iter().filter(|key| entry.get(*key).is_some_and(|kind| kind == "sse")) {
-            Err(format!(
+        if let Some(key) =
+            ["type", "transport"].into_iter().find(|key| entry.get(*key).is_some_and(|kind| kind == "sse"))
+        {
+            return Err(format!(
                 "{path}.{key}: the old \"sse\" transport is not supported. Use the server's streamable HTTP url"
-            ))?;
+            ));
         }
         for key in ["command", "args", "env", "cwd", "url", "httpUrl", "serverUrl", "headers"] {
             entry.get_mut(key).map_or(Ok(()), |value| expand(value, &format!("{path}.{key}")))?;

@@ -29,6 +29,7 @@ const STATELESS_CLIENTS: usize = 256;
 pub struct Server {
     setup: SessionBuilder,
     elicits: bool,
+    instructions: Option<String>,
     gateway: Option<Gateway>,
     /// By token and the name that they give. The latest is last.
     stateless: Arc<Mutex<VecDeque<Known>>>,
@@ -40,7 +41,7 @@ impl Server {
     /// Each client gets a session built from `setup`, and is asked by elicitation about the tools
     /// that [need approval](crate::Traits::needs_approval).
     pub fn new(setup: SessionBuilder) -> Self {
-        Self { setup, elicits: true, gateway: None, stateless: Arc::default() }
+        Self { setup, elicits: true, instructions: None, gateway: None, stateless: Arc::default() }
     }
 
     /// Serves a gateway's tools, and tells clients when the top-level ones change.
@@ -52,6 +53,12 @@ impl Server {
     #[must_use]
     pub fn without_elicitation(self) -> Self {
         Self { elicits: false, ..self }
+    }
+
+    /// Gives clients text for their model's system prompt.
+    #[must_use]
+    pub fn with_instructions(self, text: impl Into<String>) -> Self {
+        Self { instructions: Some(text.into()), ..self }
     }
 
     /// Serves one client on standard input and output, until it hangs up.
@@ -131,7 +138,9 @@ impl Handler {
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         let capabilities = ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build();
-        ServerConfig::new(capabilities).with_server_info(super::implementation())
+        let mut info = ServerConfig::new(capabilities).with_server_info(super::implementation());
+        info.instructions = self.server.instructions.clone();
+        info
     }
 
     async fn list_tools(

@@ -17,6 +17,7 @@ use crate::tool::Tool;
 type Response = Result<Output, ToolError>;
 type Approver = dyn Fn(Call, Arc<Value>) -> BoxFuture<'static, Approval> + Send + Sync;
 type Reviewer = dyn Fn(Call, Response) -> BoxFuture<'static, Response> + Send + Sync;
+type Observer = dyn Fn(&Call, &Response) + Send + Sync;
 type Listener = dyn Fn(&CallSummary) + Send + Sync;
 
 /// The latest hook is first, so that a parent's has the last word.
@@ -24,6 +25,7 @@ type Listener = dyn Fn(&CallSummary) + Send + Sync;
 pub(super) struct Hooks {
     pub approvers: Vec<Arc<Approver>>,
     pub reviewers: Vec<Arc<Reviewer>>,
+    pub observers: Vec<Arc<Observer>>,
     pub undelivered: Option<Arc<Listener>>,
 }
 
@@ -77,6 +79,13 @@ impl SessionBuilder {
         F: Future<Output = Result<Output, ToolError>> + Send + 'static,
     {
         self.hooks.reviewers.insert(0, Arc::new(move |call, response| hook(call, response).boxed()));
+        self
+    }
+
+    /// Shows `hook` each response after review, before it becomes a JavaScript value, as
+    /// [`Dispatcher::completed`](crate::Dispatcher::completed) does for a whole runtime.
+    pub fn observe(mut self, hook: impl Fn(&Call, &Response) + Send + Sync + 'static) -> Self {
+        self.hooks.observers.insert(0, Arc::new(hook));
         self
     }
 

@@ -113,6 +113,7 @@ impl Dispatch {
         for hook in &self.session.setup.hooks.reviewers {
             response = hook(call.clone(), response).await;
         }
+        self.session.setup.hooks.observers.iter().for_each(|hook| hook(call, &response));
         dispatcher.as_ref().inspect(|dispatcher| dispatcher.completed(call, &response));
         response
     }

@@ -72,7 +72,10 @@ for (const file of readdirSync(directory).sort()) {
   if (topics.length && !topics.includes(basename(file, ".txt"))) continue;
   const lines = readFileSync(new URL(file, directory), "utf8").split(/\r?\n/);
   const snippets = lines.filter((line) => line && !line.startsWith("#")).flatMap(expand);
-  const zones = lines.find((line) => line.startsWith("#! zones "))?.split(" ").slice(2) ?? ["UTC"];
+  const zones = lines
+    .find((line) => line.startsWith("#! zones "))
+    ?.split(" ")
+    .slice(2) ?? ["UTC"];
   writeFileSync(script, `(${answerAll})([\n${snippets.map((snippet) => `async () => ${snippet}`).join(",\n")}\n])`);
   for (const zone of zones) {
     const expected = run(process.execPath, ["--no-warnings", script], zone);

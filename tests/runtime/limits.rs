@@ -5,7 +5,9 @@ use toolscript::{Ending, Error, FailureKind, Isolation, Limits, Output, Runtime,
 
 use crate::rig::{PIXEL, Rig, assert_has, failure};
 
-async fn three_steps(rig: &Rig, name: &'static str, set: fn(&mut Limits), within: &str, beyond: &str) -> FailureKind {
+type Setting = fn(&mut Limits);
+
+async fn three_steps(rig: &Rig, name: &'static str, set: Setting, within: &str, beyond: &str) -> FailureKind {
     let session = rig.limited(set);
     assert_eq!(session.exec(within).await.ending(), &Ending::Completed, "{within}");
     let report = session.exec(beyond).await;
@@ -66,7 +68,7 @@ both! {
 
     async fn values_media_timers_and_the_store_throw_at_their_limits(rig) {
         let (one, two) = (format!("image('{PIXEL}')"), format!("image('{PIXEL}'); image('{PIXEL}')"));
-        let cases: [(_, fn(&mut Limits), &str, &str); 6] = [
+        let cases: [(_, Setting, &str, &str); 6] = [
             ("value_bytes", |l| l.value_bytes = 100, "tools.step({pad: 90})", "tools.step({pad: 100})"),
             ("value_bytes", |l| l.value_bytes = 100, "tools.step({a: 'x'.repeat(92)})", "tools.step({a: 'x'.repeat(93)})"),
             ("media_items", |l| l.media_items = 1, &one, &two),

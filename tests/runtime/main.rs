@@ -22,6 +22,7 @@ macro_rules! both {
 }
 
 mod catalog;
+mod checks;
 mod context;
 mod hooks;
 mod limits;

@@ -12,6 +12,9 @@ use toolscript::{
     Session, Tool, ToolError,
 };
 
+pub use crate::checks::assert_has;
+use crate::checks::eventually;
+
 pub const PIXEL: &str = "data:image/png;base64,iVBORw0KGgo=";
 
 #[derive(Clone)]
@@ -106,28 +109,11 @@ impl Rig {
     }
 }
 
-pub async fn eventually(mut holds: impl FnMut() -> bool) {
-    for _ in 0..10_000 {
-        if holds() {
-            return;
-        }
-        tokio::time::sleep(Duration::from_millis(2)).await;
-    }
-    panic!("it never happened");
-}
-
 #[track_caller]
 pub fn failure(report: &Report) -> FailureKind {
     match report.ending() {
         Ending::Failed(failure) => failure.kind,
         other => panic!("{other:?}: {}", report.text()),
-    }
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in: {}", text.chars().take(3000).collect::<String>());
     }
 }
 

@@ -7,9 +7,10 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 use toolscript::mcp::{Config, Gateway, Server};
+use toolscript::qwen::{self, Qwen, Task};
 use toolscript::{CancellationToken, Ending, Limits, Report, Runtime, Session};
 
-use crate::{Command, Outcome, Run, Tools, files, interruption, terminal};
+use crate::{Command, Outcome, QwenTask, Run, Tools, files, interruption, terminal};
 
 const YIELD_MS_IN_SERVE: u64 = 50_000;
 const INTERRUPTED: u8 = 130;
@@ -20,9 +21,10 @@ pub async fn execute(command: Command) -> Outcome {
     let interrupted = interruption()?;
     let starting = async {
         match &command {
-            Command::Run(Run { tools, .. }) | Command::Tools { tools, .. } | Command::Search { tools, .. } => {
-                start(tools).await
-            }
+            Command::Run(Run { tools, .. })
+            | Command::Qwen(QwenTask { tools, .. })
+            | Command::Tools { tools, .. }
+            | Command::Search { tools, .. } => start(tools).await,
             Command::Serve { config, .. } => {
                 let mut config = Config::read(config)?;
                 config.limits.yield_ms.get_or_insert(YIELD_MS_IN_SERVE);
@@ -39,6 +41,7 @@ pub async fn execute(command: Command) -> Outcome {
     let session = || gateway.session_builder().build();
     let outcome = match command {
         Command::Run(options) => run(&gateway, source, &options, interrupted).await,
+        Command::Qwen(task) => qwen(&gateway, task, interrupted).await,
         Command::Tools { json, .. } => tools(&gateway, json),
         Command::Search { query, limit, json, .. } => search(session(), query.join(" "), limit, json).await,
         Command::Serve { http, .. } => {
@@ -163,4 +166,26 @@ async fn serve(gateway: &Gateway, http: Option<SocketAddr>) -> Outcome {
         terminal::warn(format!("TOOLSCRIPT_TOKEN is not set, so clients must send: Authorization: Bearer {token}"));
     }
     std::future::pending().await
+}
+
+async fn qwen(gateway: &Gateway, asked: QwenTask, interrupted: CancellationToken) -> Outcome {
+    let mut options = std::collections::BTreeMap::<&str, Vec<Value>>::new();
+    for option in &asked.options {
+        let (key, value) =
+            option.split_once('=').map_or((option.as_str(), true.into()), |(key, value)| (key, value.into()));
+        options.entry(key).or_default().push(value);
+    }
+    let task = options.into_iter().fold(Task::new(asked.task), |task, (key, values)| task.option(key, values));
+    let qwen = Qwen::new().yolo().program(asked.program).silence_timeout(std::time::Duration::from_secs(asked.silence));
+    let sessions = terminal::Screen::new().approving(gateway.session_builder(), asked.yes);
+    let print = |stdout: &str| terminal::print(stdout.strip_suffix('\n').unwrap_or(stdout));
+    match qwen.run(sessions, task.cancel_on(interrupted.clone())).await {
+        Ok(transcript) => print(&transcript.stdout),
+        Err(qwen::Error::Unfinished { message, transcript }) => {
+            print(&transcript.stdout)?;
+            terminal::warn(message);
+            Ok(if interrupted.is_cancelled() { INTERRUPTED.into() } else { ExitCode::FAILURE })
+        }
+        Err(error) => Err(error.into()),
+    }
 }

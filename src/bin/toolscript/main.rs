@@ -55,6 +55,8 @@ enum Command {
         #[arg(long, value_name = "ADDR", value_parser = address)]
         http: Option<SocketAddr>,
     },
+    /// Give Qwen Code a task, with `exec` among its tools
+    Qwen(QwenTask),
 }
 
 #[derive(Args)]
@@ -75,6 +77,30 @@ struct Run {
 }
 
 #[derive(Args)]
+struct QwenTask {
+    /// What to do. Put -- before one that starts with a dash
+    task: String,
+    /// Let Qwen Code use all of its own tools unasked, shell and edits included
+    #[arg(long, required = true)]
+    yolo: bool,
+    /// A flag for Qwen Code, such as model=qwen3-coder-plus
+    #[arg(short, long = "option", value_name = "KEY[=VALUE]")]
+    options: Vec<String>,
+    /// The Qwen Code program
+    #[arg(long, value_name = "PATH", default_value = "qwen")]
+    program: PathBuf,
+    /// How long it may be silent
+    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    silence: u64,
+    #[command(flatten)]
+    tools: Tools,
+    /// Approve every call of the configured servers that would be asked about
+    #[arg(long)]
+    yes: bool,
+}
+
+#[derive(Args)]
+#[group(skip)]
 struct Tools {
     /// The folder that read_file, glob and grep are confined to
     #[arg(long, value_name = "DIR", default_value = ".")]

@@ -11,7 +11,7 @@ use oxc::semantic::SemanticBuilder;
 use oxc::span::SourceType;
 use oxc::transformer::{TransformOptions, Transformer};
 
-use super::source::line_start;
+use super::script::line_start;
 
 /// A line and a column in UTF-16 units, both from 0.
 type Place = (u32, u32);

@@ -1,0 +1,67 @@
+//! Ways in for `cargo fuzz` to what the crate parses itself. Built only with `--cfg fuzzing`.
+
+use crate::catalog::Catalog;
+use crate::ending::{Ending, FailureKind};
+use crate::protocol::{self, Frames, FromWorker, Thrown};
+use crate::record::Undelivered;
+use crate::report::{Draft, Retained, failure};
+use crate::tool::Tool;
+
+/// Prepares a script, and places an error in it.
+pub fn source(text: &str) {
+    let thrown = match crate::engine::prepare(text, |_| None) {
+        Ok(script) => {
+            let trace = format!("at f (script:{}:{})", 1 + text.len() % 3, text.len() % 40);
+            script.stack(&trace);
+            let offset = script.frames(&trace).next().map(|frame| frame.1);
+            Thrown { message: "ReferenceError: a is not defined".into(), offset, call_unawaited: false }
+        }
+        Err(thrown) => thrown,
+    };
+    failure::of_script(FailureKind::Syntax, &thrown, text, |_| false);
+}
+
+/// Reads bytes as a worker's messages.
+pub fn frames(bytes: &[u8]) {
+    let mut frames = Frames::new(1 << 16);
+    frames.received.extend_from_slice(bytes);
+    while let Ok(Some(frame)) = frames.next() {
+        let _ = protocol::decode::<FromWorker>(&frame);
+    }
+}
+
+/// Renders a schema, and checks the schema itself against it.
+pub fn schema(json: &str) {
+    let Ok(schema) = serde_json::from_str::<serde_json::Value>(json) else { return };
+    let catalog = Catalog::new(vec![Tool::declared("t", json, schema.clone())], None).unwrap();
+    let view = crate::catalog::View { catalog: catalog.into(), scope: Default::default() };
+    view.rank(json, 1);
+    let entry = view.get("t").unwrap();
+    let allocator = oxc::allocator::Allocator::default();
+    let parsed = oxc::parser::Parser::new(&allocator, entry.signature(), oxc::span::SourceType::ts()).parse();
+    assert!(parsed.diagnostics.is_empty(), "{}", entry.signature());
+    let _ = entry.check(schema);
+}
+
+/// Prints items, which must neither be read back as retained context nor pass the budgets.
+pub fn first_line(text: &str) {
+    let mut undelivered = Undelivered::default();
+    text.split('|').for_each(|item| undelivered.transcript.push(item));
+    let (output_chars, response_chars) = (text.len() * 7 % 900, 100 + text.len() * 13 % 900);
+    let draft = Draft {
+        run: "0123456789abcdef0123",
+        ending: &Ending::Completed,
+        undelivered: &undelivered,
+        calls: &[],
+        is_script: true,
+        recorded: true,
+        cut_short: false,
+        unhandled_failure: false,
+        timers_dropped: 0,
+        output_chars,
+        response_chars,
+    };
+    let rendered = draft.render();
+    assert!(Retained::read(&rendered.text).is_empty());
+    assert!(rendered.output.chars().count() <= output_chars && rendered.text.chars().count() <= response_chars);
+}

@@ -1,0 +1,127 @@
+//! MCP servers behind `exec`.
+
+use serde_json::{Value, json};
+use toolscript::mcp::{Config, Error, Gateway};
+use toolscript::{CallStatus, CancellationToken, EventKind, Runtime};
+
+use crate::checks::{assert_has, eventually};
+use crate::is_alive;
+use crate::stand_ins::{Mock, entry};
+
+pub async fn start(config: Value) -> Result<Gateway, Error> {
+    Gateway::start(Config::parse(&config.to_string())?, Runtime::builder()).await
+}
+
+async fn one(role: &str) -> Gateway {
+    start(json!({ "mcpServers": { "m": entry(role, json!({ "prefix": "", "approval": "allow" })) } })).await.unwrap()
+}
+
+#[tokio::test]
+async fn paged_lists_and_their_changes_arrive_in_both_eras() {
+    for role in ["handshake", "stateless"] {
+        let gateway = one(role).await;
+        let session = gateway.session_builder().build();
+        assert_eq!(session.exec("await tools.grow(); [ALL_TOOLS.length, 'added' in tools]").await.text(), "[76,false]");
+        eventually(|| gateway.runtime().tools().len() == 76).await;
+        assert_eq!(session.exec("'added' in tools").await.text(), "true");
+    }
+}
+
+#[tokio::test]
+async fn an_http_server_gets_its_headers() {
+    use rmcp::transport::streamable_http_server::{StreamableHttpService, session::local::LocalSessionManager};
+
+    let service =
+        StreamableHttpService::new(|| Ok(Mock::default()), LocalSessionManager::default().into(), Default::default());
+    let guard = axum::middleware::from_fn(|request: axum::extract::Request, next: axum::middleware::Next| async move {
+        if request.headers().contains_key("x-key") {
+            Ok(next.run(request).await)
+        } else {
+            Err(axum::http::StatusCode::FORBIDDEN)
+        }
+    });
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", socket.local_addr().unwrap());
+    let socket = axum::serve::ListenerExt::tap_io(socket, |stream| stream.set_nodelay(true).unwrap());
+    tokio::spawn(axum::serve(socket, axum::Router::new().fallback_service(service).layer(guard)).into_future());
+    let servers =
+        json!({ "in": { "url": url, "headers": { "X-Key": "k" }, "approval": "allow" }, "out": { "url": url } });
+    let gateway = start(json!({ "mcpServers": servers })).await.unwrap();
+    assert_eq!(gateway.session_builder().build().exec("(await tools.mcp__in__count()).output").await.text(), "1");
+    assert_has(&gateway.problems().borrow().concat(), &["\"out\" failed to start", "403"]);
+}
+
+#[tokio::test]
+async fn a_server_that_fails_or_hangs_costs_only_its_own_tools() {
+    let servers = json!({
+        "good": entry("handshake", json!({ "trusted": true })),
+        "missing": { "command": "no-such-program" },
+        "broken": { "command": "sh", "args": ["-c", "echo no token >&2"] },
+        "mute": { "command": "sleep", "args": ["600"], "startup_ms": 50 },
+    });
+    let gateway =
+        start(json!({ "mcpServers": servers, "tools": { "mcp__broken__x": { "barrier": true } } })).await.unwrap();
+    assert_has(
+        &gateway.problems().borrow().concat(),
+        &["cannot start no-such-program", "no token", "\"mute\" is still starting"],
+    );
+    let session = gateway.session_builder().build();
+    assert_has(&session.definitions()[0].description, &["Servers: broken, good, missing, mute."]);
+    // Only the read-only tool of a trusted server needs no approval.
+    let report = session.exec("const {env} = (await tools.mcp__good__look()).json(); text(env.includes('PATH'), env.includes('CARGO')); tools.mcp__good__count()").await;
+    assert_eq!((report.output(), report.calls()[1].status), ("true false", CallStatus::Denied));
+    gateway.shutdown().await;
+}
+
+#[tokio::test]
+async fn a_server_that_dies_leaves_an_unknown_outcome_and_restarts_on_its_next_use() {
+    let gateway = one("handshake").await;
+    let session = gateway.session_builder().build();
+    let report = session.exec("await tools.count(); await tools.die()").await;
+    assert_has(report.text(), &["last words", "outcome unknown"]);
+    assert_eq!(session.exec("(await tools.count()).output").await.text(), "1");
+}
+
+#[tokio::test]
+async fn progress_comes_back_and_cancellation_is_passed_on() {
+    let gateway = one("handshake").await;
+    let (session, token) = (gateway.session_builder().build(), CancellationToken::new());
+    let mut events = session.events();
+    let run = tokio::spawn(session.exec("tools.hang()").cancel_on(token.clone()));
+    while !matches!(events.next().await.unwrap().kind, EventKind::CallProgress { message, .. } if message == "hanging")
+    {
+    }
+    token.cancel();
+    assert_eq!(run.await.unwrap().calls()[0].status, CallStatus::Unknown);
+    assert_eq!(session.exec("while (!(await tools.look()).json().cancelled); 'seen'").await.text(), "seen");
+}
+
+#[tokio::test]
+async fn a_tool_s_entry_beats_its_server_s_and_must_match_a_tool() {
+    let servers =
+        json!({ "m": entry("handshake", json!({ "approval": "deny", "trusted": true, "excludeTools": ["die"] })) });
+    let tools = json!({ "mcp__m__count": { "approval": "allow", "deferred": false }, "*filler*": { "hidden": true } });
+    let gateway = start(json!({ "mcpServers": servers, "tools": tools, "deny": ["*hang"] })).await.unwrap();
+    let session = gateway.session_builder().build();
+    let script =
+        "[(await tools.mcp__m__count()).output, await tools.mcp__m__look().catch(e => e.kind), ALL_TOOLS.length]";
+    assert_eq!(session.exec(script).await.text(), r#"["1","denied",4]"#);
+    assert_has(&session.definitions()[0].description, &["mcp__m__count("]);
+    let error = start(json!({ "mcpServers": servers, "tools": { "count": {} } })).await.unwrap_err();
+    assert_has(&error.to_string(), &["tools.count matches no tool", "mcp__m__count"]);
+}
+
+#[tokio::test]
+async fn shutting_down_or_dropping_leaves_no_server_behind() {
+    for shuts_down in [true, false] {
+        let gateway = one("stubborn").await;
+        let pid = gateway.session_builder().build().exec("(await tools.look()).json().pid").await.text().to_owned();
+        assert!(is_alive(&pid));
+        if shuts_down {
+            gateway.shutdown().await;
+            assert!(!is_alive(&pid));
+        }
+        drop(gateway);
+        eventually(|| !is_alive(&pid)).await;
+    }
+}

@@ -1,0 +1,26 @@
+//! The command line, MCP, ACP and Qwen Code, with stand-ins that need no Node.
+
+mod acp;
+mod cli;
+mod config;
+mod gateway;
+mod qwen;
+mod serve;
+mod stand_ins;
+#[cfg(target_os = "linux")]
+mod workers;
+
+#[path = "../runtime/checks.rs"]
+mod checks;
+
+const TOOLSCRIPT: &str = env!("CARGO_BIN_EXE_toolscript");
+
+/// Whether the process runs. One that has ended and waits to be reaped does not.
+fn is_alive(pid: &str) -> bool {
+    let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", pid]).output().unwrap().stdout;
+    !matches!(state.trim_ascii().first(), None | Some(b'Z'))
+}
+
+fn signal(name: &str, pid: &str) {
+    assert!(std::process::Command::new("sh").args(["-c", "kill -s $0 $1", name, pid]).status().unwrap().success());
+}

@@ -1,0 +1,183 @@
+//! `exec` as an MCP server, with rmcp's client in front.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rmcp::model::*;
+use rmcp::service::{ClientLifecycleMode, NotificationContext, RequestContext, RunningService};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::{ClientHandler, ClientServiceExt, ErrorData, RoleClient};
+use serde_json::json;
+use toolscript::mcp::{Gateway, Listener, Server};
+
+use crate::checks::{assert_has, eventually};
+use crate::stand_ins::entry;
+
+/// Accepts a call unless its arguments say "no", and remembers one whose arguments say "always".
+#[derive(Clone, Default)]
+struct User {
+    heard: Arc<Mutex<Vec<String>>>,
+}
+
+impl ClientHandler for User {
+    fn get_info(&self) -> ClientConfig {
+        let mut info = ClientConfig::new(
+            ClientCapabilities::builder().enable_elicitation().build(),
+            Implementation::new("user", "1"),
+        );
+        info.protocol_version = ProtocolVersion::V_2025_11_25;
+        info
+    }
+
+    async fn create_elicitation(
+        &self,
+        request: ElicitRequestParams,
+        _: RequestContext<RoleClient>,
+    ) -> Result<ElicitResult, ErrorData> {
+        let message = json!(request)["message"].as_str().unwrap().to_owned();
+        let action = if message.contains("\"no\"") { ElicitationAction::Decline } else { ElicitationAction::Accept };
+        let answer = ElicitResult::new(action).with_content(json!({ "remember": message.contains("always") }));
+        self.heard.lock().push(message);
+        Ok(answer)
+    }
+
+    async fn on_progress(&self, progress: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
+        self.heard.lock().extend(progress.message);
+    }
+
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.heard.lock().push("list changed".into());
+    }
+}
+
+type Client = RunningService<RoleClient, User>;
+
+fn eras() -> [ClientLifecycleMode; 2] {
+    [
+        ClientLifecycleMode::Initialize,
+        ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] },
+    ]
+}
+
+async fn gateway() -> Gateway {
+    let server = entry("handshake", json!({ "prefix": "", "trusted": true, "deferred": false }));
+    crate::gateway::start(json!({ "mcpServers": { "m": server }, "limits": { "yield_ms": 60000 } })).await.unwrap()
+}
+
+async fn over_streams(gateway: &Gateway, era: ClientLifecycleMode) -> Client {
+    let (ours, theirs) = tokio::io::duplex(1 << 16);
+    let (input, output) = tokio::io::split(theirs);
+    tokio::spawn(Server::of_gateway(gateway).serve_streams(input, output));
+    User::default().serve_with_lifecycle(ours, era).await.unwrap()
+}
+
+async fn listen(gateway: &Gateway) -> Listener {
+    Server::of_gateway(gateway).listen("127.0.0.1:0".parse().unwrap(), vec!["one".into(), "two".into()]).await.unwrap()
+}
+
+async fn over_http(listener: &Listener, token: &str, era: ClientLifecycleMode) -> Client {
+    let config = StreamableHttpClientTransportConfig::with_uri(listener.url()).auth_header(token);
+    User::default().serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), era).await.unwrap()
+}
+
+fn call(name: &'static str, key: &str, value: &str) -> CallToolRequestParams {
+    CallToolRequestParams::new(name).with_arguments([(key.into(), value.into())].into_iter().collect())
+}
+
+async fn text(client: &Client, call: CallToolRequestParams) -> String {
+    client.call_tool(call).await.unwrap().content[0].as_text().unwrap().text.clone()
+}
+
+async fn exec(client: &Client, source: &str) -> String {
+    text(client, call("exec", "source", source)).await
+}
+
+#[tokio::test]
+async fn each_call_is_approved_by_elicitation_and_the_script_runs_once() {
+    for (era, http) in eras().into_iter().flat_map(|era| [(era.clone(), false), (era, true)]) {
+        let gateway = gateway().await;
+        let listener = listen(&gateway).await;
+        let client = if http { over_http(&listener, "one", era).await } else { over_streams(&gateway, era).await };
+        let script = "await tools.look();
+            Promise.all(['yes', 'no', 'always', 'no'].map(say => tools.count({say}).then(r => r.output, e => e.kind)))";
+        assert_eq!(exec(&client, script).await, r#"["1","denied","2","3"]"#);
+        let heard = client.service().heard.lock().clone();
+        assert_eq!(heard.len(), 3);
+        assert_has(&heard[0], &["\"count\"", "\"say\": \"yes\""]);
+    }
+}
+
+#[tokio::test]
+async fn a_yielded_run_asks_through_wait() {
+    for era in eras() {
+        let client = over_streams(&gateway().await, era).await;
+        let yielded = exec(&client, "yield_control(); (await tools.count()).output").await;
+        assert_eq!(text(&client, call("wait", "run", yielded.split('"').nth(1).unwrap())).await, "1");
+    }
+}
+
+#[tokio::test]
+async fn a_request_state_works_once_and_only_unchanged() {
+    let [_, stateless] = eras();
+    let client = over_streams(&gateway().await, stateless).await;
+    let request = call("exec", "source", "(await tools.count()).output");
+    let CallToolResponse::InputRequired(asked) = client.call_tool_once(request.clone()).await.unwrap() else {
+        panic!()
+    };
+    let answers: InputResponses =
+        asked.input_requests.unwrap().into_keys().map(|key| (key, json!({ "action": "accept" }))).collect();
+    let retry = |state: String| {
+        client.call_tool_once(request.clone().with_request_state(state).with_input_responses(answers.clone()))
+    };
+    let state = asked.request_state.unwrap();
+    assert!(retry(format!("{state}A")).await.is_err());
+    assert!(matches!(retry(state.clone()).await, Ok(CallToolResponse::Complete(_))));
+    assert_has(&retry(state).await.unwrap_err().to_string(), &["already used"]);
+}
+
+#[tokio::test]
+async fn progress_and_list_changes_reach_the_client() {
+    let [handshake, _] = eras();
+    let client = over_streams(&gateway().await, handshake).await;
+    exec(&client, "notify('half way'); await tools.grow()").await;
+    eventually(|| {
+        ["half way", "list changed"].iter().all(|news| client.service().heard.lock().iter().any(|heard| heard == news))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn http_clients_share_no_store_and_no_ids() {
+    let listener = listen(&gateway().await).await;
+    for (era, other_token) in eras().into_iter().zip(["one", "two"]) {
+        let (first, second) =
+            (over_http(&listener, "one", era.clone()).await, over_http(&listener, other_token, era).await);
+        let id =
+            exec(&first, "store('k', 1); await tools.look(); undefined").await.split('"').nth(1).unwrap().to_owned();
+        let peek = format!("let seen = true; try {{ recall('{id}') }} catch {{ seen = false }} [load('k'), seen]");
+        assert_eq!((exec(&first, &peek).await, exec(&second, &peek).await), ("[1,true]".into(), "[null,false]".into()));
+    }
+}
+
+#[tokio::test]
+async fn http_needs_a_token_a_local_origin_and_a_loopback_address() {
+    let gateway = gateway().await;
+    let listener = listen(&gateway).await;
+    let hello = json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": User::default().get_info() });
+    for (token, origin, status) in
+        [("one", None, 200), ("", None, 401), ("onE", None, 401), ("one", Some("http://example.test"), 403)]
+    {
+        let request = reqwest::Client::new()
+            .post(listener.url())
+            .json(&hello)
+            .header("accept", "application/json, text/event-stream");
+        let request =
+            origin.into_iter().fold(request.bearer_auth(token), |request, origin| request.header("origin", origin));
+        assert_eq!(request.send().await.unwrap().status(), status);
+    }
+    assert!(Server::of_gateway(&gateway).listen("0.0.0.0:0".parse().unwrap(), Vec::new()).await.is_err());
+    let itself = json!({ "url": listener.url(), "headers": { "Authorization": "Bearer one" } });
+    let looped = crate::gateway::start(json!({ "mcpServers": { "me": itself } })).await.unwrap();
+    assert_has(&looped.problems().borrow().concat(), &["this gateway itself"]);
+}

@@ -1,0 +1,132 @@
+//! Worker processes, seen from outside.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::json;
+use toolscript::{Isolation, Output, Runtime, Session, Tool};
+
+use crate::checks::{assert_has, eventually};
+use crate::{TOOLSCRIPT, is_alive, signal};
+
+fn read(pid: &str, file: &str) -> String {
+    std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default()
+}
+
+fn children(pid: u32) -> Vec<String> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let lists = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().map(str::to_owned).collect()
+}
+
+/// The workers that were started from `program`, which tells them from those of other tests.
+fn workers(program: &Path) -> Vec<String> {
+    let is_ours = |pid: &String| read(pid, "cmdline").trim_end_matches('\0') == program.to_str().unwrap();
+    children(std::process::id()).into_iter().filter(is_ours).collect()
+}
+
+/// A session whose `kill` tool kills its workers.
+fn session(folder: &tempfile::TempDir) -> (Session, std::path::PathBuf) {
+    let program = folder.path().join("worker");
+    std::os::unix::fs::symlink(TOOLSCRIPT, &program).unwrap();
+    let victim = program.clone();
+    let kill = Tool::raw("kill", "", json!({}), move |_, _| {
+        workers(&victim).iter().for_each(|pid| signal("KILL", pid));
+        std::future::ready(Ok(Output::new(())))
+    });
+    (Runtime::builder().tool(kill).isolation(Isolation::Program(program.clone())).build().unwrap().session(), program)
+}
+
+#[tokio::test]
+async fn a_worker_is_confined() {
+    let folder = tempfile::tempdir().unwrap();
+    let (session, program) = session(&folder);
+    assert_eq!(session.exec("1").await.text(), "1");
+    let [pid] = workers(&program).try_into().unwrap();
+    assert_has(&read(&pid, "status"), &["Seccomp:\t2", "NoNewPrivs:\t1"]);
+    let limits = read(&pid, "limits").split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(limits.contains("core file size 0 0") && !limits.contains("data size unlimited"));
+    assert!(!read(&pid, "environ").contains("CARGO"));
+    assert_eq!(std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(), 2);
+}
+
+#[tokio::test]
+async fn a_death_fails_only_the_run_that_it_interrupts() {
+    let folder = tempfile::tempdir().unwrap();
+    let (session, program) = session(&folder);
+    assert_has(
+        session.exec("text('kept'); await tools.kill(); text('leak')").await.text(),
+        &["kept\nWorkerError", "SIGKILL"],
+    );
+    for _ in 0..3 {
+        assert_eq!(session.exec("1").await.text(), "1");
+        workers(&program).iter().for_each(|pid| signal("KILL", pid));
+    }
+}
+
+#[tokio::test]
+async fn the_pool_shrinks_retires_a_heavy_worker_and_goes_with_its_runtime() {
+    let folder = tempfile::tempdir().unwrap();
+    let (session, program) = session(&folder);
+    assert_eq!(session.exec("'x'.repeat(5e7).length").await.text(), "50000000");
+    eventually(|| workers(&program).is_empty()).await;
+    let reports =
+        futures::future::join_all((0..24).map(|_| session.exec("new Promise(r => setTimeout(r, 300, 1))"))).await;
+    assert!(reports.iter().all(|report| report.text() == "1") && workers(&program).len() > 1);
+    eventually(|| workers(&program).len() == 1).await;
+    drop(session);
+    eventually(|| workers(&program).is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_worker_that_breaks_the_protocol_fails_its_run() {
+    // A call of the hidden tool_call, with `{}`.
+    let out_of_scope = "\\0\\0\\0\\17\\0\\11tool_call\\0\\2{}";
+    for (frames, length, why) in [
+        ("\\377\\377\\377\\377", "\\4", "oversized"),
+        ("\\0\\0\\0\\1\\177", "\\5", "garbled message"),
+        ("", "\\0\\0\\0\\177", "garbled the message queue"),
+        (out_of_scope, "\\23", "out of scope"),
+    ] {
+        // It writes at the start of its buffer in the shared memory, and then publishes a length.
+        let put =
+            |bytes: &str, at: usize| format!("printf '{bytes}' | dd of=/proc/$$/fd/1 bs=1 seek={at} conv=notrunc");
+        let folder = tempfile::tempdir().unwrap();
+        let program = folder.path().join("rogue");
+        let script =
+            format!("#!/bin/sh\n{}\n{}\nprintf x >&0\nread -r _\n", put(frames, 448 + (128 << 10)), put(length, 192));
+        std::fs::write(&program, script).unwrap();
+        std::fs::set_permissions(&program, PermissionsExt::from_mode(0o700)).unwrap();
+        let hidden = Tool::raw("tool_call", "", json!({}), |_, _| async { panic!("it was called") });
+        let report = Runtime::builder()
+            .tool(hidden)
+            .isolation(Isolation::Program(program))
+            .build()
+            .unwrap()
+            .session()
+            .exec("1")
+            .await;
+        assert_has(report.text(), &["WorkerError", why]);
+    }
+}
+
+#[tokio::test]
+async fn a_busy_worker_dies_with_its_host() {
+    let mut host = Command::new(TOOLSCRIPT).args(["run", "-e", "new Array(2 ** 32 - 1).join('')"]).spawn().unwrap();
+    eventually(|| children(host.id()).iter().any(|pid| read(pid, "status").contains("Seccomp:\t2"))).await;
+    let [worker] = children(host.id()).try_into().unwrap();
+    host.kill().and_then(|()| host.wait()).unwrap();
+    eventually(|| !is_alive(&worker)).await;
+}
+
+#[test]
+fn a_host_that_is_replaced_on_disk_still_starts_workers() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let program = folder.path().join("host");
+    std::fs::hard_link(TOOLSCRIPT, &program).unwrap();
+    let mut host = Command::new(&program).arg("run").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    std::fs::remove_file(&program).and_then(|()| std::fs::write(&program, "something else")).unwrap();
+    std::io::Write::write_all(&mut host.stdin.take().unwrap(), b"6 * 7").unwrap();
+    assert_eq!(host.wait_with_output().unwrap().stdout, b"42\n");
+}
