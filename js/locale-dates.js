@@ -66,8 +66,16 @@
     sv: ["y-m-d", " "],
   };
   const PARTS = {
-    ...{ w: "weekday", y: "year", m: "month", d: "day", h: "hour", i: "minute", s: "second" },
-    ...{ f: "fractionalSecond", p: "dayPeriod", z: "timeZoneName" },
+    w: "weekday",
+    y: "year",
+    m: "month",
+    d: "day",
+    h: "hour",
+    i: "minute",
+    s: "second",
+    f: "fractionalSecond",
+    p: "dayPeriod",
+    z: "timeZoneName",
   };
   // Zones whose usual abbreviation is also their name in en-US.
   const NAMED_ZONES =

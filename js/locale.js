@@ -109,9 +109,9 @@
       const [value, unit] = [Number(input), /^(second|minute|hour|day|week|month|quarter|year)s?$/.exec(units)?.[1]];
       if (!unit || !Number.isFinite(value)) throw new RangeError(`${input} ${units} is not a relative time`);
       const phrases = {
-        second: [, "now"],
-        minute: [, "this minute"],
-        hour: [, "this hour"],
+        second: { 1: "now" },
+        minute: { 1: "this minute" },
+        hour: { 1: "this hour" },
         day: ["yesterday", "today", "tomorrow"],
       }[unit] ?? [`last ${unit}`, `this ${unit}`, `next ${unit}`];
       // ICU takes a value within half a hundredth of a whole number for that number.
@@ -144,8 +144,12 @@
   };
   for (const name of Object.keys(Intl)) Object.defineProperty(Intl, name, { enumerable: false });
   refusing(Intl, "Intl", [
-    ...["DisplayNames", "DurationFormat", "Locale", "Segmenter"],
-    ...["getCanonicalLocales", "supportedValuesOf"],
+    "DisplayNames",
+    "DurationFormat",
+    "Locale",
+    "Segmenter",
+    "getCanonicalLocales",
+    "supportedValuesOf",
   ]);
 
   const formatNumber = (value, locales, options) => numbers(locales, options)(value);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use rlimit::Resource;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
@@ -35,12 +35,14 @@ unsafe extern "C" {
     fn tzset();
 }
 
-pub(super) fn this_process(host: u32, memory_cap: u64) -> io::Result<()> {
+/// Ties this process to its host, and drops what it has inherited.
+pub(super) fn detach(host: u32, name: &std::ffi::CStr) -> io::Result<()> {
     // SAFETY: plain calls, made while this process has one thread.
     unsafe {
         // The signal follows the thread that started us, which the pool keeps for that reason.
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-        libc::prctl(libc::PR_SET_NAME, c"toolscript-js".as_ptr());
+        libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+        libc::setpgid(0, 0);
         // The zone's rules are read now, while files can be opened.
         tzset();
         libc::clearenv();
@@ -50,14 +52,22 @@ pub(super) fn this_process(host: u32, memory_cap: u64) -> io::Result<()> {
     }
     close_inherited()?;
     std::env::set_current_dir("/")?;
-    Resource::CORE.set(0, 0)?;
-    let memory_cap = memory_cap.min(Resource::DATA.get_hard()?);
-    Resource::DATA.set(memory_cap, memory_cap)?;
+    lower(Resource::Core, 0)
+}
+
+pub(super) fn this_process(host: u32, memory_cap: u64) -> io::Result<()> {
+    detach(host, c"toolscript-js")?;
+    lower(Resource::Data, memory_cap)?;
     seccompiler::apply_filter_all_threads(&filter().map_err(io::Error::other)?).map_err(io::Error::other)?;
     match is_confined() {
         true => Ok(()),
         false => Err(io::Error::other("it can still open a file or a socket")),
     }
+}
+
+fn lower(resource: Resource, to: u64) -> io::Result<()> {
+    let limit = Some(to.min(getrlimit(resource).maximum.unwrap_or(u64::MAX)));
+    Ok(setrlimit(resource, Rlimit { current: limit, maximum: limit })?)
 }
 
 fn close_inherited() -> io::Result<()> {

@@ -12,11 +12,13 @@ mod process;
 mod ring;
 #[cfg(target_os = "linux")]
 mod shared;
+#[cfg(target_os = "linux")]
+mod template;
 mod thread;
 
 use std::io;
 use std::path::PathBuf;
-use std::process::Child;
+use std::process::{Child, ExitStatus};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
@@ -41,7 +43,36 @@ pub enum Isolation {
 
 enum Body {
     Process(Child),
-    Thread,
+    /// A child of ours that was copied from a template.
+    #[cfg(target_os = "linux")]
+    Copy(rustix::process::Pid),
+    /// A thread, which ends by itself once its link is closed, or a process that has been reaped.
+    None,
+}
+
+impl Body {
+    fn kill(&mut self) {
+        match self {
+            Self::Process(child) => drop(child.kill()),
+            #[cfg(target_os = "linux")]
+            Self::Copy(pid) => rustix::process::kill_process(*pid, rustix::process::Signal::KILL).unwrap_or(()),
+            Self::None => {}
+        }
+    }
+
+    fn reap(&mut self) -> Option<ExitStatus> {
+        match std::mem::replace(self, Self::None) {
+            Self::Process(mut child) => child.wait().ok(),
+            #[cfg(target_os = "linux")]
+            Self::Copy(pid) => {
+                let waited = rustix::io::retry_on_intr(|| {
+                    rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty())
+                });
+                Some(std::os::unix::process::ExitStatusExt::from_raw(waited.ok()??.1.as_raw()))
+            }
+            Self::None => None,
+        }
+    }
 }
 
 /// An engine that runs one script at a time. Dropping it ends it.
@@ -67,21 +98,15 @@ impl Worker {
             return format!("the worker was stopped because {error}");
         }
         // It has closed its socket, so it is on its way out and the wait is short.
-        let status = match &mut self.body {
-            Body::Process(child) => child.kill().and_then(|()| child.wait()).ok(),
-            Body::Thread => None,
-        };
-        status.map_or("the worker died".into(), |status| format!("the worker died ({status})"))
+        self.body.kill();
+        self.body.reap().map_or("the worker died".into(), |status| format!("the worker died ({status})"))
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
         self.link.set_stopped(true);
-        let mut body = std::mem::replace(&mut self.body, Body::Thread);
-        if let Body::Process(child) = &mut body {
-            let _ = child.kill();
-        }
-        let _ = self.keeper.send(pool::Job::Reap(body));
+        self.body.kill();
+        let _ = self.keeper.send(pool::Job::Reap(std::mem::replace(&mut self.body, Body::None)));
     }
 }

@@ -1,7 +1,6 @@
 //! The warm workers, and the thread that starts and reaps them.
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Weak};
@@ -79,7 +78,12 @@ impl Pool {
             turns: AtomicU64::new(0),
             keeper: sender,
         });
-        let keeper = Keeper { pool: Arc::downgrade(&pool), program, limits: limits.clone(), alive: 0 };
+        let keeper = Keeper {
+            pool: Arc::downgrade(&pool),
+            starter: program.map(process::Starter::new),
+            limits: limits.clone(),
+            alive: 0,
+        };
         let thread = std::thread::Builder::new().name("toolscript-pool".into());
         thread.spawn(move || keeper.run(&jobs)).map_err(Error::Pool)?;
         Ok(pool)
@@ -169,7 +173,8 @@ impl Lease {
 /// when the thread that started it ends.
 struct Keeper {
     pool: Weak<Pool>,
-    program: Option<PathBuf>,
+    /// `None` for threads.
+    starter: Option<process::Starter>,
     limits: Limits,
     alive: usize,
 }
@@ -190,11 +195,10 @@ impl Keeper {
                     let worker = self.pool.upgrade().and_then(unused).map(|idle| idle.0);
                     let _ = reply.send(worker.map_or_else(|| self.start(), Ok));
                 }
-                Ok(Job::Reap(body)) => {
+                Ok(Job::Reap(mut body)) => {
+                    body.reap();
                     self.alive -= 1;
-                    if let Body::Process(mut child) = body {
-                        let _ = child.wait();
-                    }
+                    self.starter.iter_mut().for_each(|starter| starter.shrink(self.alive));
                 }
                 Ok(Job::Sweep) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -211,8 +215,8 @@ impl Keeper {
 
     fn start(&mut self) -> io::Result<Worker> {
         let keeper = self.pool.upgrade().ok_or(io::ErrorKind::NotConnected)?.keeper.clone();
-        let (link, body, clock) = match &self.program {
-            Some(program) => process::start(program, &self.limits)?,
+        let (link, body, clock) = match &mut self.starter {
+            Some(starter) => starter.start(&self.limits, self.alive)?,
             None => thread::start(&self.limits)?,
         };
         self.alive += 1;

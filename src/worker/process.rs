@@ -36,7 +36,15 @@ fn become_worker(marker: &str) {
     let [env!("CARGO_PKG_VERSION"), transport, _host, _memory_cap] = fields[..] else { return };
     stacker::grow(engine::STACK_BYTES, || match transport {
         #[cfg(target_os = "linux")]
-        "shared" => super::shared::serve(_host.parse().unwrap_or(0), _memory_cap.parse().unwrap_or(0)),
+        "shared" | "template" => {
+            let (host, memory_cap) = (_host.parse().unwrap_or(0), _memory_cap.parse().unwrap_or(0));
+            let ends = if transport == "shared" {
+                Some(super::shared::standard_streams())
+            } else {
+                super::template::serve(host)
+            };
+            ends.into_iter().for_each(|ends| super::shared::serve(ends, host, memory_cap));
+        }
         #[cfg(any(test, not(target_os = "linux")))]
         "pipes" => super::pipes::serve(),
         _ => {}
@@ -86,11 +94,47 @@ pub(super) fn command(program: &Path, transport: &str, limits: &Limits) -> Comma
     command
 }
 
-pub(super) fn start(program: &Path, limits: &Limits) -> io::Result<(Link, Body, cpu::Clock)> {
+/// Starts the workers of one pool from a program.
+pub(super) struct Starter {
+    program: PathBuf,
     #[cfg(target_os = "linux")]
-    let (link, child) = super::shared::start(program, limits)?;
-    #[cfg(not(target_os = "linux"))]
-    let (link, child) = super::pipes::start(program, limits)?;
-    let clock = cpu::Clock::of_process(child.id());
-    Ok((link, Body::Process(child), clock))
+    template: Option<super::template::Template>,
+}
+
+impl Starter {
+    /// A pool with this many workers gets further ones from a template.
+    #[cfg(target_os = "linux")]
+    const LARGE_POOL: usize = 8;
+
+    pub fn new(program: PathBuf) -> Self {
+        Self {
+            program,
+            #[cfg(target_os = "linux")]
+            template: None,
+        }
+    }
+
+    pub fn start(&mut self, limits: &Limits, _alive: usize) -> io::Result<(Link, Body, cpu::Clock)> {
+        #[cfg(target_os = "linux")]
+        if _alive >= Self::LARGE_POOL
+            && let Ok(mut template) =
+                self.template.take().map_or_else(|| super::template::Template::start(&self.program, limits), Ok)
+            && let Ok((link, pid)) = template.copy(limits)
+        {
+            self.template = Some(template);
+            return Ok((link, Body::Copy(pid), cpu::Clock::of_process(pid.as_raw_pid() as u32)));
+        }
+        #[cfg(target_os = "linux")]
+        let (link, child) = super::shared::start(&self.program, limits)?;
+        #[cfg(not(target_os = "linux"))]
+        let (link, child) = super::pipes::start(&self.program, limits)?;
+        let clock = cpu::Clock::of_process(child.id());
+        Ok((link, Body::Process(child), clock))
+    }
+
+    /// Lets go of what a pool of this size does not need.
+    pub fn shrink(&mut self, _alive: usize) {
+        #[cfg(target_os = "linux")]
+        self.template.take_if(|_| _alive < Self::LARGE_POOL / 2);
+    }
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use memmap2::MmapRaw;
+use rustix::fs::{MemfdFlags, SealFlags};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::{Handle, Id};
@@ -22,41 +23,36 @@ use crate::engine;
 use crate::limits::Limits;
 
 pub(super) fn start(program: &Path, limits: &Limits) -> io::Result<(Link, Child)> {
-    let memory = sealed_memory()?;
-    let region = Region::new(MmapRaw::map_raw(&memory)?)?;
-    let (ours, theirs) = UnixStream::pair()?;
-    ours.set_nonblocking(true)?;
-    let child = process::command(program, "shared", limits).stdin(OwnedFd::from(theirs)).stdout(memory).spawn()?;
-    let bell = SocketBell { socket: Arc::new(ours), registration: None };
-    Ok((Link::new(region, bell, limits.frame_bytes()), child))
+    let (link, [socket, memory]) = connect(limits)?;
+    Ok((link, process::command(program, "shared", limits).stdin(socket).stdout(memory).spawn()?))
 }
 
-/// Memory of a fixed size: a worker that could shrink it would crash the host.
-fn sealed_memory() -> io::Result<File> {
-    // SAFETY: the name is a C string.
-    let fd = unsafe { libc::memfd_create(c"toolscript".as_ptr(), libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING) };
-    if fd < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, and ours.
-    let mut memory = unsafe { File::from_raw_fd(fd) };
+/// A link, and the socket and the memory for the worker's end of it.
+pub(super) fn connect(limits: &Limits) -> io::Result<(Link, [OwnedFd; 2])> {
+    let mut memory =
+        File::from(rustix::fs::memfd_create("toolscript", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
     memory.set_len(REGION_BYTES as u64)?;
+    // A worker that could shrink it would crash the host.
+    rustix::fs::fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
     // At the end, whatever another constructor of the program prints is refused.
     io::Seek::seek(&mut memory, io::SeekFrom::End(0))?;
-    // SAFETY: a plain call on our descriptor.
-    match unsafe { libc::fcntl(fd, libc::F_ADD_SEALS, libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL) } {
-        0 => Ok(memory),
-        _ => Err(io::Error::last_os_error()),
-    }
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    let bell = SocketBell { socket: Arc::new(ours), registration: None };
+    let link = Link::new(Region::new(MmapRaw::map_raw(&memory)?)?, bell, limits.frame_bytes());
+    Ok((link, [theirs.into(), memory.into()]))
+}
+
+/// The socket and the memory of a worker that the host started itself.
+pub(super) fn standard_streams() -> [OwnedFd; 2] {
+    // SAFETY: the host set these two descriptors up, and nothing else in this process uses them.
+    [0, 1].map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
 /// The worker's whole life.
-pub(super) fn serve(host: u32, memory_cap: u64) {
-    // SAFETY: the host set these two descriptors up, and nothing else in this process uses them.
-    let (socket, memory) = unsafe { (UnixStream::from_raw_fd(0), File::from_raw_fd(1)) };
-    let Ok(region) = MmapRaw::map_raw(&memory).and_then(Region::new) else { return };
-    drop(memory);
-    let port = Box::new(RingPort::new(region, socket));
+pub(super) fn serve([socket, memory]: [OwnedFd; 2], host: u32, memory_cap: u64) {
+    let Ok(region) = MmapRaw::map_raw(&File::from(memory)).and_then(Region::new) else { return };
+    let port = Box::new(RingPort::new(region, UnixStream::from(socket)));
     keep_freed_memory();
     match confine::this_process(host, memory_cap) {
         Ok(()) => engine::serve(port),

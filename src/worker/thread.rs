@@ -16,7 +16,7 @@ pub(super) fn start(limits: &Limits) -> io::Result<(Link, Body, cpu::Clock)> {
     let (link, [port]) = connect(limits)?;
     let thread = std::thread::Builder::new().name("toolscript-worker".into()).stack_size(engine::STACK_BYTES);
     let thread = thread.spawn(move || engine::serve(Box::new(port)))?;
-    Ok((link, Body::Thread, cpu::Clock::of_thread(&thread)))
+    Ok((link, Body::None, cpu::Clock::of_thread(&thread)))
 }
 
 /// A link, and a port for each of the threads that share the worker's end.

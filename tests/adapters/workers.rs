@@ -42,12 +42,21 @@ fn session(folder: &tempfile::TempDir) -> (Session, std::path::PathBuf) {
 async fn a_worker_is_confined() {
     let folder = tempfile::tempdir().unwrap();
     let (session, program) = session(&folder);
-    assert_eq!(session.exec("1").await.text(), "1");
-    let [pid] = workers(&program).try_into().unwrap();
-    assert_has(&read(&pid, "status"), &["Seccomp:\t2", "NoNewPrivs:\t1"]);
-    let limits = read(&pid, "limits").split_whitespace().collect::<Vec<_>>().join(" ");
+    // Enough at once that some are copies of the template, which is the one process that runs nothing.
+    let runs =
+        futures::future::join_all((0..12).map(|_| session.exec("new Promise(r => setTimeout(r, 1500, 1))"))).await;
+    assert!(runs.iter().all(|report| report.text() == "1"));
+    let (template, workers): (Vec<_>, Vec<_>) =
+        workers(&program).into_iter().partition(|pid| read(pid, "comm") == "toolscript-fork\n");
+    assert_eq!((template.len(), workers.len()), (1, 12));
+    workers.iter().for_each(|pid| assert_confined(pid));
+}
+
+fn assert_confined(pid: &str) {
+    assert_has(&read(pid, "status"), &["Seccomp:\t2", "NoNewPrivs:\t1"]);
+    let limits = read(pid, "limits").split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(limits.contains("core file size 0 0") && !limits.contains("data size unlimited"));
-    assert!(!read(&pid, "environ").contains("CARGO"));
+    assert!(!read(pid, "environ").contains("CARGO"));
     assert_eq!(std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(), 2);
 }
 
