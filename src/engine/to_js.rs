@@ -14,6 +14,9 @@ use crate::protocol::{Payload, Shape};
 
 /// Rows repeat their keys, so the latest key of each hash is kept.
 const KEY_SLOTS: usize = 64;
+/// An array this long is taken for a table, whose rows have this many keys at most.
+const MANY_ROWS: u32 = 32;
+const ROW_KEYS: usize = 32;
 
 /// Another crate of the host may turn on serde_json's `arbitrary_precision`. Numbers then arrive
 /// as maps with this key.
@@ -82,6 +85,19 @@ impl<'js, 'de> Builder<'_, 'js, 'de> {
         big(self.ctx.clone()).map(BigInt::into_value)
     }
 
+    /// An object for each run of `row`'s first keys. QuickJS shares a shape only while some object
+    /// has it, so without these it would build every step of every row's shape anew.
+    fn partial_shapes(self, row: &Value<'js>) -> Result<Vec<Object<'js>>> {
+        let Some(row) = row.as_object().filter(|row| !row.is_array()) else { return Ok(Vec::new()) };
+        let keys =
+            row.keys::<String>().take(ROW_KEYS).map(|name| Key::new(self.ctx, &name?)).collect::<Result<Vec<_>>>()?;
+        let partial = |count| {
+            let object = Object::new(self.ctx.clone())?;
+            keys[..count].iter().try_for_each(|key| key.define(&object, row)).map(|()| object)
+        };
+        (0..keys.len()).map(partial).collect()
+    }
+
     fn define(self, object: &Object<'js>, name: Cow<'de, str>, value: &Value<'js>) -> Result<()> {
         let hash = name.bytes().fold(0usize, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
         let slot = &mut self.keys.borrow_mut()[hash % KEY_SLOTS];
@@ -139,8 +155,12 @@ impl<'js, 'de> Visitor<'de> for Builder<'_, 'js, 'de> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Built<'js, A::Error> {
         let array = Array::new(self.ctx.clone()).map_err(de::Error::custom)?.into_object();
+        let mut _shapes = Vec::new();
         for index in 0.. {
             let Some(item) = items.next_element_seed(self)? else { break };
+            if index == MANY_ROWS {
+                _shapes = self.partial_shapes(&item).map_err(de::Error::custom)?;
+            }
             ffi::define_element(&array, index, &item).map_err(de::Error::custom)?;
         }
         Ok(array.into_value())
