@@ -123,7 +123,7 @@ fn an_entry_that_points_back_at_toolscript_does_not_recurse() {
 fn no_server_outlives_a_signal() {
     let config = json!({ "mcpServers": { "m": entry("stubborn", json!({ "approval": "allow" })) } });
     let here = folder(&[("c.json", &config.to_string())]);
-    for name in ["INT", "TERM"] {
+    for name in ["INT", "TERM", "QUIT"] {
         let mut serve = Command::new(TOOLSCRIPT);
         let mut serve = serve
             .args(["serve", "--config", "c.json"])
@@ -150,4 +150,45 @@ fn no_server_outlives_a_signal() {
         signal(name, &serve.id().to_string());
         assert!(serve.wait().unwrap().success() && !is_alive(pid));
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn grep_reads_what_it_can_and_heeds_no_gitignore_above_the_repository() {
+    use std::os::unix::{ffi::OsStrExt, fs::PermissionsExt};
+
+    let here = folder(&[(".gitignore", "*"), ("repo/.git/HEAD", ""), ("repo/a", "x"), ("repo/locked", "y")]);
+    let repo = here.path().join("repo");
+    std::fs::write(repo.join(std::ffi::OsStr::from_bytes(b"b\xff")), "x").unwrap();
+    std::fs::set_permissions(repo.join("locked"), PermissionsExt::from_mode(0o0)).unwrap();
+    let script = "(await tools.grep({pattern: 'x'})).map(found => found.path).join()";
+    assert_eq!(toolscript(&repo, &["run", "-e", script]).1, "a,b\u{fffd}\n");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn what_is_typed_before_a_question_does_not_answer_it() {
+    use rustix::pty;
+
+    let config = json!({ "mcpServers": { "m": entry("handshake", json!({})) } });
+    let here = folder(&[("c.json", &config.to_string())]);
+    let mut keyboard = std::fs::File::from(pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap());
+    pty::unlockpt(&keyboard).unwrap();
+    let terminal = pty::ioctl_tiocgptpeer(&keyboard, pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
+    keyboard.write_all(b"y\n").unwrap();
+    let run = Command::new(TOOLSCRIPT)
+        .args(["run", "--config", "c.json", "-e", "tools.mcp__m__count({a: [1]})"])
+        .current_dir(&here)
+        .stdin(terminal.try_clone().unwrap())
+        .stderr(terminal)
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut screen = Vec::new();
+    while !screen.ends_with(b"[N]o:") {
+        assert_eq!(std::io::Read::read_to_end(&mut std::io::Read::take(&keyboard, 1), &mut screen).unwrap(), 1);
+    }
+    assert_has(&String::from_utf8_lossy(&screen), &["{\"a\":[1]}\r\nAllow \"mcp__m__count\"?"]);
+    keyboard.write_all(b"n\n").unwrap();
+    assert_has(&String::from_utf8_lossy(&run.wait_with_output().unwrap().stdout), &["did not approve"]);
 }

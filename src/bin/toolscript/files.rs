@@ -58,7 +58,9 @@ pub fn tools(root: &Path) -> Result<[Tool; 3], String> {
             &root,
             "glob",
             "List the files that match, except those that .gitignore names.",
-            |root, Glob { pattern }, call| root.files(&pattern, call),
+            |root, Glob { pattern }, call| {
+                Ok(root.files(&pattern, call)?.into_iter().map(|file| file.0).collect::<Vec<_>>())
+            },
         ),
         blocking(&root, "grep", "Find lines in text files, except those that .gitignore names.", Root::grep),
     ])
@@ -104,8 +106,8 @@ impl Root {
         }
     }
 
-    /// Relative paths, sorted.
-    fn files(&self, pattern: &str, call: &Call) -> Result<Vec<String>, ToolError> {
+    /// Relative paths, sorted, each with the real one, which need not be UTF-8.
+    fn files(&self, pattern: &str, call: &Call) -> Result<Vec<(String, PathBuf)>, ToolError> {
         let pattern = pattern.trim_start_matches("./");
         if !Path::new(pattern).components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(format!("{pattern}: a pattern must be relative, and stay inside the root").into());
@@ -115,7 +117,9 @@ impl Root {
         let fixed = pattern.split('/').take_while(|part| !part.contains(['*', '?', '[', '{', '\\']));
         let start = fixed.fold(self.path.clone(), |path, part| path.join(part));
         let mut walk = ignore::WalkBuilder::new(&self.path);
-        walk.hidden(false).require_git(false).filter_entry(move |entry| {
+        // Only with `require_git` does the search for .gitignore files stop at a repository's root.
+        let in_repository = self.path.ancestors().any(|folder| folder.join(".git").exists());
+        walk.hidden(false).require_git(in_repository).filter_entry(move |entry| {
             entry.file_name() != ".git" && (entry.path().starts_with(&start) || start.starts_with(entry.path()))
         });
         let mut found = Vec::new();
@@ -126,7 +130,7 @@ impl Root {
                 false => entry.file_type().is_some_and(|kind| kind.is_file()),
             };
             if matcher.is_match(relative) && is_file() {
-                found.push(relative.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"));
+                found.push((relative.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"), entry.into_path()));
             }
         }
         found.sort();
@@ -140,18 +144,17 @@ impl Root {
         let glob = glob.unwrap_or("*".into());
         let files = self.files(&if glob.contains('/') { glob } else { format!("**/{glob}") }, call)?;
         let (mut matches, mut bytes) = (Vec::new(), 0);
-        for path in files.iter().take_while(|_| !call.cancellation().is_cancelled()) {
+        for (path, real) in files.iter().take_while(|_| !call.cancellation().is_cancelled()) {
             let sink = sinks::Lossy(|line, text: &str| {
                 bytes += path.len() + text.len() + 30;
                 matches.push(Match { path: path.clone(), line, text: text.trim_end_matches(['\r', '\n']).into() });
                 Ok(bytes <= self.max_bytes)
             });
-            match searcher.search_path(&matcher, self.path.join(path), sink) {
-                Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
-                    return Err(format!("{path}: {error}").into());
-                }
-                _ if bytes > self.max_bytes => return Err(self.too_large("the list of matches")),
-                _ => {}
+            if let Err(error) = searcher.search_path(&matcher, real, sink) {
+                crate::terminal::warn(format!("grep skipped {path}: {error}"));
+            }
+            if bytes > self.max_bytes {
+                return Err(self.too_large("the list of matches"));
             }
         }
         Ok(matches)

@@ -120,13 +120,18 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 /// A mistake in how the command was used, or in its configuration.
 type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
 
-/// Cancelled by Ctrl-C, SIGTERM or a hang-up, so that children are stopped before we exit.
+/// Cancelled by Ctrl-C, SIGTERM, SIGQUIT or a hang-up, so that children are stopped before we exit.
 fn interruption() -> std::io::Result<CancellationToken> {
     let token = CancellationToken::new();
     #[cfg(unix)]
     let signals = {
         use tokio::signal::unix::{SignalKind, signal};
-        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]
+        [
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+            signal(SignalKind::quit())?,
+        ]
     };
     #[cfg(windows)]
     let signals = [tokio::signal::windows::ctrl_c()?];

@@ -69,7 +69,8 @@ impl Screen {
                 if always.iter().any(|name| name == tool.name()) {
                     return Approval::Allow;
                 }
-                let question = printable(&format!("Allow {:?} with {args:#}? [y]es, [a]lways, [N]o: ", tool.name()));
+                // The name comes last too, since long arguments scroll the first one away.
+                let question = printable(&format!("{0:?} {args}\nAllow {0:?}? [y]es, [a]lways, [N]o: ", tool.name()));
                 let answer = tokio::task::spawn_blocking(move || ask(&question)).await;
                 match answer.unwrap_or_else(|error| Err(error.into())).as_deref() {
                     Ok("y" | "yes") => {}
@@ -91,24 +92,32 @@ impl Screen {
         }
         let (mut events, mut running, mut ended) = (session.events(), BTreeMap::new(), 0);
         let mut ticks = tokio::time::interval(Duration::from_millis(100));
+        // Printed between questions only, since printing redraws the live line.
+        let mut notes = Vec::new();
         let report = loop {
             tokio::select! {
                 report = &mut exec => break report,
                 Some(event) = events.next() => match event.kind {
                     EventKind::CallStarted(call) => drop(running.insert(call.id, call.tool)),
                     EventKind::CallEnded(call) => ended += running.remove(&call.id).map_or(0, |_| 1),
-                    EventKind::Notify(text) => self.line.println(printable(&text)),
+                    EventKind::Notify(text) => notes.push(text),
                     _ => {}
                 },
                 _ = ticks.tick() => if self.asking.try_lock().is_ok() {
+                    self.print_notes(&mut notes);
                     let names: Vec<String> = running.values().map(|name| name.escape_debug().collect()).collect();
                     self.line.set_message(format!("{ended} calls ended, {} running: {}", names.len(), names.join(", ")));
                     self.line.tick();
                 },
             }
         };
+        self.print_notes(&mut notes);
         self.line.finish_and_clear();
         report
+    }
+
+    fn print_notes(&self, notes: &mut Vec<String>) {
+        notes.drain(..).for_each(|note| self.line.println(printable(&note)));
     }
 }
 
@@ -117,6 +126,9 @@ fn ask(question: &str) -> io::Result<String> {
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         return Err(io::ErrorKind::NotConnected.into());
     }
+    // What was typed before the question is not an answer to it.
+    #[cfg(unix)]
+    rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush)?;
     write!(io::stderr(), "\r\x1b[2K{question}")?;
     let mut answer = String::new();
     io::stdin().lock().read_line(&mut answer)?;
