@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{
-    Approval, Call, CallStatus, CallSummary, CancellationToken, EventKind, Events, Exec, Report, Session,
+    Approval, Call, CallStatus, CallSummary, CancellationToken, Ending, EventKind, Events, Exec, Report, Session,
     SessionBuilder,
 };
 
@@ -45,6 +45,9 @@ struct Reporter {
     session_id: SessionId,
     /// The calls that the editor knows of, and whether it has been told of their end.
     shown: Mutex<HashMap<String, bool>>,
+    /// The calls of runs that are over, to be forgotten when no listener has their events still to show.
+    over: Mutex<Vec<String>>,
+    listening: tokio::sync::RwLock<()>,
     /// By tool, the answers that hold for the whole session. Locked while a question is open.
     standing: tokio::sync::Mutex<HashMap<String, bool>>,
 }
@@ -53,8 +56,14 @@ impl Editor {
     /// Builds a session from `setup`. The editor is asked about the tools that
     /// [need approval](crate::Traits::needs_approval).
     pub fn new(connection: ConnectionTo<Client>, session_id: SessionId, setup: SessionBuilder) -> Self {
-        let reporter =
-            Arc::new(Reporter { connection, session_id, shown: Mutex::default(), standing: Default::default() });
+        let reporter = Arc::new(Reporter {
+            connection,
+            session_id,
+            shown: Mutex::default(),
+            over: Mutex::default(),
+            listening: Default::default(),
+            standing: Default::default(),
+        });
         let (asking, showing) = (reporter.clone(), reporter.clone());
         let setup =
             setup.approve(move |call, args| asking.clone().approve(call, args)).observe(move |call, response| {
@@ -81,6 +90,7 @@ impl Editor {
     /// Runs a top-level call. All of its updates are sent before this returns. Call it from a task
     /// of its own, such as [`ConnectionTo::spawn`], so that the connection can take in answers.
     pub async fn run(&self, exec: Exec) -> Report {
+        let listening = self.reporter.listening.read().await;
         let mut events = self.session.events();
         let mut exec = exec.cancel_on(self.cancellation.lock().clone());
         let report = loop {
@@ -91,6 +101,8 @@ impl Editor {
             }
         };
         self.reporter.catch_up(&mut events, &report);
+        drop(listening);
+        self.reporter.forget(&report);
         report
     }
 
@@ -163,6 +175,19 @@ impl Reporter {
     fn catch_up(&self, events: &mut Events, report: &Report) {
         std::iter::from_fn(|| events.try_next()).for_each(|event| self.show(&event.kind));
         report.calls().iter().filter(|call| call.ended.is_some()).for_each(|call| self.show_status(call));
+    }
+
+    fn forget(&self, report: &Report) {
+        let mut over = self.over.lock();
+        if !matches!(report.ending(), Ending::Yielded | Ending::Paused) {
+            over.extend(report.calls().iter().map(|call| call.id.clone()));
+        }
+        if let Ok(_alone) = self.listening.try_write() {
+            let mut shown = self.shown.lock();
+            for id in over.drain(..) {
+                shown.remove(&id);
+            }
+        }
     }
 
     async fn approve(self: Arc<Self>, call: Call, args: Arc<Value>) -> Approval {
