@@ -52,6 +52,11 @@ impl Desk {
         Attendance { desk: self.clone(), id }
     }
 
+    /// Lets any request ask the later questions of the call that `question` came from.
+    pub fn leave_unattended(&self, question: &Question) {
+        question.call.parent_id().map(|id| self.attended.lock().remove(id));
+    }
+
     /// Anything but an acceptance denies the call.
     pub fn answer(&self, question: Question, answer: Option<ElicitResult>) {
         let approval = match answer {

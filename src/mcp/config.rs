@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::Error;
+use super::upstream::matches;
 use crate::Limits;
 
 const FILE_BYTES: u64 = 16 << 20;
@@ -28,7 +29,12 @@ const SERVER_KEYS: &[&str] = &[
     "exclusive",
     "timeout_ms",
     "startup_ms",
+    "includeTools",
+    "excludeTools",
+    "disabledTools",
 ];
+/// Rules that would do nothing in a server's entry.
+const MISPLACED: &[&str] = &["allow", "deny", "tools", "hidden", "barrier", "terminal", "direct", "retained"];
 
 /// Which servers to start, and how to treat their tools.
 #[derive(Clone, Default)]
@@ -43,16 +49,19 @@ pub struct Config {
     pub(super) tools: Vec<(String, ToolConfig)>,
     pub(super) allow: Option<Vec<String>>,
     pub(super) deny: Vec<String>,
+    /// What is odd, but no reason to refuse the file.
+    pub(super) warnings: Vec<String>,
     /// Tells this configuration from others in a chain of gateways.
     pub(super) fingerprint: String,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+/// From the least strict to the most.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Policy {
+    Allow,
     #[default]
     Ask,
-    Allow,
     Deny,
 }
 
@@ -63,7 +72,7 @@ pub(super) struct ServerConfig {
     pub name: String,
     pub command: Option<String>,
     pub args: Vec<String>,
-    pub env: BTreeMap<String, String>,
+    pub env: BTreeMap<String, Option<String>>,
     pub cwd: Option<String>,
     #[serde(alias = "httpUrl", alias = "serverUrl")]
     pub url: Option<String>,
@@ -78,8 +87,24 @@ pub(super) struct ServerConfig {
     // Other clients' filters are honoured, since ignoring them would expose tools.
     #[serde(rename = "includeTools")]
     pub include: Option<Vec<String>>,
-    #[serde(rename = "excludeTools", alias = "disabledTools")]
+    #[serde(rename = "excludeTools")]
     pub exclude: Vec<String>,
+    #[serde(rename = "disabledTools")]
+    also_exclude: Vec<String>,
+}
+
+/// The `mcp` section of Gemini CLI and Qwen Code, which turns servers off by name.
+#[derive(Default, Deserialize)]
+struct ServerFilter {
+    allowed: Option<Vec<String>>,
+    excluded: Option<Vec<String>>,
+}
+
+impl ServerFilter {
+    fn admits(&self, name: &str) -> bool {
+        let is_in = |patterns: &Vec<String>| patterns.iter().any(|pattern| matches(pattern, name));
+        self.allowed.as_ref().is_none_or(is_in) && !self.excluded.as_ref().is_some_and(is_in)
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -132,26 +157,42 @@ impl Config {
             ..Self::default()
         };
         config.tools.sort_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.len()));
+        let filter: ServerFilter = read::<Option<_>>(section("mcp"), "mcp")?.unwrap_or_default();
         for key in ["mcpServers", "servers"] {
             for (name, entry) in read::<Option<Map<_, _>>>(section(key), key)?.unwrap_or_default() {
-                config.add_server(format!("{key}.{name}"), name, entry)?;
+                config.add_server(format!("{key}.{name}"), name, entry, &filter)?;
             }
+        }
+        if config.servers.is_empty() {
+            config.warnings.push("the configuration has no servers, or all are turned off".into());
         }
         Ok(config)
     }
 
-    fn add_server(&mut self, path: String, name: String, entry: Value) -> Result<(), String> {
+    fn add_server(&mut self, path: String, name: String, entry: Value, filter: &ServerFilter) -> Result<(), String> {
         let mut entry: Map<String, Value> = read(entry, &path)?;
         entry.retain(|_, value| !value.is_null());
         let prefix = entry.entry("prefix").or_insert_with(|| format!("mcp__{name}__").into()).clone();
         let flag = |key: &str| read::<Option<bool>>(entry.get(key).cloned().into(), &format!("{path}.{key}"));
-        if flag("disabled")? == Some(true) || flag("enabled")? == Some(false) {
+        if flag("disabled")? == Some(true) || flag("enabled")? == Some(false) || !filter.admits(&name) {
             self.disabled.extend(prefix.as_str().map(str::to_owned));
             return Ok(());
         }
         check_spelling(&entry, SERVER_KEYS, &format!("{path}."))?;
-        if let Some(key) =
-            ["type", "transport"].into_iter().find(|key| entry.get(*key).is_some_and(|kind| kind == "sse"))
+        // Copilot writes `"tools": ["*"]`, which restricts nothing.
+        entry.retain(|key, value| key != "tools" || *value != serde_json::json!(["*"]));
+        if let Some(key) = MISPLACED.iter().find(|key| entry.contains_key(**key)) {
+            return Err(format!(
+                "{path}.{key} does nothing in a server's entry. Use \"includeTools\" or \"excludeTools\" there, \
+                 or \"tools\", \"allow\" or \"deny\" at the top level"
+            ));
+        }
+        if entry.contains_key("envFile") {
+            self.warnings.push(format!("{path}.envFile is not read. Put the variables in \"env\""));
+        }
+        if let Some(key) = ["type", "transport", "transportType"]
+            .into_iter()
+            .find(|key| entry.get(*key).is_some_and(|kind| kind == "sse"))
         {
             return Err(format!(
                 "{path}.{key}: the old \"sse\" transport is not supported. Use the server's streamable HTTP url"
@@ -160,7 +201,8 @@ impl Config {
         for key in ["command", "args", "env", "cwd", "url", "httpUrl", "serverUrl", "headers"] {
             entry.get_mut(key).map_or(Ok(()), |value| expand(value, &format!("{path}.{key}")))?;
         }
-        let server = ServerConfig { name, ..read(entry.into(), &path)? };
+        let mut server = ServerConfig { name, ..read(entry.into(), &path)? };
+        server.exclude.append(&mut server.also_exclude);
         if server.command.is_some() == server.url.is_some() {
             return Err(format!("{path} needs either \"command\" or \"url\""));
         }
@@ -193,18 +235,19 @@ fn check_spelling(object: &Map<String, Value>, ours: &[&str], path: &str) -> Res
     for key in object.keys().filter(|key| !ours.contains(&key.as_str()) && !key.starts_with(['_', '$', '/'])) {
         let given = key.to_lowercase();
         let stem = given.trim_end_matches("list").trim_end_matches(['_', '-']);
+        let distance = |known: &&&str| strsim::osa_distance(stem, &known.to_lowercase());
         let is_near = |known: &&&str| {
-            strsim::osa_distance(stem, &known.to_lowercase()) <= if known.len() < 8 { 1 } else { 2 }
+            distance(known) <= if known.len() < 8 { 1 } else { 2 }
                 || [("allowed", "allow"), ("denied", "deny")].contains(&(stem, **known))
         };
-        if let Some(meant) = ours.iter().find(is_near).filter(|_| key != "timeout") {
+        if let Some(meant) = ours.iter().filter(is_near).min_by_key(distance).filter(|_| key != "timeout") {
             return Err(format!("{path}{key} is not a known key. Did you mean {meant:?}?"));
         }
     }
     Ok(())
 }
 
-/// Fills in `${VAR}`, `${env:VAR}` and `${VAR:-default}`, and makes numbers and booleans text.
+/// Fills in each `${…}` that is not escaped as `$${…}`, and makes numbers and booleans text.
 fn expand(value: &mut Value, path: &str) -> Result<(), String> {
     match value {
         Value::Array(items) => {
@@ -219,13 +262,10 @@ fn expand(value: &mut Value, path: &str) -> Result<(), String> {
             while let Some((before, (inside, after))) =
                 rest.split_once("${").and_then(|(a, b)| Some((a, b.split_once('}')?)))
             {
-                let inside = inside.strip_prefix("env:").unwrap_or(inside);
-                let (name, default) =
-                    inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
-                let set = std::env::var(name).ok().filter(|value| default.is_none() || !value.is_empty());
-                let found = set.or(default.map(str::to_owned));
-                expanded =
-                    expanded + before + &found.ok_or_else(|| format!("{path}: the variable {name} is not set"))?;
+                match before.strip_suffix('$') {
+                    Some(before) => expanded.extend([before, "${", inside, "}"]),
+                    None => expanded.extend([before, &variable(inside).map_err(|why| format!("{path}: {why}"))?]),
+                }
                 rest = after;
             }
             *text = expanded + rest;
@@ -233,4 +273,21 @@ fn expand(value: &mut Value, path: &str) -> Result<(), String> {
         Value::Null => {}
     }
     Ok(())
+}
+
+/// The value of `VAR`, `env:VAR`, `VAR:-default`, or one of the editors' folders.
+fn variable(inside: &str) -> Result<String, String> {
+    if inside.starts_with("input:") {
+        return Err(format!("toolscript cannot prompt for ${{{inside}}}. Use an environment variable, as ${{NAME}}"));
+    }
+    let inside = inside.strip_prefix("env:").unwrap_or(inside);
+    let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+    let folder = match name {
+        "workspaceFolder" => std::env::current_dir().ok(),
+        "userHome" => std::env::home_dir(),
+        _ => None,
+    };
+    let set = std::env::var(name).ok().filter(|value| default.is_none() || !value.is_empty());
+    let found = set.or(folder.map(|folder| folder.display().to_string())).or(default.map(str::to_owned));
+    found.ok_or_else(|| format!("the variable {name} is not set"))
 }

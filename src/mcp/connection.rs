@@ -5,24 +5,25 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, CallToolResult, CancelledNotificationParam, ClientCapabilities,
-    ClientConfig, ProgressNotificationParam, ProgressToken, ProtocolVersion, RequestId, ServerResult,
-    SubscriptionFilter,
+    CallToolRequest, CallToolRequestParams, ClientCapabilities, ClientConfig, ProgressNotificationParam, ProgressToken,
+    ProtocolVersion, ServerResult, SubscriptionFilter,
 };
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, NotificationContext, PeerRequestOptions, RunningService,
 };
 use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{ClientHandler, ClientServiceExt, Peer, RoleClient, ServiceError};
+use rmcp::{ClientHandler, ClientServiceExt, ErrorData, Peer, RoleClient, ServiceError};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::config::ServerConfig;
+use super::lines::{self, Lines};
+use super::replies::{self, Listing};
+use super::{cause, pending};
 use crate::child::{Child, Recording};
-use crate::{Call, ToolError, ToolErrorKind};
+use crate::{Call, Output, ToolError, ToolErrorKind};
 
 /// Lists the configurations of the gateways above a server, so that none starts itself again.
 pub(super) const CHAIN: &str = "TOOLSCRIPT_GATEWAYS";
@@ -51,7 +52,6 @@ const INHERITED: &[&str] = &[
     "USERNAME",
     "USERPROFILE",
 ];
-const LIST_PAGES: usize = 10_000;
 /// How often a server may ask for a call to be continued.
 const ROUNDS: usize = 16;
 
@@ -92,6 +92,7 @@ impl ClientHandler for Listener {
 
 pub(super) struct Connection {
     name: String,
+    url: Option<String>,
     peer: Peer<RoleClient>,
     listener: Listener,
     stderr: Option<Recording>,
@@ -109,14 +110,15 @@ impl Connection {
         give_up: impl Future<Output = String>,
     ) -> Result<Self, String> {
         let (listener, mut child) = (Listener::default(), None);
+        let cause = |error| cause::of_start(&error, config.url.as_deref());
         let opening = async {
             match connect(config, around, &listener, ClientLifecycleMode::Initialize, &mut child).await? {
                 Err(first) if config.url.is_some() || matches!(first, ClientInitializeError::JsonRpcError(_)) => {
                     let stateless =
                         ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
-                    connect(config, around, &listener, stateless, &mut child).await?.map_err(|_| first.to_string())
+                    connect(config, around, &listener, stateless, &mut child).await?.map_err(|_| cause(first))
                 }
-                other => other.map_err(|error| error.to_string()),
+                other => other.map_err(cause),
             }
         };
         let opened = tokio::select! {
@@ -135,7 +137,7 @@ impl Connection {
         };
         let (name, peer, closed) = (config.name.clone(), service.peer().clone(), around.shutdown.child_token());
         around.tasks.spawn(supervise(service, child, closed.clone()));
-        Ok(Self { name, peer, listener, stderr, closed })
+        Ok(Self { name, url: config.url.clone(), peer, listener, stderr, closed })
     }
 
     pub fn is_open(&self) -> bool {
@@ -146,12 +148,20 @@ impl Connection {
         explain(self.stderr.as_ref(), problem.to_string()).await
     }
 
-    pub async fn list_tools(&self) -> Result<Vec<rmcp::model::Tool>, String> {
+    pub async fn list_tools(&self) -> Result<Listing, String> {
         if self.peer.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
-            return Ok(Vec::new());
+            return Ok(Listing::default());
         }
-        let listed = self.peer.list_all_tools_with_max_pages(LIST_PAGES).await;
-        listed.map(|list| list.items).map_err(|error| format!("it did not list its tools: {error}"))
+        let listed = replies::list_tools(&self.peer).await;
+        listed.map_err(|error| format!("it did not list its tools: {}", self.note_failure(&error)))
+    }
+
+    /// The cause. A lost session closes the connection, so that the next use opens another.
+    fn note_failure(&self, error: &ServiceError) -> String {
+        if self.url.is_some() && cause::is_lost_session(error) {
+            self.closed.cancel();
+        }
+        cause::of_request(error, self.url.as_deref())
     }
 
     /// Runs `changed` after each change of the list, for as long as the server lives.
@@ -179,27 +189,32 @@ impl Connection {
     }
 
     /// Sends the call once. Dropping the future cancels it at the server.
-    pub async fn call(&self, mut params: CallToolRequestParams, call: &Call) -> Result<CallToolResult, ToolError> {
+    pub async fn call(&self, mut params: CallToolRequestParams, call: &Call) -> Result<Output, ToolError> {
         for _ in 0..ROUNDS {
             let error = match self.request(params.clone(), call).await {
-                Ok(ServerResult::CallToolResult(result)) => return Ok(result),
                 Ok(ServerResult::InputRequiredResult(more))
                     if more.input_requests.as_ref().is_none_or(|r| r.is_empty()) =>
                 {
                     params.request_state = more.request_state;
                     continue;
                 }
-                Ok(_) => {
+                Ok(ServerResult::InputRequiredResult(_) | ServerResult::CreateTaskResult(_)) => {
                     format!("the server {:?} wants input or a task, which toolscript does not give", self.name).into()
                 }
-                Err(ServiceError::McpError(error)) => error.message.into(),
-                Err(ServiceError::ResponseTooLarge { .. }) => {
-                    ToolError::new(ToolErrorKind::TooLarge, "the tool ran, but its result is over value_bytes")
-                        .with_unknown_outcome()
+                Ok(result) => return replies::output(result),
+                Err(ServiceError::McpError(error)) if error.code == lines::UNREADABLE => {
+                    replies::malformed(&error.message)
                 }
+                Err(
+                    ServiceError::McpError(ErrorData { code: lines::TOO_LONG, .. })
+                    | ServiceError::ResponseTooLarge { .. },
+                ) => ToolError::new(ToolErrorKind::TooLarge, "the tool ran, but its result is over value_bytes")
+                    .with_unknown_outcome(),
+                Err(error @ ServiceError::McpError(_)) => self.note_failure(&error).into(),
                 Err(error) => {
+                    let cause = self.note_failure(&error);
                     let problem =
-                        format!("the server {:?} did not answer, so the outcome is unknown: {error}", self.name);
+                        format!("the server {:?} did not answer, so the outcome is unknown: {cause}", self.name);
                     ToolError::from(self.explain(problem).await).with_unknown_outcome()
                 }
             };
@@ -212,28 +227,19 @@ impl Connection {
         let request = CallToolRequest::new(params).into();
         let handle = self.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
         self.listener.calls.lock().insert(handle.progress_token.clone(), call.clone());
-        let mut in_flight =
-            InFlight { connection: self, id: Some(handle.id.clone()), token: handle.progress_token.clone() };
-        let response = handle.await_response().await;
-        in_flight.id = None;
-        response
+        let _in_flight = InFlight { listener: &self.listener, token: handle.progress_token.clone() };
+        pending::response(handle).await
     }
 }
 
 struct InFlight<'a> {
-    connection: &'a Connection,
-    /// Until the request is answered.
-    id: Option<RequestId>,
+    listener: &'a Listener,
     token: ProgressToken,
 }
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        self.connection.listener.calls.lock().remove(&self.token);
-        if let (Some(id), Ok(tokio)) = (self.id.take(), tokio::runtime::Handle::try_current()) {
-            let peer = self.connection.peer.clone();
-            tokio.spawn(async move { peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await });
-        }
+        self.listener.calls.lock().remove(&self.token);
     }
 }
 
@@ -255,6 +261,8 @@ async fn connect(
     if let Some(url) = &config.url {
         let mut http = StreamableHttpClientTransportConfig::with_uri(url.as_str()).max_concurrent_requests(256);
         (http.max_sse_event_size, http.max_json_response_size) = (around.message_bytes, around.message_bytes);
+        // rmcp would send the call again in the new session.
+        http.reinit_on_expired_session = false;
         for (name, value) in &config.headers {
             let header = name.parse().ok().zip(value.parse().ok());
             http.custom_headers.extend([header.ok_or_else(|| format!("headers.{name} is not a valid header"))?]);
@@ -263,14 +271,23 @@ async fn connect(
     }
     let mut command = tokio::process::Command::new(config.command.as_deref().unwrap_or_default());
     let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-    command.args(&config.args).env_clear().envs(inherited).envs(&config.env).env(CHAIN, &around.chain);
+    command.args(&config.args).env_clear().envs(inherited);
+    for (name, value) in &config.env {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    command.env(CHAIN, &around.chain);
     if let Some(folder) = &config.cwd {
+        if !std::path::Path::new(folder).is_dir() {
+            return Err(format!("its \"cwd\", {folder}, is not a folder"));
+        }
         command.current_dir(folder);
     }
     let (started, stdin, stdout) = Child::start(&mut command, 0).map_err(|error| error.to_string())?;
     *child = Some(started);
-    let transport = AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(around.message_bytes);
-    Ok(listener.clone().serve_with_lifecycle(transport, mode).await)
+    Ok(listener.clone().serve_with_lifecycle(Lines::new(stdout, stdin, around.message_bytes), mode).await)
 }
 
 /// Whichever goes first, the connection or the process, takes the other with it.

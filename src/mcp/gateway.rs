@@ -68,7 +68,8 @@ impl Gateway {
         let inner = Arc::new(Inner { config, runtime, upstreams, around, registered: Mutex::default(), problems });
         let gateway = Self { inner: inner.clone(), _stop: Arc::new(stop) };
         inner.register();
-        if let Some(mistake) = inner.unmatched_rule() {
+        let mistake = inner.unmatched_rules(&inner.registered.lock()).next();
+        if let Some(mistake) = mistake {
             gateway.shutdown().await;
             return Err(Error::Config(mistake));
         }
@@ -155,7 +156,8 @@ fn introduction(config: &Config) -> String {
 impl Inner {
     /// Brings the runtime's tools, and the problems, up to date with the servers.
     fn register(&self) {
-        let mut problems: Vec<String> = self.upstreams.iter().filter_map(|upstream| upstream.problem()).collect();
+        let mut problems = self.config.warnings.clone();
+        problems.extend(self.upstreams.iter().flat_map(|upstream| upstream.problems()));
         let mut registered = self.registered.lock();
         let mut offered: Vec<(usize, Tool)> = Vec::new();
         for (index, upstream) in self.upstreams.iter().enumerate() {
@@ -188,6 +190,7 @@ impl Inner {
             Ok(()) => *registered = owners,
             Err(error) => problems.push(error.to_string()),
         }
+        problems.extend(self.unmatched_rules(&registered));
         for (key, patterns) in
             [("allow", self.config.allow.as_deref().unwrap_or_default()), ("deny", &self.config.deny)]
         {
@@ -208,12 +211,12 @@ impl Inner {
     }
 
     /// A misspelt entry would silently leave a tool without its rules.
-    fn unmatched_rule(&self) -> Option<String> {
-        let registered = self.registered.lock();
-        let (pattern, _) = self.config.tools.iter().find(|(pattern, _)| self.is_idle(pattern, registered.keys()))?;
-        let distance =
-            |name: &&String| (!name.ends_with(pattern), strsim::osa_distance(name, pattern), (*name).clone());
-        let nearest = registered.keys().min_by_key(distance).map(|name| format!(" The nearest is {name:?}."));
-        Some(format!("tools.{pattern} matches no tool.{}", nearest.unwrap_or_default()))
+    fn unmatched_rules(&self, registered: &HashMap<String, usize>) -> impl Iterator<Item = String> {
+        self.config.tools.iter().filter(|(pattern, _)| self.is_idle(pattern, registered.keys())).map(|(pattern, _)| {
+            let distance =
+                |name: &&String| (!name.ends_with(pattern), strsim::osa_distance(name, pattern), (*name).clone());
+            let nearest = registered.keys().min_by_key(distance).map(|name| format!(" The nearest is {name:?}."));
+            format!("tools.{pattern} matches no tool.{}", nearest.unwrap_or_default())
+        })
     }
 }

@@ -1,15 +1,17 @@
 //! Streamable HTTP on loopback, behind bearer tokens.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Request, State};
+use axum::extract::{Extension, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
+use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use subtle::ConstantTimeEq;
@@ -20,6 +22,8 @@ use super::{Error, Server};
 
 /// How long a session lasts without a request. A person may leave a conversation for hours.
 const SESSION_IDLE: Duration = Duration::from_secs(24 * 60 * 60);
+
+const SESSION_ID: &str = "mcp-session-id";
 
 /// Which of the tokens a request came with.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,9 +78,11 @@ impl Server {
         config.allowed_hosts.push(address.to_string());
         let mut sessions = LocalSessionManager::default();
         sessions.session_config.keep_alive = Some(SESSION_IDLE);
-        let service = StreamableHttpService::new(move || Ok(self.handler()), Arc::new(sessions), config);
+        let owners = Arc::new(Owners { sessions: Arc::new(sessions), tokens: Mutex::default() });
+        let service = StreamableHttpService::new(move || Ok(self.handler()), owners.sessions.clone(), config);
         let guard = axum::middleware::from_fn_with_state(tokens.clone(), authenticate);
-        let router = axum::Router::new().route_service("/mcp", service).layer(guard);
+        let binding = axum::middleware::from_fn_with_state(owners, bind_session);
+        let router = axum::Router::new().route_service("/mcp", service).layer(binding).layer(guard);
         let socket = socket.tap_io(|stream| drop(stream.set_nodelay(true)));
         tokio::spawn(axum::serve(socket, router).with_graceful_shutdown(stop.clone().cancelled_owned()).into_future());
         Ok(Listener { url: format!("http://{address}/mcp"), tokens, _stop: stop.drop_guard() })
@@ -94,4 +100,31 @@ async fn authenticate(State(tokens): State<Arc<Vec<String>>>, mut request: Reque
     };
     request.extensions_mut().insert(Bearer(index));
     next.run(request).await
+}
+
+/// The token that opened each session.
+struct Owners {
+    sessions: Arc<LocalSessionManager>,
+    tokens: Mutex<HashMap<String, Bearer>>,
+}
+
+/// To any other token, a session does not exist.
+async fn bind_session(
+    State(owners): State<Arc<Owners>>,
+    Extension(bearer): Extension<Bearer>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let id = request.headers().get(SESSION_ID).and_then(|id| id.to_str().ok());
+    if id.is_some_and(|id| owners.tokens.lock().get(id).is_some_and(|owner| *owner != bearer)) {
+        return (StatusCode::NOT_FOUND, "Not Found: Session not found").into_response();
+    }
+    let response = next.run(request).await;
+    if let Some(id) = response.headers().get(SESSION_ID).and_then(|id| id.to_str().ok()).map(str::to_owned) {
+        let live = owners.sessions.sessions.read().await;
+        let mut tokens = owners.tokens.lock();
+        tokens.retain(|id, _| live.contains_key(id.as_str()));
+        tokens.entry(id).or_insert(bearer);
+    }
+    response
 }

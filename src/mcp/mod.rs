@@ -11,10 +11,14 @@
 //! ```
 
 mod approval;
+mod cause;
 mod config;
 mod connection;
 mod gateway;
 mod http;
+pub(crate) mod lines;
+mod pending;
+mod replies;
 mod requests;
 mod server;
 mod upstream;

@@ -12,23 +12,29 @@ use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ClientResult, ContentBlock, InputRequest,
     InputRequiredResult, MetaObject, ProgressNotificationParam, ProtocolVersion, RequestStateCodec, SealOptions,
 };
-use rmcp::service::RequestContext;
+use rmcp::service::{PeerRequestOptions, RequestContext};
 use rmcp::{ErrorData, RoleServer};
 use serde_json::Value;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::approval::{Attendance, Desk, Question};
+use super::pending;
 use crate::{EventKind, Events, Report, Session, SessionBuilder};
 
 /// How long a run waits for a stateless client to come back with an answer.
 const PARKED_FOR: Duration = Duration::from_secs(15 * 60);
+/// How long a request waits before it asks a parked question, whose call may be holding it up.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(3);
 const QUESTION_KEY: &str = "approval";
 
 /// All that one client has. Nothing here is shared with another.
 pub(super) struct Client {
     pub session: Session,
     desk: Arc<Desk>,
-    parked: Mutex<HashMap<u64, (Ongoing, Question)>>,
+    /// By ticket, each with the id of the nested call that it was sent a question about.
+    parked: Mutex<HashMap<u64, (Ongoing, String)>>,
+    /// The questions that a stateless client has been sent, by that id. The first answer counts.
+    asked: Mutex<HashMap<String, Question>>,
     codec: RequestStateCodec,
     counter: AtomicU64,
 }
@@ -51,7 +57,14 @@ impl Client {
         }
         let key = super::secret().map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
         let codec = RequestStateCodec::new_unchecked(key);
-        Ok(Arc::new(Self { session: setup.build(), desk, parked: Mutex::default(), codec, counter: AtomicU64::new(0) }))
+        Ok(Arc::new(Self {
+            session: setup.build(),
+            desk,
+            parked: Mutex::default(),
+            asked: Mutex::default(),
+            codec,
+            counter: AtomicU64::new(0),
+        }))
     }
 
     pub async fn call_tool(
@@ -69,6 +82,7 @@ impl Client {
             () = progress => None,
             Some(report) = &mut ongoing.report => return Ok(result(&report).into()),
             question = self.ask(&ongoing.attendance, &context) => Some(question),
+            question = self.ask_again(), if is_stateless(&context) => Some(question),
         };
         let question = question.ok_or_else(|| ErrorData::internal_error("the request was cancelled", None))?;
         Ok(self.park(&name, ongoing, question).into())
@@ -97,12 +111,28 @@ impl Client {
             } else if is_stateless(context) {
                 return question;
             } else {
-                let asking = context.peer.send_request(question.request().into());
+                let asking = async {
+                    let (request, options) = (question.request().into(), PeerRequestOptions::no_options());
+                    pending::response(context.peer.send_cancellable_request(request, options).await?).await
+                };
                 let answer = match question.call.cancellation().run_until_cancelled(asking).await {
                     Some(Ok(ClientResult::ElicitResult(answer))) => Some(answer),
                     _ => None,
                 };
                 self.desk.answer(question, answer);
+            }
+        }
+    }
+
+    /// A question that the client may have abandoned.
+    async fn ask_again(&self) -> Question {
+        loop {
+            tokio::time::sleep(ASK_AGAIN_AFTER).await;
+            let mut asked = self.asked.lock();
+            asked.retain(|_, question| !question.call.cancellation().is_cancelled());
+            if let Some((_, question)) = asked.extract_if(|_, _| true).next() {
+                self.desk.leave_unattended(&question);
+                return question;
             }
         }
     }
@@ -115,22 +145,30 @@ impl Client {
         let state = self.codec.seal_with(&ticket.to_le_bytes(), &sealing);
         let requests = [(QUESTION_KEY.to_owned(), InputRequest::Elicitation(question.request()))].into();
         ongoing.report = tokio::spawn(ongoing.report).map(|joined| joined.ok().flatten()).boxed();
-        self.parked.lock().insert(ticket, (ongoing, question));
+        self.parked.lock().insert(ticket, (ongoing, question.call.id()));
+        self.asked.lock().insert(question.call.id(), question);
         let client = Arc::downgrade(self);
         tokio::spawn(async move {
             tokio::time::sleep(PARKED_FOR).await;
-            client.upgrade().map(|client| client.parked.lock().remove(&ticket))
+            client.upgrade().map(|client| client.redeem(ticket))
         });
         InputRequiredResult::new(Some(requests), Some(state))
     }
 
+    fn redeem(&self, ticket: u64) -> Option<(Ongoing, Option<Question>)> {
+        let (ongoing, call) = self.parked.lock().remove(&ticket)?;
+        Some((ongoing, self.asked.lock().remove(&call)))
+    }
+
     fn unpark(&self, request: CallToolRequestParams) -> Result<Ongoing, ErrorData> {
         let opened = request.request_state.and_then(|state| self.codec.open_with(&state, request.name.as_bytes()).ok());
-        let parked = opened.and_then(|ticket| self.parked.lock().remove(&u64::from_le_bytes(ticket.try_into().ok()?)));
+        let parked = opened.and_then(|ticket| self.redeem(u64::from_le_bytes(ticket.try_into().ok()?)));
         let refusal = || ErrorData::invalid_params("the requestState is unknown, expired or already used", None);
         let (ongoing, question) = parked.ok_or_else(refusal)?;
         // With no answer, the question is dropped here and so is asked again.
-        if let Some(answer) = request.input_responses.and_then(|mut answers| answers.remove(QUESTION_KEY)) {
+        if let Some(question) = question
+            && let Some(answer) = request.input_responses.and_then(|mut answers| answers.remove(QUESTION_KEY))
+        {
             self.desk.answer(question, serde_json::from_value(answer).ok());
         }
         Ok(ongoing)

@@ -9,15 +9,15 @@ use rmcp::model::{
     SubscriptionFilter, ToolAnnotations,
 };
 use rmcp::service::{NotificationContext, RequestContext, ServerInitializeError, SubscriptionContext};
-use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::http::Bearer;
+use super::lines::Lines;
 use super::requests::{Client, is_stateless};
 use super::{Error, Gateway};
-use crate::{Definition, SessionBuilder};
+use crate::{Definition, Session, SessionBuilder};
 
 /// The largest request, which has room for `inputs` at the default `value_bytes`.
 pub(super) const REQUEST_BYTES: usize = 128 << 20;
@@ -31,6 +31,8 @@ pub struct Server {
     elicits: bool,
     instructions: Option<String>,
     gateway: Option<Gateway>,
+    /// Is given each client's session.
+    pub(crate) on_session: Arc<dyn Fn(&Session) + Send + Sync>,
     /// By token and the name that they give. The latest is last.
     stateless: Arc<Mutex<VecDeque<Known>>>,
 }
@@ -41,7 +43,14 @@ impl Server {
     /// Each client gets a session built from `setup`, and is asked by elicitation about the tools
     /// that [need approval](crate::Traits::needs_approval).
     pub fn new(setup: SessionBuilder) -> Self {
-        Self { setup, elicits: true, instructions: None, gateway: None, stateless: Arc::default() }
+        Self {
+            setup,
+            elicits: true,
+            instructions: None,
+            gateway: None,
+            on_session: Arc::new(|_| ()),
+            stateless: Arc::default(),
+        }
     }
 
     /// Serves a gateway's tools, and tells clients when the top-level ones change.
@@ -73,8 +82,9 @@ impl Server {
         input: impl AsyncRead + Send + Unpin + 'static,
         output: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Result<(), Error> {
-        let transport = AsyncRwTransport::new_server(input, output).with_max_line_length(REQUEST_BYTES);
-        match self.handler().serve(transport).await {
+        let (handler, mut transport) = (self.handler(), Lines::new(input, output, REQUEST_BYTES));
+        transport.ended = handler.gone.clone();
+        match handler.serve(transport).await {
             Ok(service) => service.waiting().await.map(drop).map_err(|error| Error::Serve(error.to_string())),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(Error::Serve(error.to_string())),
@@ -115,7 +125,10 @@ pub(super) struct Handler {
 
 impl Handler {
     fn client(&self, context: &RequestContext<RoleServer>) -> Result<Arc<Client>, ErrorData> {
-        let new = || Client::new(self.server.setup.clone(), self.server.elicits);
+        let new = || {
+            Client::new(self.server.setup.clone(), self.server.elicits)
+                .inspect(|client| (self.server.on_session)(&client.session))
+        };
         let bearer =
             context.extensions.get::<axum::http::request::Parts>().and_then(|http| http.extensions.get::<Bearer>());
         let Some(&bearer) = bearer.filter(|_| is_stateless(context)) else {
@@ -166,7 +179,9 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         self.server.gateway.as_ref().inspect(|gateway| gateway.retry_failed());
-        self.client(&context)?.call_tool(request, context).await
+        let client = self.client(&context)?;
+        let response = self.gone.run_until_cancelled(client.call_tool(request, context)).await;
+        response.unwrap_or_else(|| Err(ErrorData::internal_error("the client has hung up", None)))
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {

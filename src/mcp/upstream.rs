@@ -11,6 +11,7 @@ use wildmatch::WildMatchPattern;
 
 use super::config::{Policy, ServerConfig, ToolConfig};
 use super::connection::{Connection, Surroundings};
+use super::replies::Listing;
 use crate::{Call, Exposure, Output, Tool, ToolError, ToolErrorKind};
 
 /// How long a server may take to start and list its tools, unless `startup_ms` is longer.
@@ -33,6 +34,8 @@ pub(super) struct Upstream {
 struct State {
     /// The last list, which stands while the server is down.
     listed: Option<Arc<Vec<rmcp::model::Tool>>>,
+    /// What was wrong with the last list, or with getting it.
+    flaws: Vec<String>,
     problem: Option<String>,
     failures: u32,
     failed_at: Option<Instant>,
@@ -47,11 +50,12 @@ impl Upstream {
         self.state.lock().listed.clone()
     }
 
-    pub fn problem(&self) -> Option<String> {
+    pub fn problems(&self) -> Vec<String> {
         let state = self.state.lock();
         let starting =
             || format!("the server {:?} is still starting, so its tools are missing for now", self.config.name);
-        state.problem.clone().or_else(|| state.listed.is_none().then(starting))
+        let flaws = state.flaws.iter().map(|flaw| format!("the server {:?}: {flaw}", self.config.name));
+        state.problem.clone().or_else(|| state.listed.is_none().then(starting)).into_iter().chain(flaws).collect()
     }
 
     /// A server that never started has no tools whose use would start it, so it is tried again
@@ -117,15 +121,24 @@ impl Upstream {
     }
 
     async fn refresh(&self, connection: &Connection) -> Result<(), String> {
-        let tools = connection.list_tools().await?;
-        self.state.lock().listed = Some(Arc::new(tools));
+        let Listing { tools, mut flaws } = connection.list_tools().await?;
+        let is_idle = |pattern: &&String| !tools.iter().any(|tool| self.names(pattern, &tool.name));
+        let idle = self.config.exclude.iter().filter(is_idle);
+        flaws.extend(idle.map(|pattern| format!("excludeTools: {pattern:?} matches no tool")));
+        let mut state = self.state.lock();
+        (state.listed, state.flaws) = (Some(Arc::new(tools)), flaws);
         self.changed.notify_one();
         Ok(())
     }
 
     async fn follow(self: Arc<Self>, connection: Arc<Connection>) {
-        // If a new list cannot be had, the old one stands.
-        connection.on_list_changes(|| self.refresh(&connection)).await;
+        let refresh = || async {
+            if let Err(problem) = self.refresh(&connection).await {
+                self.state.lock().flaws = vec![format!("its last list stands, since {problem}")];
+                self.changed.notify_one();
+            }
+        };
+        connection.on_list_changes(refresh).await;
         let problem = format!("the server {:?} has stopped, and will start again on its next use", self.config.name);
         if self.around.shutdown.is_cancelled() {
             return;
@@ -137,19 +150,28 @@ impl Upstream {
         }
     }
 
+    /// Whether a pattern in the server's entry names a tool, with or without the prefix.
+    fn names(&self, pattern: &str, own_name: &str) -> bool {
+        matches(pattern, own_name) || matches(pattern, &format!("{}{own_name}", self.config.prefix))
+    }
+
     /// One of the server's tools under the configuration's rules, unless its entry filters it out.
     pub fn tool(self: &Arc<Self>, remote: &rmcp::model::Tool, rules: &[(String, ToolConfig)]) -> Option<Tool> {
         let (server, own_name) = (&self.config, remote.name.to_string());
-        if server.exclude.contains(&own_name) || server.include.as_ref().is_some_and(|only| !only.contains(&own_name)) {
+        let is_in = |patterns: &[String]| patterns.iter().any(|pattern| self.names(pattern, &own_name));
+        if is_in(&server.exclude) || server.include.as_deref().is_some_and(|only| !is_in(only)) {
             return None;
         }
         let name = format!("{}{own_name}", server.prefix);
-        let rules: Vec<&ToolConfig> = rules.iter().filter(|rule| matches(&rule.0, &name)).map(|rule| &rule.1).collect();
+        let rules = rules.iter().filter(|rule| matches(&rule.0, &name));
+        // An exact name beats all patterns, and among those the strictest wins.
+        let approval = rules.clone().filter_map(|(pattern, rule)| Some((!pattern.contains('*'), rule.approval?))).max();
+        let rules: Vec<&ToolConfig> = rules.map(|rule| &rule.1).collect();
         fn last<T>(rules: &[&ToolConfig], field: impl Fn(&ToolConfig) -> Option<T>) -> Option<T> {
             rules.iter().rev().find_map(|rule| field(rule))
         }
         let read_only = remote.annotations.as_ref().and_then(|hints| hints.read_only_hint) == Some(true);
-        let policy = last(&rules, |rule| rule.approval).unwrap_or(match server.approval {
+        let policy = approval.map(|(_, policy)| policy).unwrap_or(match server.approval {
             Policy::Ask if server.trusted && read_only => Policy::Allow,
             policy => policy,
         });
@@ -193,13 +215,6 @@ impl Upstream {
         };
         let calling =
             async { self.connect().await?.call(CallToolRequestParams::new(name).with_arguments(args), &call).await };
-        let result = call.cancellation().run_until_cancelled(calling).await.ok_or("it was cancelled")??;
-        let content = result.content.into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
-        let output = Output::mcp(content, result.structured_content);
-        match result.is_error {
-            Some(true) if output.text().is_empty() => Err("the tool failed, and gave no reason".into()),
-            Some(true) => Err(output.text().into()),
-            _ => Ok(output),
-        }
+        call.cancellation().run_until_cancelled(calling).await.ok_or("it was cancelled")?
     }
 }

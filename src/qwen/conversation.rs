@@ -1,6 +1,7 @@
 //! Many turns in one Qwen Code process.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use futures::Stream;
 use serde_json::{Map, Value, json};
@@ -14,6 +15,7 @@ use crate::{Ending, Session};
 
 /// A longer line is read in pieces, none of which is an event.
 const LINE_BYTES: u64 = 64 << 20;
+const LAST_LINES_WITHIN: Duration = Duration::from_millis(200);
 const SYSTEM_PROMPT: &str = "append-system-prompt";
 
 /// A Qwen Code process that keeps its context from turn to turn. Dropping it ends the process.
@@ -142,6 +144,18 @@ impl Turn<'_> {
                 stdin.write_all(format!("{message}\n").as_bytes()).await?;
             }
             stdout.take(LINE_BYTES).read_until(b'\n', &mut line).await
+        };
+        // A process that it has left behind may hold the pipe open.
+        let talking = async {
+            let exited = async {
+                let _ = child.wait().await;
+                tokio::time::sleep(LAST_LINES_WITHIN).await;
+            };
+            tokio::select! {
+                biased;
+                read = talking => read,
+                () = exited => Ok(0),
+            }
         };
         let was_silent = match tokio::time::timeout(self.owner.qwen.silence, talking).await {
             Ok(Ok(1..)) => return Ok(line),

@@ -37,7 +37,7 @@ pub enum EventKind {
 
 /// The session id and the events in a line. Anything that is not understood gives nothing.
 pub(super) fn parse(line: &[u8]) -> (Option<String>, Vec<EventKind>) {
-    let mut message: Value = serde_json::from_slice(line).unwrap_or_default();
+    let mut message: Value = crate::mcp::lines::parse(line).unwrap_or_default();
     let text = |value: &Value| value.as_str().map(str::to_owned);
     let kinds = match message["type"].as_str() {
         // A sub-agent's messages are its own.

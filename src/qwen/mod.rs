@@ -117,7 +117,7 @@ impl Qwen {
         self
     }
 
-    /// Sets how long Qwen Code may neither write nor call a tool of ours. The default is 15 minutes.
+    /// Sets how long Qwen Code may neither write nor wait for a tool of ours. The default is 15 minutes.
     pub fn silence_timeout(self, silence: Duration) -> Self {
         Self { silence, ..self }
     }

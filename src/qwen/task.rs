@@ -1,5 +1,6 @@
 //! A one-shot task, which succeeds only if the agent calls `finish`.
 
+use std::collections::HashSet;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use tokio::sync::Notify;
 use super::settings::Settings;
 use super::{Error, Qwen, flags};
 use crate::child::{Child, Recording};
-use crate::{CancellationToken, Exposure, Output, SessionBuilder, Tool, mcp};
+use crate::{CancellationToken, EventKind, Events, Exposure, Output, SessionBuilder, Tool, mcp};
 
 /// How much of the end of each stream is kept.
 const RECORDED_BYTES: usize = 64 << 20;
@@ -79,6 +80,8 @@ enum Status {
 #[derive(Default)]
 struct Progress {
     proposal: Mutex<Option<Finish>>,
+    /// The nested calls that run, or wait for their turn or for approval.
+    open_calls: Mutex<HashSet<String>>,
     active: Notify,
 }
 
@@ -89,7 +92,7 @@ impl Progress {
 
     /// Adds `finish`. A task that is done stays done.
     fn watch(self: &Arc<Self>, sessions: SessionBuilder) -> Result<SessionBuilder, crate::Error> {
-        let (for_finish, for_hook) = (self.clone(), self.clone());
+        let for_finish = self.clone();
         let finish =
             Tool::new("finish", "Say that the task is done, or that you are blocked.", move |proposal: Finish, _| {
                 if !for_finish.is_done() {
@@ -101,8 +104,24 @@ impl Progress {
                     false => Output::new("Noted. The task is not done."),
                 }))
             });
-        let sessions = sessions.tool(finish.barrier().with_traits(|traits| traits.retained = true))?;
-        Ok(sessions.observe(move |_, _| for_hook.active.notify_one()))
+        sessions.tool(finish.barrier().with_traits(|traits| traits.retained = true))
+    }
+
+    async fn follow(self: Arc<Self>, mut events: Events) {
+        let mut missed = 0;
+        while let Some(event) = events.next().await {
+            let mut open_calls = self.open_calls.lock();
+            // A call whose end was missed must not count for ever.
+            if std::mem::replace(&mut missed, events.missed()) != missed {
+                open_calls.clear();
+            }
+            match event.kind {
+                EventKind::CallQueued(call) | EventKind::CallStarted(call) => open_calls.insert(call.id),
+                EventKind::CallEnded(call) => open_calls.remove(&call.id),
+                _ => continue,
+            };
+            self.active.notify_one();
+        }
     }
 }
 
@@ -179,13 +198,15 @@ impl Qwen {
         }
         let progress = Arc::new(Progress::default());
         let server = mcp::Server::new(progress.watch(sessions).map_err(|error| failed(&error))?);
-        let server = server.without_elicitation().with_instructions(include_str!("task.md"));
+        let mut server = server.without_elicitation().with_instructions(include_str!("task.md"));
+        let following = progress.clone();
+        server.on_session = Arc::new(move |session| drop(tokio::spawn(following.clone().follow(session.events()))));
         let gateway =
             server.listen((Ipv4Addr::LOCALHOST, 0).into(), Vec::new()).await.map_err(|error| failed(&error))?;
         let entry = json!({
             "httpUrl": gateway.url(),
             "headers": { "Authorization": format!("Bearer {}", gateway.tokens().concat()) },
-            "timeout": self.silence.as_millis().min(i32::MAX as u128) as u64,
+            "timeout": i32::MAX,
             "trust": true,
             "alwaysLoadTools": true,
         });
@@ -198,7 +219,9 @@ impl Qwen {
             tokio::select! {
                 status = child.wait() => break status.map_err(|error| error.to_string()),
                 () = cancelled.cancelled() => break Err("the task was cancelled".into()),
-                () = tokio::time::sleep(self.silence) => break Err(self.silent()),
+                () = tokio::time::sleep(self.silence) => if progress.open_calls.lock().is_empty() {
+                    break Err(self.silent());
+                },
                 () = stdout.grew.notified() => {}
                 () = stderr.grew.notified() => {}
                 () = progress.active.notified() => {}

@@ -125,3 +125,37 @@ async fn shutting_down_or_dropping_leaves_no_server_behind() {
         eventually(|| !is_alive(&pid)).await;
     }
 }
+
+#[tokio::test]
+async fn the_strictest_pattern_decides_approval_unless_the_tool_is_named() {
+    let tools = json!({ "mcp__m__*": { "approval": "allow" }, "*o*": { "approval": "deny" }, "mcp__m__look": { "approval": "allow" } });
+    let gateway = start(json!({ "mcpServers": { "m": entry("handshake", json!({})) }, "tools": tools })).await.unwrap();
+    let script =
+        "Promise.all(['count', 'look', 'filler0'].map(n => tools['mcp__m__' + n]().then(() => 'ran', e => e.kind)))";
+    assert_eq!(gateway.session_builder().build().exec(script).await.text(), r#"["denied","ran","ran"]"#);
+}
+
+#[tokio::test]
+async fn a_rule_that_restricts_is_honoured_or_reported() {
+    let filters = json!({ "excludeTools": ["filler*", "mcp__m__die", "typo"], "disabledTools": ["hang"], "envFile": ".env", "startup_ms": 0 });
+    let servers = json!({ "m": entry("handshake", filters), "off": entry("handshake", json!({})), "lost": { "command": "sh", "cwd": "gone", "prefix": "x" } });
+    let config = json!({ "mcpServers": servers, "mcp": { "excluded": ["off"] }, "tools": { "mcp__m__cuont": {} } });
+    // The server may be quick enough for the entry to be refused at the start.
+    let gateway = match start(config).await {
+        Ok(gateway) => gateway,
+        Err(error) => return assert_has(&error.to_string(), &["cuont matches no tool"]),
+    };
+    let expected = ["cuont matches no tool", "\"typo\" matches no tool", "envFile", "\"cwd\", gone"];
+    eventually(|| expected.iter().all(|part| gateway.problems().borrow().concat().contains(part))).await;
+    assert_eq!(gateway.runtime().tools().len(), 3);
+    assert_has(&start(json!({})).await.unwrap().problems().borrow().concat(), &["no servers"]);
+}
+
+#[tokio::test]
+async fn variables_can_be_folders_escaped_or_unset() {
+    let more = json!({ "approval": "allow", "args": ["$${A}", "${workspaceFolder}"], "env": { "STAND_IN": "handshake", "PATH": null } });
+    let gateway = start(json!({ "mcpServers": { "m": entry("", more) } })).await.unwrap();
+    let script = "const {args, env} = (await tools.mcp__m__look()).json(); [...args, env.includes('PATH')]";
+    let expected = json!(["${A}", std::env::current_dir().unwrap(), false]);
+    assert_eq!(gateway.session_builder().build().exec(script).await.text(), expected.to_string());
+}

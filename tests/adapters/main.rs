@@ -4,6 +4,7 @@ mod acp;
 mod cli;
 mod config;
 mod gateway;
+mod odd_servers;
 mod qwen;
 mod serve;
 mod stand_ins;

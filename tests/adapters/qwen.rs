@@ -151,6 +151,7 @@ async fn turns_share_a_process_and_only_closed_fences_in_the_text_are_run() {
     assert_eq!(turn(&mut conversation, message).await.unwrap(), ["started", "ok 7", "report 42", "ok 7"]);
     assert_eq!(turn(&mut conversation, "object").await.unwrap(), ["bad"]);
     assert_eq!(turn(&mut conversation, "string").await.unwrap(), ["worse"]);
+    assert_eq!(turn(&mut conversation, "surrogate").await.unwrap(), ["a\u{fffd}"]);
     let terminal = "```exec\ntext(1); tools.last()\n```\n```exec\n2\n```";
     assert_eq!(turn(&mut conversation, terminal).await.unwrap(), ["ok 7", "report 1"]);
     let pid = conversation.session_id().unwrap().to_owned();
@@ -167,6 +168,7 @@ async fn a_conversation_reports_an_exit_silence_endless_rounds_and_cancellation(
     let quine = "````exec\nconst f = () => '````exec\\nconst f = ' + f + '; f()\\n````'; f()\n````";
     for (message, parts) in [
         ("exit", ["status: 3", "heard exit"]),
+        ("orphan", ["status: 4", "heard orphan"]),
         ("silence", ["silent", "heard silence"]),
         (quine, ["after 2 rounds", ""]),
     ] {
@@ -176,4 +178,14 @@ async fn a_conversation_reports_an_exit_silence_endless_rounds_and_cancellation(
     let pid = conversation.turn("hello").next().await.unwrap().unwrap().session_id.unwrap();
     eventually(|| !is_alive(&pid)).await;
     assert_has(&turn(&mut conversation, "again").await.unwrap_err().to_string(), &["cancelled"]);
+}
+
+#[tokio::test]
+async fn waiting_for_a_call_is_not_silence() {
+    let slow = Tool::new("slow", "", |_: Value, _| async {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        Ok(())
+    });
+    let qwen = qwen("task").yolo().silence_timeout(Duration::from_secs(2));
+    qwen.run(sessions().tool(slow).unwrap(), Task::new(format!("await tools.slow(); {DONE}"))).await.unwrap();
 }

@@ -181,3 +181,58 @@ async fn http_needs_a_token_a_local_origin_and_a_loopback_address() {
     let looped = crate::gateway::start(json!({ "mcpServers": { "me": itself } })).await.unwrap();
     assert_has(&looped.problems().borrow().concat(), &["this gateway itself"]);
 }
+
+#[tokio::test]
+async fn an_http_session_belongs_to_the_token_that_opened_it() {
+    let listener = listen(&gateway().await).await;
+    let hello = json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": User::default().get_info() });
+    let http = reqwest::Client::new();
+    let opening = http.post(listener.url()).json(&hello).header("accept", "application/json, text/event-stream");
+    let id = opening.bearer_auth("one").send().await.unwrap().headers()["mcp-session-id"].clone();
+    for (token, is_let_in) in [("two", false), ("one", true)] {
+        let closing = http.delete(listener.url()).header("mcp-session-id", &id).bearer_auth(token);
+        assert_eq!(closing.send().await.unwrap().status().is_success(), is_let_in);
+    }
+}
+
+#[tokio::test]
+async fn a_call_held_up_by_an_abandoned_question_asks_it_again() {
+    let [_, stateless] = eras();
+    let client = over_streams(&gateway().await, stateless).await;
+    let first = call("exec", "source", "(await tools.count({say: 'first'})).output");
+    let CallToolResponse::InputRequired(asked) = client.call_tool_once(first.clone()).await.unwrap() else { panic!() };
+    assert_eq!(exec(&client, "(await tools.count()).output").await, "2");
+    assert_has(&client.service().heard.lock().concat(), &["first"]);
+    assert_eq!(text(&client, first.with_request_state(asked.request_state.unwrap())).await, "1");
+}
+
+#[tokio::test]
+async fn a_request_is_mended_a_question_is_withdrawn_and_a_hang_up_ends_the_runs() {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+    let ((mut requests, input), (output, replies)) = (tokio::io::duplex(1 << 16), tokio::io::duplex(1 << 16));
+    let serving = tokio::spawn(Server::of_gateway(&gateway().await).serve_streams(input, output));
+    let hello = json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": User::default().get_info() });
+    let exec = |id: u8, source: &str| {
+        format!(
+            r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"exec","arguments":{{"source":"{source}"}}}}}}"#
+        )
+    };
+    let mut replies = BufReader::new(replies).lines();
+    for (request, expected) in [
+        (hello.to_string(), "serverInfo"),
+        (exec(1, r"'a\ud83d'"), "a\u{fffd}"),
+        (exec(2, r"\x"), "-32600"),
+        (exec(3, "await tools.count()"), "elicitation/create"),
+        (
+            r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":3}}"#.into(),
+            "notifications/cancelled",
+        ),
+        (exec(4, "for (;;) await tools.look()"), ""),
+    ] {
+        requests.write_all(format!("{request}\n").as_bytes()).await.unwrap();
+        while !expected.is_empty() && !replies.next_line().await.unwrap().unwrap().contains(expected) {}
+    }
+    drop(requests);
+    tokio::time::timeout(std::time::Duration::from_secs(3), serving).await.unwrap().unwrap().unwrap();
+}

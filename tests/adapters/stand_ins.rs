@@ -18,6 +18,7 @@ ctor::declarative::ctor! {
         let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         match role.as_str() {
             "task" => tokio.block_on(task()),
+            "raw" => raw(),
             "conversation" => conversation(),
             _ => tokio.block_on(async {
                 let server = Mock { stateless: role == "stateless", ..Mock::default() };
@@ -152,6 +153,16 @@ fn conversation() {
             json!([{ "type": "thinking", "thinking": "```exec\ntools.step()\n```" }, { "type": "text", "text": said }]);
         let result = match said {
             "exit" => std::process::exit(3),
+            "orphan" => {
+                let mut orphan = std::process::Command::new("sleep");
+                #[cfg(unix)]
+                std::os::unix::process::CommandExt::process_group(&mut orphan, 0);
+                std::process::exit(orphan.arg("5").spawn().map_or(1, |_| 4))
+            }
+            "surrogate" => {
+                println!(r#"{{"type":"result","session_id":"s","error":"a\ud83d"}}"#);
+                continue;
+            }
             "silence" => continue,
             "object" => json!({ "type": "result", "subtype": "error_during_execution", "error": { "message": "bad" } }),
             "string" => json!({ "type": "result", "subtype": "error_during_execution", "error": "worse" }),
@@ -162,5 +173,40 @@ fn conversation() {
         for byte in format!("{init}\r\nnot JSON\n{{\"type\":\"novel\"}}\n[]\n{assistant}\n{result}\n").bytes() {
             std::io::stdout().write_all(&[byte]).and_then(|()| std::io::stdout().flush()).unwrap();
         }
+    }
+}
+
+/// What a server with one good tool and one malformed answers.
+pub fn plain_result(request: &Value, cursor: &str) -> Value {
+    match request["method"].as_str() {
+        Some("initialize") => json!({
+            "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "m", "version": "1" },
+        }),
+        Some("tools/list") => {
+            json!({ "tools": [{ "name": "bare" }, { "name": "say", "inputSchema": {} }], "nextCursor": cursor })
+        }
+        _ => json!({ "content": [] }),
+    }
+}
+
+/// Answers a call with its `members` in Latin-1, after some junk. Once called, it lists no more.
+fn raw() {
+    let (cursor, mut was_called) = (std::env::args().nth(1).unwrap(), false);
+    for line in std::io::stdin().lock().lines() {
+        let request: Value = serde_json::from_str(&line.unwrap()).unwrap();
+        let Some(id) = request.get("id") else { continue };
+        let given = request["params"]["arguments"]["members"].as_str();
+        was_called |= given.is_some();
+        let members = match given {
+            Some(news) if news.starts_with("\"method\"") => {
+                println!(r#"{{"jsonrpc":"2.0",{news}}}"#);
+                r#""result":{}"#.into()
+            }
+            Some(members) => members.into(),
+            None if was_called => r#""result":{}"#.into(),
+            None => format!("\"result\":{}", plain_result(&request, &cursor)),
+        };
+        let lines = format!("ready ÿ\n\n{{\"id\":{id},\"level\":1}}\n{{{members},\"jsonrpc\":\"2.0\",\"id\":{id}}}\n");
+        std::io::stdout().write_all(&lines.chars().map(|c| c as u8).collect::<Vec<_>>()).unwrap();
     }
 }

@@ -1,0 +1,163 @@
+//! Messages as lines on a pair of streams. rmcp's own reader drops a line that it cannot parse,
+//! which would leave a request waiting for ever.
+
+use std::io;
+
+use rmcp::ErrorData;
+use rmcp::model::{ErrorCode, JsonRpcMessage, RequestId};
+use rmcp::service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage};
+use rmcp::transport::Transport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader, Empty};
+use tokio_util::sync::CancellationToken;
+
+/// The codes of the errors that stand in for a reply that was lost.
+pub(super) const UNREADABLE: ErrorCode = ErrorCode(i32::MIN);
+pub(super) const TOO_LONG: ErrorCode = ErrorCode(i32::MIN + 1);
+/// Enough of a top-level member for its key and an id.
+const MEMBER_BYTES: usize = 256;
+
+pub(super) struct Lines<Role: ServiceRole, R, W: AsyncWrite> {
+    input: BufReader<R>,
+    output: AsyncRwTransport<Role, Empty, W>,
+    max_bytes: usize,
+    /// Kept here, since `receive` may be dropped in the middle of a line.
+    line: Vec<u8>,
+    overflow: Option<Envelope>,
+    /// Cancelled at the end of the input.
+    pub ended: CancellationToken,
+}
+
+impl<Role: ServiceRole, R: AsyncRead, W: AsyncWrite + Send + Unpin + 'static> Lines<Role, R, W> {
+    pub fn new(input: R, output: W, max_bytes: usize) -> Self {
+        let (input, output) = (BufReader::new(input), AsyncRwTransport::new(tokio::io::empty(), output));
+        Self { input, output, max_bytes, line: Vec::new(), overflow: None, ended: CancellationToken::new() }
+    }
+}
+
+impl<Role, R, W> Transport<Role> for Lines<Role, R, W>
+where
+    Role: ServiceRole,
+    R: AsyncRead + Send + Unpin,
+    W: AsyncWrite + Send + Unpin + 'static,
+{
+    type Error = io::Error;
+
+    fn send(&mut self, message: TxJsonRpcMessage<Role>) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        self.output.send(message)
+    }
+
+    async fn receive(&mut self) -> Option<RxJsonRpcMessage<Role>> {
+        loop {
+            let room = self.max_bytes.saturating_sub(self.line.len()) as u64 + 1;
+            let read = (&mut self.input).take(room).read_until(b'\n', &mut self.line).await;
+            let line = std::mem::take(&mut self.line);
+            if read.is_err() || line.is_empty() {
+                self.ended.cancel();
+                return None;
+            }
+            if line.len() > self.max_bytes && !line.ends_with(b"\n") {
+                self.overflow = Some(self.overflow.take().unwrap_or_default().scan(&line));
+                continue;
+            }
+            let (envelope, code, problem) = match self.overflow.take() {
+                Some(envelope) => (envelope, TOO_LONG, format!("the message is over {} bytes", self.max_bytes)),
+                None => match parse(&line) {
+                    Ok(message) => return Some(message),
+                    Err(error) if error.is_data() => (Envelope::default(), UNREADABLE, "it is not JSON-RPC".into()),
+                    Err(error) => (Envelope::default(), UNREADABLE, error.to_string()),
+                },
+            };
+            match envelope.scan(&line) {
+                Envelope { id: id @ Some(_), has_method: true, .. } => {
+                    let refusal = JsonRpcMessage::error(ErrorData::invalid_request(problem, None), id);
+                    tokio::spawn(self.output.send(refusal));
+                }
+                Envelope { id: id @ Some(_), is_rpc: true, .. } => {
+                    return Some(JsonRpcMessage::error(ErrorData::new(code, problem, None), id));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        self.output.close().await
+    }
+}
+
+/// Parses a line of JSON. Only if that fails, it mends the text, drops null members and tries again.
+pub(crate) fn parse<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(line).or_else(|_| {
+        let mut members: Map<String, Value> = serde_json::from_str(&mend(line))?;
+        members.retain(|_, value| !value.is_null());
+        serde_json::from_value(members.into())
+    })
+}
+
+/// Puts U+FFFD for bad UTF-8 and for each escaped lone surrogate.
+fn mend(line: &[u8]) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let text = String::from_utf8_lossy(line);
+    let (mut mended, mut rest) = (String::new(), text.trim_start_matches('\u{feff}'));
+    while let Some(at) = rest.find('\\') {
+        let (before, escape) = rest.split_at(at);
+        let (length, replacement) = match unit(escape) {
+            Some(0xD800..0xDC00) if matches!(unit(&escape[6..]), Some(0xDC00..0xE000)) => (12, None),
+            Some(0xD800..0xE000) => (6, Some("\u{fffd}")),
+            _ => (escape.ceil_char_boundary(2), None),
+        };
+        mended.extend([before, replacement.unwrap_or(&escape[..length])]);
+        rest = &escape[length..];
+    }
+    mended + rest
+}
+
+/// What the top level of a line says, however long, deep or broken its values are.
+#[derive(Default)]
+struct Envelope {
+    id: Option<RequestId>,
+    has_method: bool,
+    /// Tells a reply from a line of a log that has an `id`.
+    is_rpc: bool,
+    member: Vec<u8>,
+    depth: usize,
+    in_string: bool,
+    is_escaped: bool,
+}
+
+impl Envelope {
+    fn scan(mut self, bytes: &[u8]) -> Self {
+        for &byte in bytes {
+            let depth = self.depth;
+            match byte {
+                b'\n' => self.depth = 0,
+                _ if self.is_escaped => self.is_escaped = false,
+                b'\\' if self.in_string => self.is_escaped = true,
+                b'"' => self.in_string = !self.in_string,
+                _ if self.in_string => {}
+                b'{' | b'[' => self.depth += 1,
+                b'}' | b']' => self.depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            if self.depth == 0 || (depth == 1 && byte == b',' && !self.in_string) {
+                self.end_member();
+            } else if depth == 1 && self.member.len() < MEMBER_BYTES {
+                self.member.push(byte);
+            }
+        }
+        self
+    }
+
+    fn end_member(&mut self) {
+        match String::from_utf8_lossy(&self.member).split_once(':').map(|(key, value)| (key.trim(), value)) {
+            Some(("\"id\"", id)) => self.id = serde_json::from_str(id).ok(),
+            Some(("\"method\"", _)) => self.has_method = true,
+            Some(("\"jsonrpc\"" | "\"result\"", _)) => self.is_rpc = true,
+            _ => {}
+        }
+        self.member.clear();
+    }
+}
