@@ -8,6 +8,8 @@ use crate::error::Error;
 pub(crate) const VALUE_DEPTH: usize = 100;
 /// The most that one `text` call sends to the host.
 pub(crate) const PRINT_BYTES: usize = 32 << 20;
+/// Room for the mark of a cut, with its id.
+pub(crate) const LEAST_OUTPUT_CHARS: usize = 100;
 /// How many timers one run may have waiting.
 pub(crate) const LIVE_TIMERS: usize = 10_000;
 
@@ -94,6 +96,7 @@ impl Limits {
             ("media_bytes", self.media_bytes as u64, 0, GIB),
             ("calls", self.calls as u64, 0, GIB),
             ("concurrency", self.concurrency as u64, 1, GIB),
+            ("output_chars", self.output_chars as u64, LEAST_OUTPUT_CHARS as u64, GIB),
             ("response_chars", self.response_chars as u64, 100, GIB),
             ("workers", self.workers as u64, 1, 1 << 16),
         ];
@@ -105,6 +108,16 @@ impl Limits {
 
     pub(crate) fn memory_bytes(&self) -> usize {
         self.memory_mb.saturating_mul(1 << 20)
+    }
+
+    /// How much may wait on the host in one direction before the other side is held back.
+    pub(crate) fn backlog_bytes(&self) -> usize {
+        self.value_bytes.max(1 << 20)
+    }
+
+    /// How much may wait on the host in one direction at all.
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.memory_bytes() + self.value_bytes
     }
 
     /// The largest message that an honest worker sends.

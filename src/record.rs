@@ -110,8 +110,7 @@ pub(crate) struct Undelivered {
     /// By call. `None` for an entry that was too large to keep.
     pub retained: BTreeMap<usize, Option<Arc<String>>>,
     pub retained_bytes: usize,
-    /// The last call, in call order, to ask for a model.
-    pub model_override: Option<(usize, ModelOverride)>,
+    pub model_override: Option<ModelOverride>,
     pub terminates_turn: bool,
 }
 
@@ -132,6 +131,8 @@ pub(crate) struct RunRecord {
     /// By how many bytes those writes change the store.
     pub store_growth: isize,
     pub undelivered: Undelivered,
+    /// The last call, in call order, to ask for a model.
+    pub model_call: Option<usize>,
     /// The number and the size of all the media so far.
     pub media_used: (usize, usize),
     /// Time counted against `wall_ms` before the last pause.

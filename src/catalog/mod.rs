@@ -10,7 +10,6 @@ mod typescript;
 mod validate;
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry as Slot;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -82,8 +81,9 @@ pub(crate) struct Catalog {
     id: u64,
     /// Sorted by name.
     entries: Vec<Arc<Entry>>,
-    /// By exact name, and by each identifier that stands for just one other name.
     by_name: HashMap<String, usize>,
+    /// The tools whose names are not identifiers, by the identifiers that stand for them.
+    aliases: HashMap<String, Vec<usize>>,
     index: OnceLock<index::Index>,
 }
 
@@ -101,16 +101,12 @@ impl Catalog {
         let entries: Vec<_> = tools.into_iter().map(entry).collect();
 
         let names = || entries.iter().map(|entry| entry.tool.name()).zip(0..);
-        let mut aliases = HashMap::new();
+        let mut aliases = HashMap::<_, Vec<_>>::new();
         for (name, position) in names().filter(|(name, _)| !names::is_identifier(name)) {
-            match aliases.entry(names::identifier(name)) {
-                Slot::Vacant(slot) => drop(slot.insert(Some(position))),
-                Slot::Occupied(mut slot) => drop(slot.insert(None)),
-            }
+            aliases.entry(names::identifier(name)).or_default().push(position);
         }
-        let aliases = aliases.into_iter().filter_map(|(alias, position)| Some((alias, position?)));
-        let by_name = aliases.chain(names().map(|(name, position)| (name.to_owned(), position))).collect();
-        Ok(Self { id: next_id(), entries, by_name, index: OnceLock::new() })
+        let by_name = names().map(|(name, position)| (name.to_owned(), position)).collect();
+        Ok(Self { id: next_id(), entries, by_name, aliases, index: OnceLock::new() })
     }
 
     pub fn tools(&self) -> impl Iterator<Item = &Tool> {
@@ -147,9 +143,13 @@ impl View {
         entry.tool.traits().exposure != Exposure::Hidden && (name == TOOL_SEARCH || self.scope.admits(name))
     }
 
-    /// A nested or a direct tool.
+    /// A nested or a direct tool: by its exact name, or by an identifier that stands for it alone.
     pub fn get(&self, name: &str) -> Option<&Arc<Entry>> {
-        self.catalog.get(name).filter(|entry| self.sees(entry))
+        self.catalog.get(name).filter(|entry| self.sees(entry)).or_else(|| {
+            let meant = self.catalog.aliases.get(name)?.iter().map(|&position| &self.catalog.entries[position]);
+            let mut seen = meant.filter(|entry| self.sees(entry));
+            seen.next().filter(|_| seen.next().is_none())
+        })
     }
 
     fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {

@@ -9,6 +9,9 @@ use crate::limits::VALUE_DEPTH;
 use crate::output::{ToolError, ToolErrorKind};
 
 const FAULTS_SHOWN: usize = 8;
+/// The most values, and the most faults that they might have, that are worth listing.
+const EXPLAINED_VALUES: usize = 50_000;
+const EXPLAINED_FAULTS: usize = 500_000;
 const SIGNATURE_CHARS: usize = 8000;
 /// How many broken keywords are taken out before the whole schema counts as broken.
 const REPAIRS: usize = 256;
@@ -22,6 +25,8 @@ pub(super) struct Checker {
     sole_string: Option<String>,
     takes_only_objects: bool,
     stack_bytes: usize,
+    has_references: bool,
+    alternatives: usize,
 }
 
 impl Checker {
@@ -39,6 +44,8 @@ impl Checker {
         Self {
             validator: stacker::maybe_grow(stack_bytes, stack_bytes, || compile(schema)),
             sole_string,
+            has_references: references > 0,
+            alternatives: most_alternatives(original),
             takes_only_objects: root.get("type").is_none_or(|kind| kind == "object"),
             stack_bytes: stack_bytes + references.min(1) * VALUE_DEPTH * 2048,
         }
@@ -56,11 +63,41 @@ impl Checker {
         }
         let Some(validator) = &self.validator else { return Ok(args) };
         let faults = stacker::maybe_grow(self.stack_bytes, self.stack_bytes, || {
-            let faults = || validator.iter_errors(&args).take(FAULTS_SHOWN).map(|fault| describe(&fault));
-            (!validator.is_valid(&args)).then(|| faults().collect())
+            (!validator.is_valid(&args)).then(|| self.faults(validator, &args))
         });
         faults.map_or(Ok(args), Err)
     }
+
+    /// jsonschema lists every fault under every alternative, which through references can double
+    /// with each level of the value. So it is asked only for what is sure to be affordable.
+    fn faults(&self, validator: &Validator, args: &Value) -> Vec<String> {
+        let (values, depth) = measure(args);
+        let levels = if self.has_references { depth } else { 1 };
+        if values <= EXPLAINED_VALUES
+            && self.alternatives.saturating_pow(levels).saturating_mul(values) <= EXPLAINED_FAULTS
+        {
+            validator.iter_errors(args).take(FAULTS_SHOWN).map(|fault| describe(&fault)).collect()
+        } else if self.alternatives == 1 {
+            validator.validate(args).err().iter().map(describe).collect()
+        } else {
+            vec!["args: they do not fit the signature, and are too large or deep to say where".into()]
+        }
+    }
+}
+
+/// How many values `value` consists of, and how deeply they nest.
+fn measure(value: &Value) -> (usize, u32) {
+    children(value).map(measure).fold((1, 0), |(values, depth), inner| (values + inner.0, depth.max(inner.1 + 1)))
+}
+
+fn children(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values))
+}
+
+/// The length of the longest `anyOf` or `oneOf`, or 1.
+fn most_alternatives(schema: &Value) -> usize {
+    let own = ["anyOf", "oneOf"].into_iter().filter_map(|keyword| Some(schema[keyword].as_array()?.len().max(2)));
+    own.chain(children(schema).map(most_alternatives)).fold(1, usize::max)
 }
 
 pub(super) fn error(tool: &str, faults: &[String], signature: &str) -> ToolError {
@@ -75,12 +112,7 @@ fn has_type(schema: &Value, kind: &str) -> bool {
 /// What a `$ref` points to in its own document.
 pub(super) fn target<'a>(reference: &str, root: &'a Value) -> Option<&'a Value> {
     fn find<'a>(node: &'a Value, is_it: &impl Fn(&Value) -> bool) -> Option<&'a Value> {
-        match node {
-            Value::Object(_) if is_it(node) => Some(node),
-            Value::Object(members) => members.values().find_map(|member| find(member, is_it)),
-            Value::Array(items) => items.iter().find_map(|item| find(item, is_it)),
-            _ => None,
-        }
+        if is_it(node) { Some(node) } else { children(node).find_map(|child| find(child, is_it)) }
     }
     let (document, fragment) = reference.split_once('#').unwrap_or((reference, ""));
     let document = if document.is_empty() { root } else { find(root, &|node| node["$id"] == document)? };

@@ -67,14 +67,17 @@ impl Heap {
         self.exceeded.get()
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit.get().unwrap_or(usize::MAX)
+    }
+
     pub fn is_heavy(&self) -> bool {
         self.peak.get() > HEAVY
     }
 
     /// The size by which garbage must be collected if it is not to count against the limit.
     pub fn collect_by(&self) -> usize {
-        let limit = self.limit.get().unwrap_or(usize::MAX);
-        self.used.get() + limit.saturating_sub(self.used.get()) / 2
+        self.used.get() + self.limit().saturating_sub(self.used.get()) / 2
     }
 
     pub fn take_image(&self) {

@@ -1,10 +1,9 @@
 //! The functions that `js/` gets as `host`.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use rand_chacha::rand_core::Rng;
-use rquickjs::{Ctx, Exception, FromJs, Function, IntoJs, Promise, Result, Value};
+use rquickjs::{Ctx, Exception, FromJs, Function, IntoJs, Result, Value};
 
 use super::run::Pending;
 use super::to_js::{self, Integers};
@@ -145,12 +144,11 @@ impl<'js> Engine<'js> {
     fn ask(&self, query: Query) -> Result<Value<'js>> {
         self.check()?;
         self.send(&FromWorker::Query(query));
-        let frame = self.wire.borrow_mut().receive_answer();
-        match frame.as_deref().map(protocol::decode) {
-            Some(Ok(ToWorker::Answer(Ok(Some(payload))))) => self.value_of(payload),
-            Some(Ok(ToWorker::Answer(Ok(None)))) => Ok(Value::new_undefined(self.ctx.clone())),
-            Some(Ok(ToWorker::Answer(Err(message)))) => Err(Exception::throw_message(&self.ctx, message)),
-            _ => Err(self.halt(Outcome::Stopped)),
+        let frame = self.wire.borrow_mut().receive_answer(self.heap.limit());
+        match protocol::decode(&frame.map_err(|outcome| self.halt(outcome))?) {
+            Ok(ToWorker::Answer(Ok(Some(payload)))) => self.value_of(payload),
+            Ok(ToWorker::Answer(Err(message))) => Err(Exception::throw_message(&self.ctx, message)),
+            _ => Ok(Value::new_undefined(self.ctx.clone())),
         }
     }
 
@@ -191,13 +189,8 @@ fn call<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
 
 /// Notes which calls were passed to a `Promise.race` or `any`.
 fn raced<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
-    let race: Option<Promise> = args.value(0).into_promise();
-    let entrants: HashSet<Value> = args.get::<Vec<Value>>(1)?.into_iter().collect();
-    for call in engine.run.borrow_mut().calls.values_mut() {
-        if entrants.contains(&call.promise) {
-            call.race = race.clone();
-        }
-    }
+    let entrants: Vec<Value> = args.get(1)?;
+    engine.run.borrow_mut().note_race(args.value(0).into_promise(), &entrants);
     args.give(())
 }
 

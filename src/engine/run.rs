@@ -26,6 +26,9 @@ pub(super) struct State<'js> {
     pub timers: Timers<'js>,
     pub calls: BTreeMap<usize, Pending<'js>>,
     pub calls_made: usize,
+    /// The unsettled calls before `calls_indexed`. Only a script with races pays for this.
+    by_promise: HashMap<Value<'js>, usize>,
+    calls_indexed: usize,
     pub printed: bool,
     /// The body ran on to its last expression, so its value did not come from a `return`.
     pub reached_last: bool,
@@ -58,7 +61,15 @@ impl Pending<'_> {
     }
 }
 
-impl State<'_> {
+impl<'js> State<'js> {
+    pub fn note_race(&mut self, race: Option<Promise<'js>>, entrants: &[Value<'js>]) {
+        let new = self.calls.range(std::mem::replace(&mut self.calls_indexed, self.calls_made)..);
+        self.by_promise.extend(new.map(|(&index, call)| (call.promise.clone(), index)));
+        for index in entrants.iter().filter_map(|entrant| self.by_promise.get(entrant)) {
+            self.calls.entry(*index).and_modify(|call| call.race = race.clone());
+        }
+    }
+
     pub fn random(&mut self) -> &mut ChaCha8Rng {
         self.random.get_or_insert_with(|| Box::new(ChaCha8Rng::from_seed(self.seed)))
     }
@@ -181,6 +192,7 @@ impl<'js> Engine<'js> {
 
     fn settle(&self, call: usize, result: std::result::Result<Payload, Rejection>) -> Result<()> {
         let Some(call) = self.run.borrow_mut().calls.remove(&call) else { return Ok(()) };
+        self.run.borrow_mut().by_promise.remove(&call.promise);
         let value = match result {
             Ok(payload) => self.value_of(payload),
             Err(Rejection { tool, kind, message }) => {

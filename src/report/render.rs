@@ -61,7 +61,10 @@ impl Draft<'_> {
         let (mut entries, mut left_out) = (Vec::new(), Vec::new());
         for (&call, entry) in retained {
             match entry.as_ref().and_then(|entry| Some((entry, room.checked_sub(clip::length(entry) + 1)?))) {
-                Some((entry, left)) => (room, ()) = (left, entries.push(entry.as_str())),
+                Some((entry, left)) => {
+                    room = left;
+                    entries.push(entry.as_str());
+                }
                 None => left_out.push(call),
             }
         }

@@ -21,6 +21,8 @@ pub(crate) enum Order {
     Exclusive,
     /// None of the session.
     Barrier,
+    /// Any: it neither waits nor is waited for.
+    Apart,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,11 +54,12 @@ struct Ticket {
 impl Ticket {
     fn memberships(self) -> impl Iterator<Item = (Set, u64)> {
         let special = match self.order {
-            Order::Concurrent => None,
+            Order::Concurrent | Order::Apart => None,
             Order::Exclusive => Some(Set::Exclusives(self.group)),
             Order::Barrier => Some(Set::Barriers),
         };
-        [Set::All, Set::Group(self.group)].into_iter().chain(special).map(move |s| (s, self.place))
+        let sets = [Set::All, Set::Group(self.group)].into_iter().filter(move |_| self.order != Order::Apart);
+        sets.chain(special).map(move |set| (set, self.place))
     }
 
     /// Whether an earlier call that this one may not overlap is unfinished.
@@ -66,6 +69,7 @@ impl Ticket {
             Order::Concurrent => earlier(Set::Barriers) || earlier(Set::Exclusives(self.group)),
             Order::Exclusive => earlier(Set::Barriers) || earlier(Set::Group(self.group)),
             Order::Barrier => earlier(Set::All),
+            Order::Apart => false,
         }
     }
 }
@@ -80,6 +84,8 @@ struct Run<W> {
     /// A call failed, and the script has not yet had its chance to end the run over it.
     unreacted: bool,
     ending: Option<Ending>,
+    /// It was cancelled because another run terminated the turn.
+    superseded: bool,
 }
 
 /// `W` is whatever wakes the driver of a run.
@@ -102,7 +108,7 @@ impl<W> Scheduler<W> {
     pub fn open(&mut self, concurrency: usize, waker: W) -> RunKey {
         self.counter += 1;
         let (lanes, admitted) = Default::default();
-        let run = Run { waker, concurrency, lanes, admitted, unreacted: false, ending: None };
+        let run = Run { waker, concurrency, lanes, admitted, unreacted: false, ending: None, superseded: false };
         self.runs.insert(RunKey(self.counter), run);
         RunKey(self.counter)
     }
@@ -149,11 +155,17 @@ impl<W> Scheduler<W> {
     pub fn handle_finish(&mut self, key: RunKey, call: usize, finish: Finish) {
         let Some(run) = self.runs.get_mut(&key) else { return };
         run.unreacted |= finish == Finish::Failed;
+        // A cancelled run's turn is over already, and the live runs may belong to the next.
+        let ends_the_turn = finish == Finish::Terminal && run.ending != Some(Ending::Cancelled);
         let ticket = run.admitted.remove(&call);
         self.release(ticket);
-        if finish == Finish::Terminal {
+        if ends_the_turn {
             self.handle_end(key, Ending::Terminated);
-            for other in self.runs.keys().copied().collect::<Vec<_>>() {
+            let live = self.runs.iter_mut().filter(|(_, other)| other.ending.is_none()).map(|(&other, run)| {
+                run.superseded = true;
+                other
+            });
+            for other in live.collect::<Vec<_>>() {
                 self.handle_end(other, Ending::Cancelled);
             }
         }
@@ -177,6 +189,10 @@ impl<W> Scheduler<W> {
 
     pub fn ending(&self, key: RunKey) -> Option<&Ending> {
         self.runs.get(&key)?.ending.as_ref()
+    }
+
+    pub fn is_superseded(&self, key: RunKey) -> bool {
+        self.runs.get(&key).is_some_and(|run| run.superseded)
     }
 
     /// The next run, other than `awake`, that has ended or may have a call to admit.

@@ -87,7 +87,8 @@ proptest! {
                     scheduler.handle_finish(keys[calls[call].run], call, finish);
                     calls[call].ends += 1;
                     unreacted[calls[call].run] |= finish == Finish::Failed;
-                    ended = ended.map(|ended| ended || finish == Finish::Terminal);
+                    let was_cancelled = scheduler.ending(keys[calls[call].run]) == Some(&Ending::Cancelled);
+ended = ended.map(|ended| ended || (finish == Finish::Terminal && !was_cancelled));
                 }
                 Input::React => {
                     scheduler.handle_reaction(keys[run]);

@@ -21,8 +21,10 @@ pub(super) struct Archive {
 #[derive(Default)]
 struct Kept {
     id: String,
-    /// The successful calls by their index. `None` if they were too large to keep.
-    calls: Option<BTreeMap<usize, Reusable>>,
+    /// The successful calls by their index.
+    calls: BTreeMap<usize, Reusable>,
+    /// Why they are not kept, if they are not.
+    incomplete: Option<&'static str>,
     /// What the run could have reused and did not reach, which a further try must not repeat either.
     inherited: Vec<Reusable>,
     call_bytes: usize,
@@ -44,15 +46,22 @@ pub(super) fn reuse_key(tool: &str, args: &Value) -> String {
 
 impl Archive {
     /// Keeps a run's results and `transcript`, and forgets the oldest runs to make room.
-    pub fn keep(&mut self, record: &RunRecord, transcript: Transcript, max_bytes: usize) {
+    pub fn keep(
+        &mut self,
+        record: &RunRecord,
+        results: Result<(), &'static str>,
+        transcript: Transcript,
+        max_bytes: usize,
+    ) {
         let earlier = self.runs.iter().position(|kept| kept.id == record.id).and_then(|n| self.runs.remove(n));
         let mut kept = earlier.unwrap_or_else(|| Kept { id: record.id.clone(), ..Kept::default() });
         let successes = record.calls.iter().enumerate().filter_map(|(index, call)| {
             let success = call.result.as_ref()?.as_ref().ok()?.clone();
             Some((index, Reusable { tool: call.tool.clone(), args: call.args.clone(), success }))
         });
-        let is_whole = record.bytes <= max_bytes;
-        kept.calls = is_whole.then(|| successes.collect());
+        let is_whole = results.is_ok();
+        kept.incomplete = results.err();
+        kept.calls = successes.filter(|_| is_whole).collect();
         kept.inherited = record.reusable.values().flatten().filter(|_| is_whole).cloned().collect();
         kept.call_bytes = if is_whole { record.bytes } else { 0 };
         kept.transcripts.push_back(transcript);
@@ -79,7 +88,7 @@ impl Archive {
                 return Some(Encoded::new(Shape::Text, kept.transcripts.iter().find_map(|t| t.lines(items.clone()))?));
             }
             let index = part.parse::<usize>().ok()?.checked_sub(1)?;
-            Some(kept.calls.as_ref()?.get(&index)?.success.value.clone())
+            Some(kept.calls.get(&index)?.success.value.clone())
         });
         found.ok_or_else(|| format!("recall: the id {:?} is unknown or has expired", clip::end(id, 100)))
     }
@@ -87,7 +96,9 @@ impl Archive {
     pub fn reusable(&self, run: &str) -> Result<Vec<Reusable>, String> {
         let unknown = || format!("the reuse id {:?} is unknown or has expired, so nothing ran", clip::end(run, 100));
         let kept = self.find(run).ok_or_else(unknown)?;
-        let calls = kept.calls.as_ref().ok_or("that run's results were over record_bytes, so nothing ran")?;
-        Ok(calls.values().chain(&kept.inherited).cloned().collect())
+        match kept.incomplete {
+            Some(why) => Err(format!("nothing ran, since {why}")),
+            None => Ok(kept.calls.values().chain(&kept.inherited).cloned().collect()),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! A run's calls, each on its way from queued to ended.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
@@ -19,7 +20,7 @@ use crate::ending::Failure;
 use crate::event::EventKind;
 use crate::output::{ToolError, ToolErrorKind};
 use crate::record::{CallRecord, Success, Verdict};
-use crate::scheduler::Order;
+use crate::scheduler::{Finish, Order};
 
 /// A handler whose first poll takes longer than this always gets a task of its own.
 const QUICK: Duration = Duration::from_micros(100);
@@ -51,8 +52,9 @@ pub(super) struct Calls {
     put_off: usize,
     /// The calls before this one need no asking ahead.
     asked_ahead: usize,
-    /// The size of the arguments of the calls that have not ended.
-    pub held_bytes: usize,
+    /// The parsed size of the arguments of each call that has not ended, and of them all.
+    held: HashMap<usize, usize>,
+    held_bytes: usize,
     /// The run ended before all its calls had.
     pub cut_short: bool,
 }
@@ -73,11 +75,15 @@ impl Run {
         if self.record.source.is_some() && self.record.calls.len() >= limits.calls {
             return self.fail(Failure::limit("calls", limits.calls, "the script made too many calls"));
         }
-        if self.calls.held_bytes > limits.memory_bytes() + limits.value_bytes {
-            return self.fail(Failure::limit("memory_mb", limits.memory_mb, "too many arguments wait for approval"));
+        if self.calls.held_bytes > limits.held_bytes() {
+            return self.fail(Failure::limit("memory_mb", limits.memory_mb, "too many arguments wait for their calls"));
         }
         let too_large = (ToolErrorKind::TooLarge, "the value is over value_bytes");
         let args = args.and_then(|args| if args.len() > limits.value_bytes { Err(too_large) } else { Ok(args) });
+        let size = args.map_or(0, pipeline::parsed_size);
+        let too_wide = (ToolErrorKind::TooLarge, "the value has too many members to fit memory_mb");
+        let args = args.and_then(|args| if size > limits.held_bytes() { Err(too_wide) } else { Ok(args) });
+        let size = args.map_or(0, |_| size);
         let refusal = args.err().map(|(kind, why)| {
             let why = crate::clip::middle(why, 1000);
             Verdict::Refused(ToolError::new(kind, format!("invalid arguments for {}: {why}", entry.tool.name())))
@@ -92,16 +98,19 @@ impl Run {
             ended_us: None,
         });
         self.calls.states.push((entry, Phase::Queued));
-        self.submit(self.record.calls.len() - 1);
+        self.submit(self.record.calls.len() - 1, size);
     }
 
-    pub fn submit(&mut self, index: usize) {
-        self.calls.held_bytes += self.record.calls[index].args.len();
+    pub fn submit(&mut self, index: usize, parsed_size: usize) {
+        self.calls.held.insert(index, parsed_size);
+        self.calls.held_bytes += parsed_size;
         self.publisher.publish(|| EventKind::CallQueued(self.summary(index)));
         let entry = &self.calls.states[index].0;
         let order = match entry.tool.traits() {
             traits if traits.is_barrier() => Order::Barrier,
             traits if traits.exclusive => Order::Exclusive,
+            // The model must be able to search and ask while a run that has yielded holds the order.
+            _ if self.record.source.is_none() => Order::Apart,
             _ => Order::Concurrent,
         };
         let group = entry.group;
@@ -109,8 +118,11 @@ impl Run {
     }
 
     /// Whether so many arguments are held that the script has to wait before it makes more calls.
+    /// After a failure it must get on, so that it can react before a queued write or proposal starts.
     pub fn is_backed_up(&self) -> bool {
-        self.calls.held_bytes > self.limits().value_bytes.max(1 << 20) && !self.calls.waits_only_for_approval()
+        self.calls.held_bytes > self.limits().backlog_bytes()
+            && self.react_by.is_none()
+            && !self.calls.waits_only_for_approval()
     }
 
     /// Begins the calls whose turn has come. True if there were any.
@@ -120,7 +132,7 @@ impl Run {
             self.heed_cancellation();
             // Results that the script is slow to take hold back further calls, unless the script
             // is itself held back.
-            let held = self.script.backlog() > self.limits().value_bytes.max(1 << 20) && !self.is_backed_up();
+            let held = self.script.backlog() > self.limits().backlog_bytes() && self.script.held_back.is_none();
             match self.schedule(|scheduler, run| (!held).then(|| scheduler.poll_admitted(run)).flatten()) {
                 Some(index) => self.begin(index),
                 None => return admitted > 0,
@@ -173,7 +185,10 @@ impl Run {
             return None;
         }
         let mut success = self.record.reusable.get_mut(&reuse_key(entry.tool.name(), args))?.pop_front()?.success;
-        self.record.bytes = self.record.bytes.saturating_sub(success.bytes());
+        // It is counted again as this run's own. A record that has overflowed stays so.
+        if self.is_recorded() {
+            self.record.bytes = self.record.bytes.saturating_sub(success.bytes());
+        }
         if success.retained.is_none() {
             success.attachments.clear();
         }
@@ -238,6 +253,7 @@ impl Run {
 
     fn dispatch(&mut self, index: usize, args: Value) {
         self.set_phase(index, Phase::Running);
+        self.pause_by = None;
         self.record.calls[index].started_us = Some(self.micros());
         self.publisher.publish(|| EventKind::CallStarted(self.summary(index)));
         let (entry, call) = (self.calls.states[index].0.clone(), self.call(index));
@@ -296,6 +312,9 @@ impl Run {
 
     pub fn set_phase(&mut self, index: usize, phase: Phase) {
         let calls = &mut self.calls;
+        if phase == Phase::Ended {
+            calls.held_bytes -= calls.held.remove(&index).unwrap_or(0);
+        }
         let earlier = std::mem::replace(&mut calls.states[index].1, phase);
         for (phase, change) in [(phase, 1), (earlier, -1)] {
             let count = match phase {
@@ -316,7 +335,7 @@ impl Run {
     }
 
     pub fn note_failure(&mut self) {
-        self.react_by.get_or_insert_with(|| Instant::now() + REACT_WITHIN);
+        self.react_by = Some(Instant::now() + REACT_WITHIN);
     }
 
     /// At an ending: the calls that have not reached their tools never will.
@@ -338,6 +357,7 @@ impl Run {
             let phase = self.calls.states[index].1;
             if phase != Phase::Ended && which(phase) {
                 self.close_call(index);
+                self.schedule(|scheduler, run| scheduler.handle_finish(run, index, Finish::Failed));
             }
         }
     }

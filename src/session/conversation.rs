@@ -29,6 +29,8 @@ pub(super) struct Conversation {
     lease: Option<Lease>,
     /// The worker may have died while it was idle, and can then be replaced unnoticed.
     replaceable: Option<Need>,
+    /// A call that there is no room for yet. Nothing after it is read, which holds the script back.
+    pub held_back: Option<bytes::BytesMut>,
     /// How many events the script has been sent, and has reacted to.
     sent: usize,
     seen: Option<usize>,
@@ -119,7 +121,7 @@ impl Run {
             }
             return Poll::Ready(());
         }
-        let reading = !self.is_backed_up();
+        let reading = self.script.held_back.is_none();
         self.script.lease.as_mut().map_or(Poll::Pending, |lease| lease.worker.link.poll_ready(cx, reading))
     }
 
@@ -140,7 +142,7 @@ impl Run {
     }
 
     pub fn flush(&mut self) -> bool {
-        if self.script.backlog() > self.limits().memory_bytes() + self.limits().value_bytes {
+        if self.script.backlog() > self.limits().held_bytes() {
             self.fail(Failure::limit("memory_mb", self.limits().memory_mb, "too many results wait for the script"));
         }
         let flushed = self.script.lease.as_mut().map_or(Ok(false), |lease| lease.worker.link.flush());
@@ -150,13 +152,21 @@ impl Run {
     /// Handles what the worker has sent. True if there was anything.
     pub fn listen(&mut self, may_yield: bool) -> bool {
         for handled in 0..BATCH {
-            let pauses = (may_yield && self.wants_to_yield && self.calls.approving == 0) || self.is_backed_up();
-            let Some(lease) = self.script.lease.as_mut().filter(|_| !pauses) else { return handled > 0 };
-            let outcome = match lease.worker.link.receive() {
-                Ok(Some(frame)) => protocol::decode(&frame).and_then(|message| self.handle(message)),
-                Ok(None) => return handled > 0,
-                Err(error) => Err(error),
-            };
+            let yields = may_yield && self.wants_to_yield && self.calls.approving == 0;
+            let Some(lease) = self.script.lease.as_mut().filter(|_| !yields) else { return handled > 0 };
+            let outcome =
+                match self.script.held_back.take().map_or_else(|| lease.worker.link.receive(), |frame| Ok(Some(frame)))
+                {
+                    Ok(Some(frame)) => match protocol::decode(&frame) {
+                        Ok(FromWorker::Call { .. }) if self.is_backed_up() => {
+                            self.script.held_back = Some(frame);
+                            return handled > 0;
+                        }
+                        decoded => decoded.and_then(|message| self.handle(message)),
+                    },
+                    Ok(None) => return handled > 0,
+                    Err(error) => Err(error),
+                };
             if let Err(error) = outcome {
                 return self.lose_worker(&error);
             }

@@ -18,7 +18,7 @@ use super::{Session, archive, replay};
 use crate::call::Approval;
 use crate::catalog::{EXEC, TOOL_SEARCH, WAIT};
 use crate::ending::{Ending, Failure};
-use crate::limits::{Limits, VALUE_DEPTH};
+use crate::limits::{LEAST_OUTPUT_CHARS, Limits, VALUE_DEPTH};
 use crate::output::nests_deeper;
 use crate::record::RunRecord;
 use crate::report::Report;
@@ -45,8 +45,8 @@ pub(super) struct Caller {
     pub name: String,
     pub id: Option<Arc<str>>,
     pub cancellation: Option<CancellationToken>,
-    /// It is a tool or a hook of another run.
-    pub nested: bool,
+    /// If it is a tool or a hook of another run, the address of that run's session.
+    pub inside: Option<usize>,
 }
 
 impl Exec {
@@ -55,7 +55,7 @@ impl Exec {
             unstarted: Some((
                 session.clone(),
                 request,
-                Caller { name, nested: IN_TOOL.try_with(|()| ()).is_ok(), ..Caller::default() },
+                Caller { name, inside: IN_TOOL.try_with(|session| *session).ok(), ..Caller::default() },
             )),
             running: None,
         }
@@ -211,7 +211,7 @@ impl Pragma {
             usize::try_from(number("max_output_tokens")).unwrap_or(usize::MAX).saturating_mul(Self::CHARS_PER_TOKEN);
         Self {
             yield_after: limits.yield_ms.map(|ms| Duration::from_millis(ms.min(number("yield_time_ms")))),
-            output_chars: limits.output_chars.min(chars),
+            output_chars: limits.output_chars.min(chars.max(LEAST_OUTPUT_CHARS)),
         }
     }
 }

@@ -61,9 +61,9 @@ impl Run {
             undelivered.retained.insert(index, fits.then(|| entry.clone()));
         }
         if let Some(model) = &success.model_override
-            && undelivered.model_override.as_ref().is_none_or(|(earlier, _)| *earlier < index)
+            && self.record.model_call.is_none_or(|earlier| earlier < index)
         {
-            undelivered.model_override = Some((index, model.clone()));
+            (self.record.model_call, undelivered.model_override) = (Some(index), Some(model.clone()));
         }
     }
 
@@ -79,7 +79,6 @@ impl Run {
 
     fn record_result(&mut self, index: usize, mut result: Result<Success, ToolError>) {
         let args = self.record.calls[index].args.len();
-        self.calls.held_bytes -= args;
         self.record.bytes +=
             args + OVERHEAD_BYTES + result.as_ref().map_or_else(|error| error.message.len(), Success::bytes);
         if !self.is_recorded() {
@@ -104,9 +103,8 @@ impl Run {
 
     /// Whether to write something of this size in the journal, which only a pause needs.
     pub fn journals(&mut self, bytes: usize) -> bool {
-        let may_pause = !self.session.setup.hooks.approvers.is_empty() || self.record.wall_us > 0;
-        self.record.bytes += if may_pause { bytes } else { 0 };
-        may_pause && self.is_recorded()
+        self.record.bytes = self.record.bytes.saturating_add(if self.may_pause { bytes } else { 0 });
+        self.may_pause && self.is_recorded()
     }
 
     pub fn close_call(&mut self, index: usize) {
@@ -157,7 +155,7 @@ impl Run {
     pub fn report(&mut self) -> Report {
         let ending = self.ending.clone().unwrap_or(Ending::Yielded);
         let checkpoint = (ending == Ending::Paused).then(|| {
-            let (wall_us, parent_id) = (self.wall.elapsed().as_micros() as u64 + 1, self.caller.id.as_deref());
+            let (wall_us, parent_id) = (self.wall.elapsed().as_micros() as u64, self.caller.id.as_deref());
             (self.record.wall_us, self.record.parent_id) = (wall_us, parent_id.map(str::to_owned));
             Checkpoint(self.record.clone())
         });
@@ -181,8 +179,14 @@ impl Run {
         let rendered = draft.render();
         if checkpoint.is_some() {
             undelivered = Undelivered::default();
-        } else if rendered.names_ids {
-            self.session.archive.lock().keep(&self.record, undelivered.transcript, self.limits().record_bytes);
+        } else if rendered.names_ids || self.is_archived {
+            self.is_archived = true;
+            let results = match ending {
+                Ending::Yielded => Err("that run has not ended: wait for it"),
+                _ if self.is_recorded() => Ok(()),
+                _ => Err("that run's results were over record_bytes"),
+            };
+            self.session.archive.lock().keep(&self.record, results, undelivered.transcript, self.limits().record_bytes);
         }
         let caller = std::mem::take(&mut self.caller);
         Report {
@@ -196,7 +200,7 @@ impl Run {
             has_retained: rendered.has_retained,
             undelivered: [unread, self.tell_undelivered(rendered.left_out)].concat(),
             terminates_turn: undelivered.terminates_turn,
-            model_override: undelivered.model_override.map(|(_, model)| model),
+            model_override: undelivered.model_override,
             calls,
             cpu_time: self.script.cpu_time(),
             checkpoint,

@@ -48,7 +48,7 @@ pub struct Session {
 
 struct State {
     setup: SessionBuilder,
-    scheduler: Mutex<Scheduler<Arc<Notify>>>,
+    scheduler: SharedScheduler,
     store: Mutex<store::Store>,
     archive: Mutex<archive::Archive>,
     channel: Channel,
@@ -56,7 +56,18 @@ struct State {
     own_view: Mutex<Option<((u64, u64), View)>>,
 }
 
+type SharedScheduler = Arc<Mutex<Scheduler<Arc<Notify>>>>;
+
+fn new_scheduler() -> SharedScheduler {
+    Arc::new(Mutex::new(Scheduler::new()))
+}
+
 impl State {
+    /// Tells this session from the others that are alive.
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
     fn limits(&self) -> &Limits {
         &self.setup.runtime.settings.limits
     }
@@ -75,7 +86,7 @@ impl State {
 impl Session {
     fn new(setup: SessionBuilder) -> Self {
         let (store, archive, channel, own_view) = Default::default();
-        let state = State { setup, scheduler: Mutex::new(Scheduler::new()), store, archive, channel, own_view };
+        let state = State { setup, scheduler: new_scheduler(), store, archive, channel, own_view };
         Self { state: Arc::new(state), yielded: Arc::default() }
     }
 
@@ -132,8 +143,7 @@ impl Session {
 
     /// Replaces the store. After an error, nothing has changed.
     pub fn import_store(&self, values: &Map<String, Value>) -> Result<(), Error> {
-        *self.state.store.lock() = store::Store::import(values, self.state.limits())?;
-        Ok(())
+        self.state.store.lock().import(values, self.state.limits())
     }
 }
 

@@ -20,8 +20,9 @@ use crate::report::Retained;
 const ERROR_CHARS: usize = 32_000;
 
 tokio::task_local! {
-    /// Set while a tool or a hook runs, so that a run which it starts does not wait for its own caller.
-    pub(super) static IN_TOOL: ();
+    /// The address of the session whose tool or hook is running. A run that this starts must not
+    /// wait for its own caller.
+    pub(super) static IN_TOOL: usize;
 }
 
 pub(super) enum Clearance {
@@ -36,19 +37,22 @@ pub(super) fn validate(entry: &Entry, json: &str) -> Result<Value, ToolError> {
 }
 
 /// Turns a panic into a failure.
-async fn guarded<T>(work: impl Future<Output = Result<T, ToolError>>) -> Result<T, ToolError> {
+async fn guarded<T>(session: &State, work: impl Future<Output = Result<T, ToolError>>) -> Result<T, ToolError> {
     let message = |panic: Box<dyn Any + Send>| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         ToolError::from(format!("the host's code panicked: {}", text.unwrap_or("no message")))
     };
-    IN_TOOL.scope((), AssertUnwindSafe(work).catch_unwind()).await.unwrap_or_else(|panic| Err(message(panic)))
+    IN_TOOL
+        .scope(session.address(), AssertUnwindSafe(work).catch_unwind())
+        .await
+        .unwrap_or_else(|panic| Err(message(panic)))
 }
 
 /// Asks each hook in turn. A denial stands even after another hook has put the call off.
 pub(super) async fn approve(session: &State, entry: &Entry, call: Call, args: Value) -> Result<Clearance, ToolError> {
     let (mut args, mut put_off) = (Arc::new(args), false);
     for hook in &session.setup.hooks.approvers {
-        match guarded(async { Ok(hook(call.clone(), args.clone()).await) }).await? {
+        match guarded(session, async { Ok(hook(call.clone(), args.clone()).await) }).await? {
             Approval::Allow => {}
             Approval::Replace(other) => args = Arc::new(replacement(entry, other)?),
             Approval::Deny(reason) => return Err(denial(entry.tool.name(), &reason)),
@@ -84,8 +88,8 @@ impl Dispatch {
     pub async fn run(self, args: Value) -> Result<Success, ToolError> {
         let retained_args = self.call.tool.traits().retained.then(|| args.clone());
         let response = match self.call.tool.name() {
-            TOOL_SEARCH => guarded(self.search(&args)).await,
-            _ => guarded(self.respond(args)).await,
+            TOOL_SEARCH => guarded(&self.session, self.search(&args)).await,
+            _ => guarded(&self.session, self.respond(args)).await,
         };
         response.and_then(|output| self.encode(output, retained_args)).map_err(|mut error| {
             error.message = clip::middle(&error.message, ERROR_CHARS).into_owned();
@@ -95,7 +99,7 @@ impl Dispatch {
 
     async fn respond(&self, args: Value) -> Result<Output, ToolError> {
         let (call, dispatcher) = (&self.call, &self.session.setup.runtime.settings.dispatcher);
-        let handled = guarded(async {
+        let handled = guarded(&self.session, async {
             match (call.tool.handler(), dispatcher) {
                 (Some(handler), _) => handler(args, call.clone()).await,
                 (None, Some(dispatcher)) => dispatcher.dispatch(args, call.clone()).await,
@@ -181,4 +185,20 @@ impl Dispatch {
             terminates_turn,
         })
     }
+}
+
+/// About how much memory `json` takes once it is parsed, which for small values is far more than
+/// its length.
+pub(super) fn parsed_size(json: &str) -> usize {
+    let (mut values, mut in_string, mut escaped) = (0, false, false);
+    for byte in json.bytes() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b',' | b':' | b'[' | b'{' if !in_string => values += 1,
+            _ => {}
+        }
+    }
+    json.len() + values * size_of::<Value>()
 }

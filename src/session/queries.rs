@@ -58,17 +58,16 @@ impl Run {
     }
 
     fn store(&mut self, key: &str, json: Json) -> Result<(), String> {
-        let (committed, committed_bytes) = {
-            let store = self.session.store.lock();
-            (store.get(key), store.bytes())
-        };
         let change = store::size(key, &json) as isize - store::size(key, &self.load(key)) as isize;
-        let limit = self.limits().store_bytes;
-        if change > 0 && committed_bytes.saturating_add_signed(self.record.store_growth + change) > limit {
+        let (limit, growth) = (self.limits().store_bytes, self.record.store_growth.saturating_add(change));
+        let mut store = self.session.store.lock();
+        let others = store.reserved - self.store_reserved;
+        if change > 0 && (store.bytes() + others).saturating_add_signed(growth) > limit {
             return Err(format!("the store is full (store_bytes is {limit}). store(key, undefined) removes a value"));
         }
-        self.record.store_growth += change;
-        match json.is_none() && committed.is_none() {
+        (self.record.store_growth, self.store_reserved) = (growth, growth.max(0) as usize);
+        store.reserved = others + self.store_reserved;
+        match json.is_none() && store.get(key).is_none() {
             true => self.record.stored.remove(key),
             false => self.record.stored.insert(key.to_owned(), json),
         };

@@ -12,7 +12,7 @@ use super::run::Run;
 use super::{State, pipeline};
 use crate::call::{Approval, call_id};
 use crate::ending::{Failure, FailureKind};
-use crate::protocol::{FromWorker, Idle, Outcome, Query, ToWorker};
+use crate::protocol::{FromWorker, Idle, KEPT_BYTES, Outcome, Query, ToWorker};
 use crate::record::{Happening, RunRecord, Verdict};
 
 /// How far the script has got through each part of the record.
@@ -32,7 +32,9 @@ pub(super) fn resume(
 ) -> Result<Box<Run>, Failure> {
     let refuse = |why: String| Failure::request(format!("the run cannot be resumed: {why}"));
     let (view, mut decisions) = (session.view(), decisions.into_iter().collect::<HashMap<_, _>>());
-    if record.undelivered.retained.keys().any(|&index| index >= record.calls.len()) || record.calls.is_empty() {
+    if record.undelivered.retained.keys().any(|&index| index >= record.calls.len())
+        || record.calls.iter().all(|call| call.result.is_some())
+    {
         return Err(refuse("its checkpoint is inconsistent".into()));
     }
     let mut states = Vec::new();
@@ -58,7 +60,7 @@ pub(super) fn resume(
         return Err(refuse(format!("no call {stray:?} waits for a decision")));
     }
     let mut run = Run::new(session, record, caller);
-    run.calls.states = states;
+    (run.calls.states, run.may_pause) = (states, true);
     match run.record.source {
         Some(_) => run.replay = Some(Replay::default()),
         None => run.go_live(),
@@ -104,7 +106,9 @@ impl Run {
     /// Sends the recorded events, as far as the script has made the calls that they settle.
     fn feed(&mut self) {
         let Some(replay) = self.replay.as_mut().filter(|_| self.ending.is_none()) else { return };
-        while let Some(&happening) = self.record.journal.happenings.get(replay.happenings) {
+        while self.script.backlog() < KEPT_BYTES
+            && let Some(&happening) = self.record.journal.happenings.get(replay.happenings)
+        {
             match happening {
                 Happening::Fired(ticket) => self.script.send_event(&ToWorker::Fire { ticket }),
                 Happening::Settled(index) => {
@@ -135,7 +139,7 @@ impl Run {
     fn go_live(&mut self) {
         for index in 0..self.calls.states.len() {
             if self.calls.states[index].1 == Phase::Queued {
-                self.submit(index);
+                self.submit(index, pipeline::parsed_size(&self.record.calls[index].args));
             }
         }
     }

@@ -11,12 +11,12 @@ use futures::future::OptionFuture;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::State;
 use super::calls::{Calls, Phase};
 use super::conversation::Conversation;
 use super::exec::{Caller, Pragma};
 use super::meter::WallClock;
 use super::replay::Replay;
+use super::{SharedScheduler, State, new_scheduler};
 use crate::catalog::View;
 use crate::ending::{Ending, Failure};
 use crate::event::Publisher;
@@ -37,7 +37,8 @@ type Deadline = (Option<Instant>, fn(&mut Run));
 pub(super) struct Run {
     pub session: Arc<State>,
     pub view: View,
-    pub key: RunKey,
+    scheduler: SharedScheduler,
+    key: RunKey,
     pub publisher: Arc<Publisher>,
     pub span: tracing::Span,
     pub caller: Caller,
@@ -55,9 +56,15 @@ pub(super) struct Run {
     pub ending: Option<Ending>,
     /// The host cancelled it, so no model will read its report.
     pub abandoned: bool,
+    /// It keeps a journal, since it may pause.
+    pub may_pause: bool,
+    /// The session has a record of it, which must be brought up to date when it ends.
+    pub is_archived: bool,
+    /// Room that it holds in the session's store, for writes that are not yet committed.
+    pub store_reserved: usize,
     pub wants_to_yield: bool,
     pub react_by: Option<Instant>,
-    pause_by: Option<Instant>,
+    pub pause_by: Option<Instant>,
     grace_ends: Option<Instant>,
     woken: Arc<Notify>,
 }
@@ -73,17 +80,25 @@ impl Run {
         let (limits, woken) = (session.limits(), Arc::new(Notify::new()));
         let publisher =
             Publisher { id: record.id.as_str().into(), parent_id: caller.id.clone(), channel: session.channel.clone() };
+        // A run inside one of this session's own calls has that call's place in the order.
+        let scheduler =
+            if caller.inside == Some(session.address()) { new_scheduler() } else { session.scheduler.clone() };
+        let key = scheduler.lock().open(limits.concurrency, woken.clone());
         let wall = Duration::from_micros(record.wall_us);
         let mut run = Box::new(Self {
             session: session.clone(),
             view: session.view(),
-            key: session.scheduler.lock().open(limits.concurrency, woken.clone()),
+            scheduler,
+            key,
             publisher: Arc::new(publisher),
             span: tracing::info_span!("run", id = record.id),
             caller: Caller::default(),
             pragma: Pragma::of(record.source.as_deref(), limits),
             calls: Calls::default(),
-            script: Conversation::new(record.source.is_some().then_some(&session.setup.runtime.pool), caller.nested),
+            script: Conversation::new(
+                record.source.is_some().then_some(&session.setup.runtime.pool),
+                caller.inside.is_some(),
+            ),
             record,
             replay: None,
             wall: WallClock::new(wall),
@@ -91,6 +106,9 @@ impl Run {
             stop: CancellationToken::new(),
             ending: None,
             abandoned: false,
+            may_pause: !session.setup.hooks.approvers.is_empty(),
+            is_archived: false,
+            store_reserved: 0,
             wants_to_yield: false,
             react_by: None,
             pause_by: None,
@@ -121,6 +139,8 @@ impl Run {
             }
             let yield_time = yield_at.filter(|_| self.ending.is_none()).and_then(|at| self.wall.reaches(at));
             if yield_time.is_some_and(|time| self.wants_to_yield || time <= now) {
+                // The pragma is for the first report. Applied to each `wait`, it would mean polling.
+                self.pragma.yield_after = self.limits().yield_ms.map(Duration::from_millis);
                 self.wants_to_yield = false;
                 return;
             }
@@ -147,12 +167,16 @@ impl Run {
 
     /// Gives the scheduler news, and carries out what follows for this run and the others.
     pub fn schedule<T>(&mut self, act: impl FnOnce(&mut Scheduler<Arc<Notify>>, RunKey) -> T) -> T {
-        let mut scheduler = self.session.scheduler.lock();
+        let mut scheduler = self.scheduler.lock();
         let result = act(&mut scheduler, self.key);
         while let Some(other) = scheduler.poll_woken(self.key) {
             other.notify_one();
         }
         let ending = scheduler.ending(self.key).filter(|_| self.ending.is_none()).cloned();
+        // The run that terminated the turn may have yielded, so whoever waits for this one is told.
+        if ending.is_some() && !self.caller.name.is_empty() && scheduler.is_superseded(self.key) {
+            self.record.undelivered.terminates_turn = true;
+        }
         drop(scheduler);
         if let Some(ending) = ending {
             self.wind_down(ending);
@@ -176,6 +200,7 @@ impl Run {
         if matches!(ending, Ending::Completed | Ending::Terminated) {
             self.commit_store();
         }
+        self.session.store.lock().reserved -= std::mem::take(&mut self.store_reserved);
         self.ending = Some(ending);
         self.calls.cut_short = self.calls.states.iter().any(|(_, phase)| *phase != Phase::Ended);
         self.drop_waiting_calls();
@@ -206,7 +231,9 @@ impl Run {
 
     fn keep_time(&mut self, now: Instant) -> bool {
         let due = self.deadlines().into_iter().find(|(time, _)| time.is_some_and(|time| time <= now));
-        due.map(|(_, act)| act(self)).is_some() || self.pause_if_stuck(now)
+        let Some((_, act)) = due else { return self.pause_if_stuck(now) };
+        act(self);
+        true
     }
 
     pub fn note_reaction(&mut self) {

@@ -17,6 +17,8 @@ pub(super) type Json = Option<Arc<String>>;
 pub(super) struct Store {
     values: BTreeMap<String, Arc<String>>,
     bytes: usize,
+    /// By live runs, for writes that they have yet to commit.
+    pub reserved: usize,
 }
 
 pub(super) fn size(key: &str, json: &Json) -> usize {
@@ -44,8 +46,8 @@ impl Store {
         self.values.iter().filter_map(|(key, json)| Some((key.clone(), serde_json::from_str(json).ok()?))).collect()
     }
 
-    pub fn import(values: &Map<String, Value>, limits: &Limits) -> Result<Self, Error> {
-        let mut store = Self::default();
+    pub fn import(&mut self, values: &Map<String, Value>, limits: &Limits) -> Result<(), Error> {
+        let mut store = Self { reserved: self.reserved, ..Self::default() };
         for (key, value) in values {
             if nests_deeper(value, VALUE_DEPTH) {
                 return Err(Error::Store(format!("{key:?} is nested over {VALUE_DEPTH} levels deep")));
@@ -55,6 +57,7 @@ impl Store {
                 return Err(Error::Store(format!("it is too large (store_bytes is {})", limits.store_bytes)));
             }
         }
-        Ok(store)
+        *self = store;
+        Ok(())
     }
 }

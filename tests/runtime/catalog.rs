@@ -209,3 +209,25 @@ fn the_exec_description_is_short_unless_search_is_off() {
     let long = description(Runtime::builder().without_search());
     assert!(long.contains("Aisle or window") && !long.contains("tool_search"));
 }
+
+#[tokio::test]
+async fn a_deep_value_under_recursive_alternatives_is_judged_at_once() {
+    let (arg, op) = (json!({ "$ref": "#/$defs/n" }), |name| json!({ "const": name }));
+    let step = |name| json!({ "type": "object", "properties": { "arg": arg, "op": op(name) } });
+    let node = json!({ "anyOf": [step("neg"), step("not"), { "type": "string" }] });
+    let session = with_schema(json!({ "properties": { "f": arg }, "$defs": { "n": node } }));
+    let script = "Promise.all([5, 'x'].map(f => {
+        for (let n = 0; n < 90; n++) f = {arg: f, op: 'not'};
+        return tools.t({f}).then(() => 'valid', e => e.kind) }))";
+    assert_eq!(session.exec(script).await.text(), r#"["invalid_arguments","valid"]"#);
+}
+
+#[tokio::test]
+async fn a_tool_out_of_scope_takes_no_identifier() {
+    let runtime =
+        Runtime::builder().tools(["a-b", "a_b", "c-d", "c.d"].map(|name| tool(name, "", json!({})))).build().unwrap();
+    let report = runtime.session().exec("await tools.a_b(); 'c_d' in tools").await;
+    assert_eq!((report.calls()[0].tool.as_str(), report.text()), ("a_b", "false"));
+    let report = runtime.session_builder().deny(["a_b", "c.d"]).build().exec("await tools.a_b(); 'c_d' in tools").await;
+    assert_eq!((report.calls()[0].tool.as_str(), report.text()), ("a-b", "true"));
+}

@@ -128,6 +128,19 @@ both! {
             report = async { rig.logged("-step").await; runtime.session().exec("1").await } => assert_eq!(report.text(), "1"),
         }
     }
+
+    async fn memory_outside_the_heap_is_limited_too(rig) {
+        let wide = "tools.echo({a: Array(1000).fill(Array(1000).fill(0))})";
+        let unread = "for (let n = 0; n < 99; n++) tools.step({pad: 1e6}); for (;;) load('k')";
+        for beyond in [wide, unread] {
+            three_steps(&rig, "memory_mb", |l| l.memory_mb = 16, "tools.echo({a: Array(1000).fill(0)})", beyond).await;
+        }
+    }
+
+    async fn the_smallest_output_budget_still_names_what_was_cut(rig) {
+        let report = rig.session().exec("// @exec: {\"max_output_tokens\": 0}\n'x'.repeat(999)").await;
+        assert_has(report.text(), &[&format!("recall(\"{}.o1\")", report.run_id())]);
+    }
 }
 
 #[tokio::test]

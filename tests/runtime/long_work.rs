@@ -79,4 +79,64 @@ both! {
         drop(session);
         rig.logged("!b").await;
     }
+
+    async fn a_yielded_run_that_has_ended_holds_nothing_up(rig) {
+        let session = rig.limited(|limits| (limits.yield_ms, limits.grace_ms) = (Some(60_000), 10));
+        let _ended = session.exec("tools.write({held: true, stubborn: true}); yield_control(); throw 1").await;
+        assert_eq!(session.exec("tools.step()").await.text(), "step");
+    }
+
+    async fn the_model_can_search_and_ask_while_a_yielded_run_holds_the_order(rig) {
+        let session = rig.limited(|limits| limits.yield_ms = Some(60_000));
+        let _held = session.exec("tools.update_goal({held: true}); yield_control()").await;
+        assert_has(session.call("tool_search", json!({ "query": "echo" })).await.text(), &["## echo"]);
+        assert_eq!(session.call("ask_user_question", json!({})).await.text(), "ask_user_question");
+    }
+
+    async fn a_yielded_run_is_reused_only_once_it_has_ended_and_then_whole(rig) {
+        let session = rig.limited(|limits| limits.yield_ms = Some(60_000));
+        let first = session.exec("text('x'.repeat(4e4)); yield_control(); tools.write()").await;
+        let again = || session.call("exec", json!({ "source": "tools.write()", "reuse": first.run_id() }));
+        assert_has(again().await.text(), &["has not ended"]);
+        assert_eq!(session.wait(first.run_id()).await.ending(), &Ending::Completed);
+        assert_eq!((again().await.text(), rig.log().as_str()), ("write", "+write -write"));
+    }
+
+    async fn a_record_that_overflowed_is_not_whole_again_after_a_reuse(rig) {
+        let session = rig.limited(|limits| limits.record_bytes = 10_000);
+        let first = session.exec("await tools.step({image: 6000}); throw 1").await;
+        let source = "await tools.step({pad: 3000}); await tools.step({image: 6000}); throw 1";
+        assert_has(session.call("exec", json!({ "source": source, "reuse": first.run_id() })).await.text(), &["not kept"]);
+    }
+
+    async fn the_pragma_yields_once_and_call_order_holds_across_the_yield(rig) {
+        let session = rig.limited(|limits| limits.yield_ms = Some(60_000));
+        let script = "// @exec: {\"yield_time_ms\": 5}\ntools.step({held: true, ms: 100, model: 'a'}); tools.step({model: 'b'})";
+        let first = session.exec(script).await;
+        rig.logged("-step").await;
+        rig.release();
+        let rest = session.wait(first.run_id()).await;
+        assert_eq!(rest.ending(), &Ending::Completed);
+        assert_eq!(rest.model_override().or(first.model_override()), Some(&toolscript::ModelOverride::Set("b".into())));
+    }
+
+    async fn a_termination_in_a_yielded_run_reaches_the_call_that_it_cancels(rig) {
+        let session = rig.limited(|limits| limits.yield_ms = Some(60_000));
+        let _yielded = session.exec("tools.step({held: true, terminal: true}); yield_control()").await;
+        let next = tokio::spawn(session.exec("tools.step({id: 'next', ms: 60000})"));
+        rig.logged("+next").await;
+        rig.release();
+        let next = next.await.unwrap();
+        assert_eq!((next.ending(), next.terminates_turn()), (&Ending::Cancelled, true));
+    }
+
+    async fn live_runs_share_the_store_s_limit(rig) {
+        let session = rig.limited(|limits| limits.store_bytes = 1000);
+        let first = tokio::spawn(session.exec("store('a', 'x'.repeat(800)); tools.step({held: true})"));
+        rig.logged("+step").await;
+        assert_has(session.exec("store('b', 'x'.repeat(800))").await.text(), &["store_bytes"]);
+        first.abort();
+        rig.logged("!step").await;
+        assert_eq!(session.exec("store('b', 'x'.repeat(800)); 1").await.text(), "1");
+    }
 }

@@ -145,4 +145,14 @@ both! {
         }
         assert!(pauses > 60);
     }
+
+    async fn a_record_larger_than_the_heap_is_replayed_a_little_at_a_time(rig) {
+        let runtime = rig.runtime(|limits| (limits.memory_mb, limits.value_bytes, limits.concurrency) = (8, 1 << 20, 2));
+        let later = |call: toolscript::Call, _| async move { if call.tool().name() == "write" { Approval::Later } else { Approval::Allow } };
+        let session = runtime.session_builder().approve(later).build();
+        let paused = session.exec("await Promise.all(Array.from({length: 40}, () => tools.step({pad: 3e5}).then(x => x.length))); tools.write()").await;
+        let checkpoint = paused.checkpoint().unwrap().clone();
+        let decision = (checkpoint.pending().remove(0).id, Approval::Allow);
+        assert_eq!(session.resume(checkpoint, [decision]).await.text(), "write");
+    }
 }

@@ -176,4 +176,32 @@ both! {
             while (ticks < 3) await tools.echo(); clearInterval(t); 'done'";
         assert_eq!(rig.session().exec(script).await.text(), "done");
     }
+
+    async fn back_pressure_lets_no_write_past_a_failure(rig) {
+        let session = rig.limited(|limits| limits.value_bytes = 1 << 20);
+        let script = "const b = 'x'.repeat(6e5);
+            await Promise.all([tools.write({ms: 50, fail: true}), tools.write({b}), tools.write({b}), tools.finish({b})])";
+        assert_eq!((failure(&session.exec(script).await), rig.log().as_str()), (FailureKind::Uncaught, "+write -write"));
+    }
+
+    async fn a_proposal_of_a_dropped_run_does_not_end_the_next(rig) {
+        let session = rig.limited(|limits| limits.grace_ms = 60_000);
+        tokio::select! {
+            _ = session.exec("tools.finish({held: true, stubborn: true})") => panic!("it ended"),
+            () = rig.logged("+finish") => {}
+        }
+        let (next, ()) = tokio::join!(session.exec("tools.step()"), async { rig.release() });
+        assert_eq!(next.text(), "step");
+    }
+
+    async fn a_tool_can_run_a_script_in_its_own_session(rig) {
+        let own = std::sync::Arc::new(std::sync::OnceLock::<toolscript::Session>::new());
+        let inner = own.clone();
+        let sub = toolscript::Tool::new("sub", "", move |_: serde_json::Value, _| {
+            let run = inner.get().unwrap().exec("tools.write()");
+            async { Ok(run.await.text().to_owned()) }
+        });
+        let session = own.get_or_init(|| rig.builder().tool(sub).build().unwrap().session());
+        assert_eq!(session.exec("tools.sub()").await.text(), "write");
+    }
 }
