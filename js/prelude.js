@@ -91,29 +91,28 @@
       return undefined;
     }
   };
-  define(
-    globalThis,
-    "tools",
-    new Proxy(create(null), {
-      __proto__: null,
-      get(_, name) {
-        if (name in bound && name !== "then") return bound[name];
-        // The language itself looks these up, in `await tools` for one.
-        if (typeof name === "symbol" || name === "then" || name === "toJSON") return undefined;
-        return name in objectPrototype ? (findTool(name) ?? objectPrototype[name]) : toolNamed(name);
-      },
-      set(_, name, value) {
-        bound[name] = value;
-        return true;
-      },
-      has: (_, name) => findTool(name) !== undefined,
-      ownKeys: () => listTools().map((tool) => tool.name),
-      getOwnPropertyDescriptor(_, name) {
-        const value = findTool(name);
-        return value && { __proto__: null, value, enumerable: true, configurable: true };
-      },
-    }),
-  );
+  const tools = new Proxy(create(null), {
+    __proto__: null,
+    get(_, name) {
+      if (name in bound && name !== "then") return bound[name];
+      // The language itself looks these up, in `await tools` for one.
+      if (typeof name === "symbol" || name === "then" || name === "toJSON") return undefined;
+      return name in objectPrototype ? (findTool(name) ?? objectPrototype[name]) : toolNamed(name);
+    },
+    set(_, name, value) {
+      bound[name] = value;
+      return true;
+    },
+    has: (_, name) => findTool(name) !== undefined,
+    ownKeys: () => listTools().map((tool) => tool.name),
+    getOwnPropertyDescriptor(_, name) {
+      const value = findTool(name);
+      return value && { __proto__: null, value, enumerable: true, configurable: true };
+    },
+  });
+  define(globalThis, "tools", tools);
+  const lenient = new Proxy(create(null), { __proto__: null, get: (_, name) => findTool(name) });
+  defineProperty(globalThis, "$toolscript$probe", { value: (object) => (object === tools ? lenient : object) });
 
   // A call that lost a race does not hold the run, so the engine has to hear of the race.
   function* entering(values, entrants) {

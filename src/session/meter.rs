@@ -46,6 +46,8 @@ pub(super) struct CpuMeter {
     baseline: Option<Duration>,
     /// By how much the busy time was last found to be too much.
     allowance: Duration,
+    /// What the host has spent on the script's queries, during which the worker sleeps.
+    pub on_host: Duration,
 }
 
 impl CpuMeter {
@@ -72,7 +74,7 @@ impl CpuMeter {
     pub fn used(&self, system: impl FnOnce() -> Option<Duration>) -> Duration {
         let busy = self.busy();
         let system = self.baseline.filter(|_| busy > Self::TICK).and_then(|baseline| system()?.checked_sub(baseline));
-        system.map_or(busy, |system| system.min(busy))
+        system.map_or(busy, |system| (system + self.on_host).min(busy))
     }
 
     /// The earliest that the script can have used `limit`.

@@ -12,8 +12,10 @@ use crate::record::{Answer, Encoded, OVERHEAD_BYTES};
 
 impl Run {
     pub fn answer(&mut self, query: Query) {
+        let began = std::time::Instant::now();
         let answer = self.look_up(&query);
         self.send_answer(&answer);
+        self.script.cpu.on_host += began.elapsed();
         // Workers remember tools from run to run, so a replay may not ask about the same ones.
         let bytes =
             answer.as_ref().map_or_else(String::len, |value| value.as_ref().map_or(0, |value| value.text.len()));

@@ -16,7 +16,8 @@ for installed in from-package from-git; do
     "$installed/bin/toolscript" run toolscript/examples/summary.js --root toolscript | grep 'Rust files'
 done
 
-mkdir -p host/src
+mkdir -p host/src host/examples
+cp "$repository/tests/installed/plugin.rs" host/examples/
 cp "$repository/tests/installed/host.toml" host/Cargo.toml
 cp "$repository/tests/installed/host.rs" host/src/main.rs
 cp "$repository/Cargo.lock" host/
@@ -27,5 +28,7 @@ if cargo tree --edges normal --prefix none | grep -E '^(rmcp|axum|hyper|reqwest|
 fi
 for profile in dev release; do
     cargo run --profile "$profile"
-    cargo test --profile "$profile"
+    cargo test --bins --profile "$profile"
 done
+cargo build --example plugin
+python3 -c 'import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).check())' "$CARGO_TARGET_DIR/debug/examples/libplugin.so"

@@ -65,6 +65,16 @@ both! {
         assert_eq!(session.exec("\ntry { tools.nope } catch (e) { text(e.stack.split('\\n').slice(1)) }").await.text(), r#"["    at <anonymous> (line 2)"]"#);
     }
 
+    async fn asking_whether_a_tool_exists_does_not_throw(rig) {
+        let script = "if (tools.nope) throw 1;
+            text(typeof tools.nope, typeof tools['echo'], !tools.nope, tools.nope ? 1 : 2, (tools.nope ?? tools.echo) === tools.echo);
+            { const tools = {own: 3}; text(tools.own || 0) }
+            tools.nope || tools.ecoh";
+        let report = rig.session().exec(script).await;
+        assert_eq!(report.output(), "undefined function true 2 true\n3");
+        assert_has(report.text(), &["Did you mean tools.echo?"]);
+    }
+
     async fn common_mistakes_get_hints(rig) {
         let session = rig.session();
         for (source, hint) in [

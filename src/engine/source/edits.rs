@@ -15,8 +15,9 @@ use super::fence::blank;
 use super::{Script, refusal};
 use crate::protocol::Thrown;
 
-/// A global of the prelude.
+/// Two globals of the prelude.
 const REACHED_LAST: &str = "$toolscript$last";
+const PROBE: &str = "$toolscript$probe";
 const MAIN: &str = "$toolscript$main";
 const LOOP_BODY: &str = "$toolscript$body";
 
@@ -80,6 +81,22 @@ fn continued_loop(statement: NodeId, label: Option<&str>, nodes: &AstNodes) -> O
         .then(|| (id, target.body.span()))
 }
 
+/// Whether `object` is that of a member whose value is only tested: by `typeof`, `!`, `if`, `?` or
+/// a logical operator.
+fn is_probed(object: NodeId, nodes: &AstNodes) -> bool {
+    let member = nodes.parent_id(object);
+    let span = nodes.kind(member).span();
+    nodes.kind(member).is_member_expression_kind()
+        && span.start == nodes.kind(object).span().start
+        && match nodes.parent_kind(member) {
+            AstKind::UnaryExpression(unary) => unary.operator.is_typeof() || unary.operator.is_not(),
+            AstKind::IfStatement(_) => true,
+            AstKind::ConditionalExpression(conditional) => conditional.test.span() == span,
+            AstKind::LogicalExpression(logical) => logical.left.span() == span || logical.operator.is_and(),
+            _ => false,
+        }
+}
+
 /// The name of the one function that `declaration` declares.
 fn function_name(declaration: &Declaration) -> Option<String> {
     match declaration {
@@ -97,7 +114,7 @@ fn function_name(declaration: &Declaration) -> Option<String> {
 pub(super) fn edit(text: &str, shift: usize, body: &FunctionBody, nodes: &AstNodes) -> Result<Script, Thrown> {
     let mut edits = Edits { text: text.to_owned(), shift, inserts: Vec::new() };
     edits.shape(body, nodes)?;
-    edits.suit_quickjs(nodes)?;
+    edits.suit_engine(nodes)?;
     Ok(edits.apply())
 }
 
@@ -156,8 +173,8 @@ impl Edits {
         Ok(())
     }
 
-    /// Works around what QuickJS gets wrong, and refuses what nothing here translates.
-    fn suit_quickjs(&mut self, nodes: &AstNodes) -> Result<(), Thrown> {
+    /// Edits single nodes: where QuickJS is wrong, where a tool is probed, and what nothing here translates.
+    fn suit_engine(&mut self, nodes: &AstNodes) -> Result<(), Thrown> {
         let mut labelled = HashSet::new();
         for (id, node) in nodes.iter_enumerated() {
             let span = node.kind().span();
@@ -184,6 +201,10 @@ impl Edits {
                         ) =>
                 {
                     self.inserts.push((span.start, "0;".into()));
+                }
+                // Reading an unknown tool throws, but not where the script only asks whether it is there.
+                AstKind::IdentifierReference(name) if name.name == "tools" && is_probed(id, nodes) => {
+                    self.surround(span, &format!("{PROBE}("), ")");
                 }
                 AstKind::TSNamespaceDeclaration(namespace) if !namespace.declare => {
                     return Err(self.refusal("a script cannot have namespaces: use an object", span));
