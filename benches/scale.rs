@@ -75,7 +75,7 @@ fn features(criterion: &mut Criterion) {
         .build()
         .unwrap();
     let session = runtime.session();
-    let typescript = |n| (0..n).map(|n| format!("const a{n}: number[] = [{n}];\n")).collect();
+    let typescript = |n| (0..n).map(|n| format!("{{ const row: number[] = [{n}]; text(row) }}\n")).collect();
     let cases: [(&str, usize, Source); 7] = [
         ("typescript_lines", 10_000, &typescript),
         ("text_calls", 100_000, &|n| format!("for (let n = 0; n < {n}; n++) text('line ' + n)")),

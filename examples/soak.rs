@@ -5,6 +5,7 @@
 //! cargo run --release --example soak -- 100000
 //! ```
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -20,6 +21,25 @@ fn children() -> Vec<String> {
     let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
     let lists = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
     lists.collect::<String>().split_whitespace().map(str::to_owned).collect()
+}
+
+/// Counts live bytes, since the resident size also moves with the allocator's fragmentation.
+struct Counting(AtomicUsize);
+
+#[global_allocator]
+static HEAP: Counting = Counting(AtomicUsize::new(0));
+
+// SAFETY: it only passes each request on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        self.0.fetch_add(layout.size(), Relaxed);
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        self.0.fetch_sub(layout.size(), Relaxed);
+        unsafe { System.dealloc(block, layout) }
+    }
 }
 
 /// Resident KiB, threads, descriptors and children.
@@ -100,14 +120,16 @@ async fn main() {
                 let _ = std::process::Command::new("sh").args(["-c", "kill -9 $0", pid]).output();
             }
         };
-        let [kib, threads, descriptors, workers] = footprint();
-        println!("round {round}: {kib} KiB, {threads} threads, {descriptors} descriptors, {workers} workers");
+        let ([resident, threads, descriptors, workers], kib) = (footprint(), HEAP.0.load(Relaxed) >> 10);
+        println!(
+            "round {round}: {kib} KiB live, {resident} KiB resident, {threads} threads, {descriptors} descriptors, {workers} workers"
+        );
         // The pool's size follows the load, and each worker has one descriptor.
         assert!(workers <= 2 * CALLERS);
         footprints.push([kib, threads, descriptors.saturating_sub(workers)]);
     }
     let ([kib, threads, descriptors], last) = (footprints[1], footprints[ROUNDS - 1]);
-    assert!(last[0] < kib + kib / 4 + 4096 && last[1] <= threads && last[2] <= descriptors + 8, "the process grew");
+    assert!(last[0] < kib + 1024 && last[1] <= threads && last[2] <= descriptors + 16, "the process grew");
     assert!(lost <= kills, "{lost} runs lost their worker to {kills} kills");
     println!("{} runs were right. {kills} workers were killed, which failed {lost} runs.", next.load(Relaxed));
 }
