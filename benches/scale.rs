@@ -65,10 +65,9 @@ fn features(criterion: &mut Criterion) {
     let (tokio, mut group) = (tokio(), criterion.benchmark_group("features"));
     let row = |n| json!({ "id": n, "title": format!("item number {n}"), "tags": ["a", "b"], "score": 0.5, "open": true, "pad": "x".repeat(10) });
     // Made ahead, so that only the way to the script is timed.
-    let results = [30_000, 300_000]
-        .map(|count| serde_json::value::to_raw_value(&(0..count).map(row).collect::<Value>()).unwrap());
+    let results = [30_000, 300_000].map(|count| (0..count).map(row).collect::<Value>().to_string());
     let rows = Tool::raw("rows", "", json!({}), move |args, _| {
-        std::future::ready(Ok(Output::raw(results[usize::from(args["count"] == 300_000)].clone())))
+        std::future::ready(Ok(Output::json(results[usize::from(args["count"] == 300_000)].clone())))
     });
     let runtime = Runtime::builder()
         .tools([echo("echo", "", json!({})), echo("propose", "", json!({})).barrier(), rows])

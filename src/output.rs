@@ -6,7 +6,6 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use crate::media::Media;
 
@@ -22,7 +21,7 @@ pub struct Output {
 #[derive(Clone, Debug)]
 pub(crate) enum Body {
     Value(Value),
-    Raw(Box<RawValue>),
+    Json(String),
     /// `{content, structuredContent?}`, which gets `output` and `json()` in the script.
     Mcp(Value),
 }
@@ -43,9 +42,10 @@ impl Output {
         Self::of(Body::Value(value.into()))
     }
 
-    /// A result that is JSON text already, and so is not encoded again.
-    pub fn raw(json: Box<RawValue>) -> Self {
-        Self::of(Body::Raw(json))
+    /// A result that is JSON text already, and so is read only once, in the worker. If it is not
+    /// JSON, the script gets a failure.
+    pub fn json(text: impl Into<String>) -> Self {
+        Self::of(Body::Json(text.into()))
     }
 
     /// An MCP result, from its content blocks and structured content.
@@ -90,7 +90,7 @@ impl Output {
         match &self.body {
             Body::Value(Value::String(text)) => text.into(),
             Body::Value(value) => value.to_string().into(),
-            Body::Raw(json) => serde_json::from_str::<String>(json.get()).map_or(json.get().into(), Cow::Owned),
+            Body::Json(json) => serde_json::from_str::<String>(json).map_or(json.into(), Cow::Owned),
             Body::Mcp(result) => {
                 let blocks = result["content"].as_array().into_iter().flatten();
                 let texts: Vec<&str> =

@@ -32,7 +32,7 @@ pub(crate) use self::source::prepare;
 const SCRIPT_STACK_BYTES: usize = 6 << 20;
 pub(crate) const STACK_BYTES: usize = 16 << 20;
 /// Reference counts free most garbage at once, so the search for cycles can start late.
-const FIRST_COLLECTION_BYTES: usize = 32 << 20;
+const FIRST_COLLECTION_BYTES: usize = 64 << 20;
 
 /// The functions of `js/prelude.js` that the engine calls.
 struct Prelude<'js> {

@@ -182,7 +182,7 @@ fn call<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
     engine.run.borrow_mut().calls_made += 1;
     // Capturing the stack is the dearest step, so it overlaps the host's work.
     let (site, promise) = (ffi::new_error(&engine.ctx)?, promise.into_value());
-    let pending = Pending { promise: promise.clone(), resolve, reject, site, ordinary, race: None };
+    let pending = Pending { tool, promise: promise.clone(), resolve, reject, site, ordinary, race: None };
     engine.run.borrow_mut().calls.insert(index, pending);
     Ok(promise)
 }

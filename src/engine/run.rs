@@ -13,6 +13,7 @@ use super::source::{self, Script};
 use super::timers::Timers;
 use super::{Engine, ffi, from_js};
 use crate::clip;
+use crate::output::ToolErrorKind;
 use crate::protocol::{self, FromWorker, Idle, Outcome, Payload, Rejection, Start, Thrown, ToWorker, Usage};
 
 const MESSAGE_CHARS: usize = 16_000;
@@ -45,6 +46,7 @@ pub(super) struct State<'js> {
 
 /// A call that has not settled.
 pub(super) struct Pending<'js> {
+    pub tool: String,
     pub promise: Value<'js>,
     pub resolve: Function<'js>,
     pub reject: Function<'js>,
@@ -193,17 +195,20 @@ impl<'js> Engine<'js> {
     fn settle(&self, call: usize, result: std::result::Result<Payload, Rejection>) -> Result<()> {
         let Some(call) = self.run.borrow_mut().calls.remove(&call) else { return Ok(()) };
         self.run.borrow_mut().by_promise.remove(&call.promise);
-        let value = match result {
-            Ok(payload) => self.value_of(payload),
-            Err(Rejection { tool, kind, message }) => {
-                let error = self.prelude()?.tool_error.call((call.site, tool, kind.as_str(), message))?;
-                Err(self.ctx.throw(error))
+        let (tool, kind, message) = match result.map(|payload| self.value_of(payload)) {
+            Ok(Ok(value)) => return call.resolve.call((value,)),
+            Ok(Err(_)) => {
+                let why = from_js::line(self, &[self.ctx.catch()])?;
+                (
+                    call.tool.as_str(),
+                    ToolErrorKind::Failed,
+                    format!("the tool ran, but its result cannot be read: {why}"),
+                )
             }
+            Err(Rejection { tool, kind, message }) => (tool, kind, message.to_owned()),
         };
-        match value {
-            Ok(value) => call.resolve.call((value,)),
-            Err(_) => call.reject.call((self.ctx.catch(),)),
-        }
+        let error: Value = self.prelude()?.tool_error.call((call.site, tool, kind.as_str(), message))?;
+        call.reject.call((error,))
     }
 
     fn fire(&self, ticket: u64) -> Result<()> {

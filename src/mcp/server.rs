@@ -21,6 +21,8 @@ use crate::{Definition, Session, SessionBuilder};
 
 /// The largest request, which has room for `inputs` at the default `value_bytes`.
 pub(super) const REQUEST_BYTES: usize = 128 << 20;
+/// How long a call goes on after the input has ended, so that requests piped in get their answers.
+const AFTER_HANG_UP: std::time::Duration = std::time::Duration::from_millis(300);
 /// How many stateless HTTP clients are remembered.
 const STATELESS_CLIENTS: usize = 256;
 
@@ -180,8 +182,15 @@ impl ServerHandler for Handler {
     ) -> Result<CallToolResponse, ErrorData> {
         self.server.gateway.as_ref().inspect(|gateway| gateway.retry_failed());
         let client = self.client(&context)?;
-        let response = self.gone.run_until_cancelled(client.call_tool(request, context)).await;
-        response.unwrap_or_else(|| Err(ErrorData::internal_error("the client has hung up", None)))
+        let hung_up = async {
+            self.gone.cancelled().await;
+            tokio::time::sleep(AFTER_HANG_UP).await;
+        };
+        tokio::select! {
+            biased;
+            response = client.call_tool(request, context) => response,
+            () = hung_up => Err(ErrorData::internal_error("the client has hung up", None)),
+        }
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {

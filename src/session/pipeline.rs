@@ -166,7 +166,7 @@ impl Dispatch {
             (Some(text), _) | (None, Body::Value(Value::String(text))) => Encoded::new(Shape::Text, text),
             (None, Body::Value(value)) => Encoded::new(Shape::Json, serde_json::to_string(&value)?),
             (None, Body::Mcp(result)) => Encoded::new(Shape::Mcp, serde_json::to_string(&result)?),
-            (None, Body::Raw(json)) => Encoded::new(Shape::Json, Box::<str>::from(json)),
+            (None, Body::Json(json)) => Encoded::new(Shape::Json, json),
         };
         let terminates_turn = output.terminates_turn || tool.traits().terminal;
         if value.text.len() > max_bytes && !terminates_turn {

@@ -1,7 +1,6 @@
 //! Values between tools and scripts.
 
 use proptest::prelude::*;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use toolscript::{Output, Tool};
 
@@ -48,12 +47,12 @@ both! {
         assert_eq!(rig.session().call("exec", args).await.text(), "number,bigint,number,bigint");
     }
 
-    async fn raw_json_that_serde_refuses_still_arrives(rig) {
-        let raw = Tool::raw("raw", "", json!({}), |_, _| async {
-            Ok(Output::raw(RawValue::from_string(r#"["a\ud83d", 9007199254740993]"#.into())?))
-        });
+    async fn json_text_arrives_even_where_serde_refuses_it_and_other_text_is_a_failure(rig) {
+        let raw = Tool::raw("raw", "", json!({}), |args, _| async move { Ok(Output::json(args["text"].as_str().unwrap())) });
         let session = rig.builder().tool(raw).build().unwrap().session();
-        assert_eq!(session.exec("tools.raw()").await.text(), "[\"a\u{fffd}\",9007199254740993]");
+        let report = session.exec(r#"tools.raw({text: '["a\\ud83d", 9007199254740993]'})"#).await;
+        assert_eq!(report.text(), "[\"a\u{fffd}\",9007199254740993]");
+        assert_has(session.exec("tools.raw({text: '[1,'})").await.text(), &["ToolError: the tool ran", "line 1"]);
     }
 
     async fn what_json_cannot_hold_is_refused_with_its_path(rig) {

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::json;
-use serde_json::value::RawValue;
 use toolscript::{Ending, Isolation, Limits, Output, Runtime, Session, Tool};
 
 use crate::tools::{Tools, catalog};
@@ -26,7 +25,7 @@ impl Ours {
                 let tools = tools.clone();
                 async move {
                     let json = tools.call(&call.id(), call.tool().name(), &args.to_string()).await;
-                    Ok(Output::raw(RawValue::from_string(json)?))
+                    Ok(Output::json(json))
                 }
             })
         });
