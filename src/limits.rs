@@ -8,8 +8,6 @@ use crate::error::Error;
 pub(crate) const VALUE_DEPTH: usize = 100;
 /// The most that one `text` call sends to the host.
 pub(crate) const PRINT_BYTES: usize = 32 << 20;
-/// Room for the mark of a cut, with its id.
-pub(crate) const LEAST_OUTPUT_CHARS: usize = 100;
 /// How many timers one run may have waiting.
 pub(crate) const LIVE_TIMERS: usize = 10_000;
 
@@ -96,7 +94,7 @@ impl Limits {
             ("media_bytes", self.media_bytes as u64, 0, GIB),
             ("calls", self.calls as u64, 0, GIB),
             ("concurrency", self.concurrency as u64, 1, GIB),
-            ("output_chars", self.output_chars as u64, LEAST_OUTPUT_CHARS as u64, GIB),
+            ("output_chars", self.output_chars as u64, 0, GIB),
             ("response_chars", self.response_chars as u64, 100, GIB),
             ("workers", self.workers as u64, 1, 1 << 16),
         ];

@@ -91,7 +91,7 @@ impl Draft<'_> {
             text = retained::line(&entries) + if text.is_empty() { "" } else { "\n" } + &text;
         }
         if text.is_empty() {
-            text = "See the attached media.".into();
+            text = if media.is_empty() { "There is no room for the output." } else { "See the attached media." }.into();
         }
         Rendered { text, output, has_retained: !entries.is_empty(), left_out, names_ids: was_cut || ledger.is_some() }
     }

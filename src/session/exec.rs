@@ -18,7 +18,7 @@ use super::{Session, archive, replay};
 use crate::call::Approval;
 use crate::catalog::{EXEC, TOOL_SEARCH, WAIT};
 use crate::ending::{Ending, Failure};
-use crate::limits::{LEAST_OUTPUT_CHARS, Limits, VALUE_DEPTH};
+use crate::limits::{Limits, VALUE_DEPTH};
 use crate::output::nests_deeper;
 use crate::record::RunRecord;
 use crate::report::Report;
@@ -198,6 +198,8 @@ pub(super) struct Pragma {
 
 impl Pragma {
     const CHARS_PER_TOKEN: usize = 4;
+    /// Room for the mark of a cut, with its id.
+    const LEAST_CHARS: usize = 80;
 
     /// A line that does not read as a pragma is a comment like any other.
     pub fn of(source: Option<&str>, limits: &Limits) -> Self {
@@ -211,7 +213,7 @@ impl Pragma {
             usize::try_from(number("max_output_tokens")).unwrap_or(usize::MAX).saturating_mul(Self::CHARS_PER_TOKEN);
         Self {
             yield_after: limits.yield_ms.map(|ms| Duration::from_millis(ms.min(number("yield_time_ms")))),
-            output_chars: limits.output_chars.min(chars.max(LEAST_OUTPUT_CHARS)),
+            output_chars: limits.output_chars.min(chars.max(Self::LEAST_CHARS)),
         }
     }
 }

@@ -109,7 +109,7 @@ impl Session {
         Exec::new(self, name.into(), Request::parse(name, args, self.state.limits()))
     }
 
-    /// Waits for a run that has yielded, and reports what is new.
+    /// Waits for a run that has yielded, and reports what is new. Dropping the wait leaves the run going.
     pub fn wait(&self, run_id: &str) -> Exec {
         Exec::new(self, WAIT.into(), Ok(Request::Wait { run: run_id.into(), terminate: false }))
     }

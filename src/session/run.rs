@@ -63,6 +63,7 @@ pub(super) struct Run {
     /// Room that it holds in the session's store, for writes that are not yet committed.
     pub store_reserved: usize,
     pub wants_to_yield: bool,
+    pub has_yielded: bool,
     pub react_by: Option<Instant>,
     pub pause_by: Option<Instant>,
     grace_ends: Option<Instant>,
@@ -110,6 +111,7 @@ impl Run {
             is_archived: false,
             store_reserved: 0,
             wants_to_yield: false,
+            has_yielded: false,
             react_by: None,
             pause_by: None,
             grace_ends: None,

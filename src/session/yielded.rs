@@ -42,20 +42,38 @@ impl Drop for Owned {
     }
 }
 
+/// A run that its caller drives. One that has yielded goes on whether or not anyone waits, so it
+/// is parked when the caller goes, even if that is by dropping a `wait`.
+struct Attended<'a> {
+    owned: Owned,
+    outlives_caller: bool,
+    home: &'a Yielded,
+}
+
+impl Drop for Attended<'_> {
+    fn drop(&mut self) {
+        if self.outlives_caller
+            && tokio::runtime::Handle::try_current().is_ok()
+            && let Some(mut run) = self.owned.0.take()
+        {
+            run.caller = Default::default();
+            self.home.park(run.publisher.id.clone(), Owned(Some(run)));
+        }
+    }
+}
+
 impl Yielded {
     /// Drives `run` until it ends or yields.
     pub async fn attend(&self, run: Box<Run>) -> Report {
-        let mut owned = Owned(None);
-        let run = owned.0.insert(run);
+        let mut attended = Attended { owned: Owned(None), outlives_caller: run.has_yielded, home: self };
+        let run = attended.owned.0.insert(run);
         run.drive(true).await;
         if !run.is_over() && !self.make_room() {
             run.drive(false).await;
         }
-        let (report, is_over) = (run.report(), run.is_over());
-        if !is_over {
-            self.park(report.run_id.clone(), owned);
-        }
-        report
+        attended.outlives_caller = !run.is_over();
+        run.has_yielded = true;
+        run.report()
     }
 
     fn make_room(&self) -> bool {

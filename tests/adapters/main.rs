@@ -1,5 +1,6 @@
 //! The command line, MCP, ACP and Qwen Code, with stand-ins that need no Node.
 
+#[cfg(feature = "acp")]
 mod acp;
 mod cli;
 mod config;
@@ -24,4 +25,17 @@ fn is_alive(pid: &str) -> bool {
 
 fn signal(name: &str, pid: &str) {
     assert!(std::process::Command::new("sh").args(["-c", "kill -s $0 $1", name, pid]).status().unwrap().success());
+}
+
+/// Another process writes the file: one that we had open could still be busy in another test's child.
+fn write_program(path: &std::path::Path, script: &str) {
+    let mut shell = std::process::Command::new("sh");
+    assert!(
+        shell
+            .args(["-c", "printf '#!/bin/sh\\n%s\\n' \"$0\" > \"$1\" && chmod +x \"$1\"", script])
+            .arg(path)
+            .status()
+            .unwrap()
+            .success()
+    );
 }

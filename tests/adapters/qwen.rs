@@ -58,9 +58,7 @@ fn the_administrator_s_settings_are_kept() {
     .unwrap();
     // Set by a wrapper, since the command itself must not stand in.
     let program = folder.path().join("qwen");
-    std::fs::write(&program, format!("#!/bin/sh\nSTAND_IN=task exec {:?} \"$@\"", std::env::current_exe().unwrap()))
-        .unwrap();
-    std::process::Command::new("chmod").arg("+x").arg(&program).status().unwrap();
+    crate::write_program(&program, &format!("STAND_IN=task exec {:?} \"$@\"", std::env::current_exe().unwrap()));
     let mut command = std::process::Command::new(TOOLSCRIPT);
     let (code, stdout, _) = crate::cli::output(
         command.args(["qwen", "--yolo", DONE, "--program"]).arg(program).env("QWEN_CODE_SYSTEM_SETTINGS_PATH", &system),

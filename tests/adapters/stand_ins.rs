@@ -99,7 +99,8 @@ impl ServerHandler for Mock {
             }
             "hang" => {
                 let progress = ProgressNotificationParam::new(context.meta.get_progress_token().unwrap(), 1.0);
-                context.peer.notify_progress(progress.with_message("hanging")).await.unwrap();
+                // This fails if the cancellation overtakes it.
+                let _ = context.peer.notify_progress(progress.with_message("hanging")).await;
                 context.ct.cancelled().await;
                 self.cancelled.store(true, Relaxed);
             }

@@ -1,6 +1,5 @@
 //! Worker processes, seen from outside.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -103,10 +102,8 @@ async fn a_worker_that_breaks_the_protocol_fails_its_run() {
             |bytes: &str, at: usize| format!("printf '{bytes}' | dd of=/proc/$$/fd/1 bs=1 seek={at} conv=notrunc");
         let folder = tempfile::tempdir().unwrap();
         let program = folder.path().join("rogue");
-        let script =
-            format!("#!/bin/sh\n{}\n{}\nprintf x >&0\nread -r _\n", put(frames, 448 + (128 << 10)), put(length, 192));
-        std::fs::write(&program, script).unwrap();
-        std::fs::set_permissions(&program, PermissionsExt::from_mode(0o700)).unwrap();
+        let script = format!("{}\n{}\nprintf x >&0\nread -r _\n", put(frames, 448 + (128 << 10)), put(length, 192));
+        crate::write_program(&program, &script);
         let hidden = Tool::raw("tool_call", "", json!({}), |_, _| async { panic!("it was called") });
         let report = Runtime::builder()
             .tool(hidden)

@@ -85,7 +85,7 @@ both! {
     }
 
     async fn the_budgets_hold_at_any_size(rig) {
-        for (output, response) in [(100, 100), (150, 400), (700, 900), (5000, 3000), (3000, 9000)] {
+        for (output, response) in [(0, 100), (10, 100), (150, 400), (700, 900), (5000, 3000), (3000, 9000)] {
             let session = rig.limited(|limits| (limits.output_chars, limits.response_chars) = (output, response));
             for (items, length) in [(1, 9000), (3, 2000), (40, 300), (3000, 1)] {
                 let script = format!("await tools.skill(); await tools.skill({{pad: 500}}); for (let n = 0; n < {items}; n++) text('é'.repeat({length})); throw 'é'.repeat(900)");

@@ -80,6 +80,14 @@ both! {
         rig.logged("!b").await;
     }
 
+    async fn a_dropped_wait_leaves_the_run_going(rig) {
+        let session = rig.limited(|limits| limits.yield_ms = Some(60_000));
+        let first = session.exec("yield_control(); tools.step({held: true})").await;
+        assert!(tokio::time::timeout(std::time::Duration::from_millis(200), session.wait(first.run_id())).await.is_err());
+        rig.release();
+        assert_eq!(session.wait(first.run_id()).await.text(), "step");
+    }
+
     async fn a_yielded_run_that_has_ended_holds_nothing_up(rig) {
         let session = rig.limited(|limits| (limits.yield_ms, limits.grace_ms) = (Some(60_000), 10));
         let _ended = session.exec("tools.write({held: true, stubborn: true}); yield_control(); throw 1").await;
