@@ -168,10 +168,7 @@ impl Connection {
     pub async fn on_list_changes<F: Future>(&self, changed: impl Fn() -> F) {
         // A stateless server tells of changes only when it is asked to.
         let subscribe = async {
-            if self
-                .peer
-                .peer_info()
-                .is_some_and(|info| info.protocol_version.as_str() >= ProtocolVersion::V_2026_07_28.as_str())
+            if self.peer.peer_info().is_some_and(|info| super::is_stateless_version(&info.protocol_version))
                 && let Ok(mut news) = self.peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await
             {
                 while let Ok(Some(_)) = news.next().await {

@@ -121,15 +121,17 @@ impl std::fmt::Debug for Gateway {
     }
 }
 
+/// Whether `pattern` could match a name that starts with `prefix`.
+fn reaches(pattern: &str, prefix: &str) -> bool {
+    let literal = pattern.split('*').next().unwrap_or_default();
+    literal.starts_with(prefix) || (pattern.contains('*') && prefix.starts_with(literal))
+}
+
 /// Tells the model what there is to search for. It comes from the configuration alone, so it does
 /// not change when a server does.
 fn introduction(config: &Config) -> String {
     let is_in_scope = |prefix: &str| {
-        let reaches = |pattern: &String| {
-            let literal = pattern.split('*').next().unwrap_or_default();
-            literal.starts_with(prefix) || (pattern.contains('*') && prefix.starts_with(literal))
-        };
-        config.allow.as_ref().is_none_or(|allow| allow.iter().any(reaches))
+        config.allow.as_ref().is_none_or(|allow| allow.iter().any(|pattern| reaches(pattern, prefix)))
             && !config.deny.iter().any(|pattern| pattern.ends_with('*') && matches(pattern, prefix))
     };
     let servers = config.servers.iter().filter(|server| is_in_scope(&server.prefix));
@@ -191,10 +193,11 @@ impl Inner {
             Err(error) => problems.push(error.to_string()),
         }
         problems.extend(self.unmatched_rules(&registered));
+        let tools = std::cell::LazyCell::new(|| self.runtime.tools());
+        let names = || tools.iter().map(|tool| tool.name());
         for (key, patterns) in
             [("allow", self.config.allow.as_deref().unwrap_or_default()), ("deny", &self.config.deny)]
         {
-            let names = || self.runtime.tools().into_iter().map(|tool| tool.name().to_owned());
             let idle = patterns.iter().filter(|pattern| *pattern != "tool_search" && self.is_idle(pattern, names()));
             problems.extend(idle.map(|pattern| format!("{key}: {pattern:?} matches no tool")));
         }
@@ -205,9 +208,7 @@ impl Inner {
     fn is_idle(&self, pattern: &str, mut names: impl Iterator<Item = impl AsRef<str>>) -> bool {
         let unlisted = self.upstreams.iter().filter(|upstream| upstream.listed().is_none());
         let mut away = unlisted.map(|upstream| &upstream.config.prefix).chain(&self.config.disabled);
-        let literal = pattern.split('*').next().unwrap_or_default();
-        !names.any(|name| matches(pattern, name.as_ref()))
-            && !away.any(|prefix| literal.starts_with(prefix) || (pattern.contains('*') && prefix.starts_with(literal)))
+        !names.any(|name| matches(pattern, name.as_ref())) && !away.any(|prefix| reaches(pattern, prefix))
     }
 
     /// A misspelt entry would silently leave a tool without its rules.

@@ -25,6 +25,8 @@ mod upstream;
 
 use std::sync::LazyLock;
 
+use rmcp::model::ProtocolVersion;
+
 pub use self::config::Config;
 pub use self::gateway::Gateway;
 pub use self::http::Listener;
@@ -51,6 +53,11 @@ pub(crate) fn secret() -> Result<String, Error> {
     getrandom::fill(&mut bytes)
         .map_err(|error| Error::Serve(format!("the system gives no random numbers: {error}")))?;
     Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+}
+
+/// Whether this version of the protocol does without a handshake and a session.
+fn is_stateless_version(version: &ProtocolVersion) -> bool {
+    version.as_str() >= ProtocolVersion::V_2026_07_28.as_str()
 }
 
 /// Our name in a handshake. The version's suffix lets a gateway see that a URL leads back to it.

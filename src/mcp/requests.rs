@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ClientResult, ContentBlock, InputRequest,
-    InputRequiredResult, MetaObject, ProgressNotificationParam, ProtocolVersion, RequestStateCodec, SealOptions,
+    InputRequiredResult, MetaObject, ProgressNotificationParam, RequestStateCodec, SealOptions,
 };
 use rmcp::service::{PeerRequestOptions, RequestContext};
 use rmcp::{ErrorData, RoleServer};
@@ -176,7 +176,7 @@ impl Client {
 }
 
 pub(super) fn is_stateless(context: &RequestContext<RoleServer>) -> bool {
-    context.protocol_version().is_some_and(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str())
+    context.protocol_version().is_some_and(|version| super::is_stateless_version(&version))
 }
 
 /// Passes on what the script and its tools say of their progress. Never returns.
