@@ -18,6 +18,7 @@ use crate::call::Call;
 use crate::catalog::{Entry, TOOL_SEARCH};
 use crate::ending::Failure;
 use crate::event::EventKind;
+use crate::limits::Limits;
 use crate::output::{ToolError, ToolErrorKind};
 use crate::record::{CallRecord, Success, Verdict};
 use crate::scheduler::{Finish, Order};
@@ -69,8 +70,26 @@ impl Calls {
     }
 }
 
+/// What the record holds in place of arguments that were refused.
+pub(super) const REFUSED_ARGS: &str = "…";
+
+type Refusal<'a> = (ToolErrorKind, &'a str);
+
+/// The arguments and their parsed size, if the limits allow them.
+pub(super) fn admit<'a>(args: Result<&'a str, Refusal<'a>>, limits: &Limits) -> Result<(&'a str, usize), Refusal<'a>> {
+    let args = args?;
+    if args.len() > limits.value_bytes {
+        return Err((ToolErrorKind::TooLarge, "the value is over value_bytes"));
+    }
+    let size = pipeline::parsed_size(args);
+    if size > limits.held_bytes() {
+        return Err((ToolErrorKind::TooLarge, "the value has too many members to fit memory_mb"));
+    }
+    Ok((args, size))
+}
+
 impl Run {
-    pub fn queue_call(&mut self, entry: Arc<Entry>, args: Result<&str, (ToolErrorKind, &str)>) {
+    pub fn queue_call(&mut self, entry: Arc<Entry>, args: Result<&str, Refusal<'_>>) {
         let limits = self.limits();
         if self.record.source.is_some() && self.record.calls.len() >= limits.calls {
             return self.fail(Failure::limit("calls", limits.calls, "the script made too many calls"));
@@ -78,19 +97,15 @@ impl Run {
         if self.calls.held_bytes > limits.held_bytes() {
             return self.fail(Failure::limit("memory_mb", limits.memory_mb, "too many arguments wait for their calls"));
         }
-        let too_large = (ToolErrorKind::TooLarge, "the value is over value_bytes");
-        let args = args.and_then(|args| if args.len() > limits.value_bytes { Err(too_large) } else { Ok(args) });
-        let size = args.map_or(0, pipeline::parsed_size);
-        let too_wide = (ToolErrorKind::TooLarge, "the value has too many members to fit memory_mb");
-        let args = args.and_then(|args| if size > limits.held_bytes() { Err(too_wide) } else { Ok(args) });
-        let size = args.map_or(0, |_| size);
-        let refusal = args.err().map(|(kind, why)| {
+        let admitted = admit(args, limits);
+        let (args, size) = admitted.unwrap_or((REFUSED_ARGS, 0));
+        let refusal = admitted.err().map(|(kind, why)| {
             let why = crate::clip::middle(why, 1000);
             Verdict::Refused(ToolError::new(kind, format!("invalid arguments for {}: {why}", entry.tool.name())))
         });
         self.record.calls.push(CallRecord {
             tool: entry.tool.name().to_owned(),
-            args: Arc::new(args.unwrap_or("…").to_owned()),
+            args: Arc::new(args.to_owned()),
             verdict: refusal,
             result: None,
             queued_us: self.micros(),

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::calls::Phase;
+use super::calls::{Phase, REFUSED_ARGS, admit};
 use super::exec::Caller;
 use super::run::Run;
 use super::{State, pipeline};
@@ -81,7 +81,11 @@ impl Run {
                 let (recorded, tool) =
                     (self.record.calls.get(replay.calls), self.view.get(tool).map(|e| e.tool.name()));
                 replay.calls += 1;
-                if !recorded.is_some_and(|call| Some(&*call.tool) == tool && *call.args == args.unwrap_or("…")) {
+                let has_args = |recorded: &str| match recorded {
+                    REFUSED_ARGS => admit(*args, self.session.limits()).is_err(),
+                    _ => *args == Ok(recorded),
+                };
+                if !recorded.is_some_and(|call| Some(&*call.tool) == tool && has_args(&call.args)) {
                     let number = replay.calls;
                     self.diverge(&format!("call {number} is not the one on record"));
                 }

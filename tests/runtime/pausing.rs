@@ -17,10 +17,11 @@ const SCRIPT: &str = "
     text(await Promise.all([tools.write({id: 'a', later: true}), tools.write({id: 'b', later: true}), tools.step({id: 'c'})]));
     text(before)";
 
+async fn put_off(_: toolscript::Call, args: std::sync::Arc<Value>) -> Approval {
+    if args["later"] == true { Approval::Later } else { Approval::Allow }
+}
+
 fn setup(rig: &Rig) -> SessionBuilder {
-    let put_off = |_, args: std::sync::Arc<Value>| async move {
-        if args["later"] == true { Approval::Later } else { Approval::Allow }
-    };
     rig.runtime(|_| {}).session_builder().approve(put_off)
 }
 
@@ -68,6 +69,18 @@ both! {
         assert_eq!((lines[0], lines[1], rig.log().as_str()), (lines[2], r#"["a","b","c"]"#, "+a -a +b -b +c -c"));
         assert_eq!((report.retained().len(), report.media().len(), report.model_override().is_some()), (1, 1, true));
         assert_eq!(session.export_store()["k"], 1);
+    }
+
+    async fn a_run_resumes_after_arguments_that_were_refused_for_their_size(rig) {
+        let runtime = rig.runtime(|limits| (limits.memory_mb, limits.value_bytes) = (16, 4 << 20));
+        let session = runtime.session_builder().approve(put_off).build();
+        let script = "
+            text(await tools.step({id: 'wide', rows: Array(1000).fill(Array(1000).fill(0))}).catch(e => e.message));
+            text(await tools.write({id: 'a', later: true}))";
+        let paused = session.exec(script).await;
+        assert_has(paused.output(), &["too many members"]);
+        let report = decide(&session, &saved(&paused), Approval::Allow).await;
+        assert_eq!(rig.log(), "+a -a", "{}", report.text());
     }
 
     async fn decisions_can_come_one_at_a_time_and_ids_stay_the_same(rig) {
