@@ -5,13 +5,26 @@ use serde_json::json;
 use toolscript::{Approval, Isolation, Output, Runtime, Session, Tool};
 
 const ONE_CALL: &str = "text((await tools.echo({i: 1})).i)";
-const SEQUENTIAL: &str = "let sum = 0; for (let i = 0; i < 1000; i++) sum += (await tools.echo({i})).i; text(sum)";
+const SEQUENTIAL: &str =
+    "let sum = 0; for (let i = 0; i < 1000; i++) sum += (await tools.echo({i})).i; text(sum)";
 
 fn runtime(isolation: &Isolation) -> Runtime {
     let schema = json!({ "type": "object", "properties": { "i": { "type": "integer" } } });
-    let tool = |name| Tool::raw(name, "", schema.clone(), |args, _| async { Ok(Output::new(args)) });
-    let tools = [tool("echo"), tool("propose").barrier(), tool("finish").terminal()];
-    Runtime::builder().isolation(isolation.clone()).tools(tools).build().unwrap()
+    let tool = |name| {
+        Tool::raw(name, "", schema.clone(), |args, _| async {
+            Ok(Output::new(args))
+        })
+    };
+    let tools = [
+        tool("echo"),
+        tool("propose").barrier(),
+        tool("finish").terminal(),
+    ];
+    Runtime::builder()
+        .isolation(isolation.clone())
+        .tools(tools)
+        .build()
+        .unwrap()
 }
 
 async fn check(session: &Session, source: &str, expected: &str) {
@@ -19,28 +32,64 @@ async fn check(session: &Session, source: &str, expected: &str) {
 }
 
 fn dispatch(criterion: &mut Criterion) {
-    let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    for (name, isolation) in [("process", Isolation::Process), ("thread", Isolation::Thread)] {
-        let (mut group, session) = (criterion.benchmark_group(name), runtime(&isolation).session());
+    let tokio = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    for (name, isolation) in [
+        ("process", Isolation::Process),
+        ("thread", Isolation::Thread),
+    ] {
+        let (mut group, session) = (
+            criterion.benchmark_group(name),
+            runtime(&isolation).session(),
+        );
         group.bench_function("cold_start", |b| {
-            b.to_async(&tokio).iter(async || check(&runtime(&isolation).session(), ONE_CALL, "1").await)
+            b.to_async(&tokio)
+                .iter(async || check(&runtime(&isolation).session(), ONE_CALL, "1").await)
         });
         for (name, source, expected) in [
             ("empty", "text('ok')", "ok"),
             ("one_call", ONE_CALL, "1"),
-            ("typescript", "const r: {i: number} = await tools.echo({i: 1}); text(r.i)", "1"),
+            (
+                "typescript",
+                "const r: {i: number} = await tools.echo({i: 1}); text(r.i)",
+                "1",
+            ),
             ("web_global", "text(new URL('a:b').href)", "a:b"),
             ("sequential_1000", SEQUENTIAL, "499500"),
-            ("fan_out_100", "(await Promise.all(Array.from({length: 100}, (_, i) => tools.echo({i})))).length", "100"),
-            ("barrier", "(await Promise.all([tools.echo(), tools.propose(), tools.echo()])).length", "3"),
+            (
+                "fan_out_100",
+                "(await Promise.all(Array.from({length: 100}, (_, i) => tools.echo({i})))).length",
+                "100",
+            ),
+            (
+                "barrier",
+                "(await Promise.all([tools.echo(), tools.propose(), tools.echo()])).length",
+                "3",
+            ),
             ("termination", "text('kept'); await tools.finish()", "kept"),
         ] {
-            group.bench_function(name, |b| b.to_async(&tokio).iter(|| check(&session, source, expected)));
+            group.bench_function(name, |b| {
+                b.to_async(&tokio)
+                    .iter(|| check(&session, source, expected))
+            });
         }
-        let approving = session.child().approve(|_, _| async { Approval::Allow }).build();
-        group.bench_function("one_call_approved", |b| b.to_async(&tokio).iter(|| check(&approving, ONE_CALL, "1")));
-        tokio.block_on(check(&session, "for (let n = 0; n < 60; n++) store(n, 'x'.repeat(1e6)); 1", "1"));
-        group.bench_function("one_call_full_store", |b| b.to_async(&tokio).iter(|| check(&session, ONE_CALL, "1")));
+        let approving = session
+            .child()
+            .approve(|_, _| async { Approval::Allow })
+            .build();
+        group.bench_function("one_call_approved", |b| {
+            b.to_async(&tokio).iter(|| check(&approving, ONE_CALL, "1"))
+        });
+        tokio.block_on(check(
+            &session,
+            "for (let n = 0; n < 60; n++) store(n, 'x'.repeat(1e6)); 1",
+            "1",
+        ));
+        group.bench_function("one_call_full_store", |b| {
+            b.to_async(&tokio).iter(|| check(&session, ONE_CALL, "1"))
+        });
     }
 }
 

@@ -42,7 +42,11 @@ enum Status {
 
 fn inside(root: &Path, path: &Path) -> Result<PathBuf, ToolError> {
     let real = root.join(path).canonicalize()?;
-    if real.starts_with(root.canonicalize()?) { Ok(real) } else { Err("the path is outside the project".into()) }
+    if real.starts_with(root.canonicalize()?) {
+        Ok(real)
+    } else {
+        Err("the path is outside the project".into())
+    }
 }
 
 fn names(folder: &Path) -> std::io::Result<Vec<String>> {
@@ -55,7 +59,8 @@ fn names(folder: &Path) -> std::io::Result<Vec<String>> {
 
 /// A session with file tools for `project`, the skills in `skills`, and `update_goal`.
 pub fn session(project: &Path, skills: &Path) -> Result<Session, Failure> {
-    let [reading, listing, sizing, skills] = [project, project, project, skills].map(Path::to_owned);
+    let [reading, listing, sizing, skills] =
+        [project, project, project, skills].map(Path::to_owned);
     let read_file = Tool::new("read_file", "Read a text file.", move |At { path }, _| {
         let path = inside(&reading, &path);
         async { Ok(tokio::fs::read_to_string(path?).await?) }
@@ -63,43 +68,92 @@ pub fn session(project: &Path, skills: &Path) -> Result<Session, Failure> {
     let list_folder = Tool::new("list_folder", "List a folder.", move |At { path }, _| {
         std::future::ready(inside(&listing, &path).and_then(|path| Ok(names(&path)?)))
     });
-    let file_size = Tool::new("file_size", "Give the size of a file in bytes.", move |At { path }, _| {
-        let path = inside(&sizing, &path);
-        async { Ok(tokio::fs::metadata(path?).await?.len()) }
-    });
+    let file_size = Tool::new(
+        "file_size",
+        "Give the size of a file in bytes.",
+        move |At { path }, _| {
+            let path = inside(&sizing, &path);
+            async { Ok(tokio::fs::metadata(path?).await?.len()) }
+        },
+    );
     // By their names, `skill` is retained, and `update_goal` is a retained barrier.
-    let about = format!("Load instructions. The skills are: {}.", names(&skills)?.join(", ").replace(".md", ""));
+    let about = format!(
+        "Load instructions. The skills are: {}.",
+        names(&skills)?.join(", ").replace(".md", "")
+    );
     let skill = Tool::new("skill", about, move |Skill { name }, _| {
         let path = inside(&skills, Path::new(&format!("{name}.md")));
         async { Ok(tokio::fs::read_to_string(path?).await?) }
     });
     let was_blocked = Arc::new(AtomicBool::new(false));
-    let update_goal =
-        Tool::new("update_goal", "Say that the goal is met, or that you are blocked.", move |goal: Goal, _| {
+    let update_goal = Tool::new(
+        "update_goal",
+        "Say that the goal is met, or that you are blocked.",
+        move |goal: Goal, _| {
             std::future::ready(Ok(match goal.status {
-                Status::Blocked if !was_blocked.swap(true, Ordering::Relaxed) => Output::new("Try another way first."),
+                Status::Blocked if !was_blocked.swap(true, Ordering::Relaxed) => {
+                    Output::new("Try another way first.")
+                }
                 _ => Output::new(goal.summary).terminate_turn(),
             }))
-        });
-    Ok(Runtime::builder().tools([read_file, list_folder, file_size.deferred(), skill, update_goal]).build()?.session())
+        },
+    );
+    Ok(Runtime::builder()
+        .tools([
+            read_file,
+            list_folder,
+            file_size.deferred(),
+            skill,
+            update_goal,
+        ])
+        .build()?
+        .session())
 }
 
 /// Talks to the model until it answers without a call, or a proposal terminates the turn.
-pub async fn run(session: &Session, base_url: &str, model: &str, goal: &str) -> Result<String, Failure> {
-    let (http, key) = (reqwest::Client::new(), std::env::var("OPENAI_API_KEY").unwrap_or_default());
+pub async fn run(
+    session: &Session,
+    base_url: &str,
+    model: &str,
+    goal: &str,
+) -> Result<String, Failure> {
+    let (http, key) = (
+        reqwest::Client::new(),
+        std::env::var("OPENAI_API_KEY").unwrap_or_default(),
+    );
     let tools = Provider::OpenAiChat.tools(&session.definitions());
     let mut messages = vec![json!({ "role": "user", "content": goal })];
     for _ in 0..MAX_TURNS {
-        let request = http.post(format!("{base_url}/chat/completions")).bearer_auth(&key);
-        let request = request.json(&json!({ "model": model, "messages": messages, "tools": tools }));
-        let reply = request.send().await?.error_for_status()?.json::<Value>().await?["choices"][0]["message"].clone();
+        let request = http
+            .post(format!("{base_url}/chat/completions"))
+            .bearer_auth(&key);
+        let request =
+            request.json(&json!({ "model": model, "messages": messages, "tools": tools }));
+        let reply = request
+            .send()
+            .await?
+            .error_for_status()?
+            .json::<Value>()
+            .await?["choices"][0]["message"]
+            .clone();
         let mut reports = Vec::new();
         for call in reply["tool_calls"].as_array().into_iter().flatten() {
-            let [id, name, args] = [&call["id"], &call["function"]["name"], &call["function"]["arguments"]]
-                .map(|text| text.as_str().unwrap_or_default());
-            let report = session.call(name, serde_json::from_str(args).unwrap_or(args.into())).id(id).await;
+            let [id, name, args] = [
+                &call["id"],
+                &call["function"]["name"],
+                &call["function"]["arguments"],
+            ]
+            .map(|text| text.as_str().unwrap_or_default());
+            let report = session
+                .call(name, serde_json::from_str(args).unwrap_or(args.into()))
+                .id(id)
+                .await;
             if report.terminates_turn() {
-                return Ok(report.retained().pop().map(|proposal| proposal.output).unwrap_or_default());
+                return Ok(report
+                    .retained()
+                    .pop()
+                    .map(|proposal| proposal.output)
+                    .unwrap_or_default());
             }
             reports.push(report);
         }
@@ -116,9 +170,20 @@ pub async fn run(session: &Session, base_url: &str, model: &str, goal: &str) -> 
 #[tokio::main]
 async fn main() -> Result<(), Failure> {
     let setting = |name| std::env::var(name).map_err(|_| format!("set {name}"));
-    let goal = std::env::args().nth(1).ok_or("give the goal as an argument")?;
-    let session = session(Path::new("."), &Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/skills"))?;
-    let answer = run(&session, setting("OPENAI_BASE_URL")?.trim_end_matches('/'), &setting("MODEL")?, &goal).await?;
+    let goal = std::env::args()
+        .nth(1)
+        .ok_or("give the goal as an argument")?;
+    let session = session(
+        Path::new("."),
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/skills"),
+    )?;
+    let answer = run(
+        &session,
+        setting("OPENAI_BASE_URL")?.trim_end_matches('/'),
+        &setting("MODEL")?,
+        &goal,
+    )
+    .await?;
     println!("{}", toolscript::printable(&answer));
     Ok(())
 }

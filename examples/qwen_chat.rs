@@ -15,8 +15,11 @@ struct Numbers {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let sum = Tool::new("sum", "Add numbers.", |args: Numbers, _| async move { Ok(args.numbers.iter().sum::<f64>()) });
-    let mut conversation = Qwen::new().converse(Runtime::builder().tool(sum.deferred()).build()?.session())?;
+    let sum = Tool::new("sum", "Add numbers.", |args: Numbers, _| async move {
+        Ok(args.numbers.iter().sum::<f64>())
+    });
+    let mut conversation =
+        Qwen::new().converse(Runtime::builder().tool(sum.deferred()).build()?.session())?;
     for message in std::env::args().skip(1) {
         let (mut turn, began) = (conversation.turn(&message), std::time::Instant::now());
         while let Some(event) = turn.try_next().await? {
@@ -26,7 +29,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
                 EventKind::Result { outcome, .. } => format!("result {:?}", outcome?),
                 _ => continue,
             };
-            println!("{}", printable(&format!("{} {line}", event.session_id.unwrap_or_default())));
+            println!(
+                "{}",
+                printable(&format!("{} {line}", event.session_id.unwrap_or_default()))
+            );
         }
         eprintln!("the turn took {} ms", began.elapsed().as_millis());
     }

@@ -53,7 +53,10 @@ impl Call {
 
     /// Tells the session's listeners how the call is getting on.
     pub fn progress(&self, message: &str) {
-        self.run.publish(|| EventKind::CallProgress { call: self.id(), message: crate::event::excerpt(message) });
+        self.run.publish(|| EventKind::CallProgress {
+            call: self.id(),
+            message: crate::event::excerpt(message),
+        });
     }
 }
 

@@ -37,9 +37,15 @@ impl Checkpoint {
     /// The calls that wait for a decision.
     pub fn pending(&self) -> Vec<PendingCall> {
         let pending = self.0.calls.iter().enumerate().filter_map(|(index, call)| {
-            let Some(Verdict::PutOff(args)) = &call.verdict else { return None };
+            let Some(Verdict::PutOff(args)) = &call.verdict else {
+                return None;
+            };
             let args = serde_json::from_str(args).ok()?;
-            Some(PendingCall { id: call_id(&self.0.id, index), tool: call.tool.clone(), args })
+            Some(PendingCall {
+                id: call_id(&self.0.id, index),
+                tool: call.tool.clone(),
+                args,
+            })
         });
         pending.collect()
     }
@@ -54,12 +60,16 @@ impl Checkpoint {
 
     /// Reads what [`to_json`](Self::to_json) wrote, in this release or an earlier one.
     pub fn from_json(json: &str) -> Result<Self, Error> {
-        let damaged = |why: &dyn std::fmt::Display| Error::Checkpoint(format!("it is damaged: {why}"));
-        let mut whole: Value = serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(|e| damaged(&e))?;
+        let damaged =
+            |why: &dyn std::fmt::Display| Error::Checkpoint(format!("it is damaged: {why}"));
+        let mut whole: Value =
+            serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(|e| damaged(&e))?;
         match whole.get("version") {
             Some(version) if *version == VERSION => {}
             Some(other) => {
-                return Err(Error::Checkpoint(format!("its version is {other}, and this release reads {VERSION}")));
+                return Err(Error::Checkpoint(format!(
+                    "its version is {other}, and this release reads {VERSION}"
+                )));
             }
             None => return Err(damaged(&"it has no version")),
         }
@@ -67,6 +77,8 @@ impl Checkpoint {
         if whole["sha256"] != digest(&mut run) {
             return Err(damaged(&"its sha256 does not match its contents"));
         }
-        RunRecord::deserialize(run).map(|run| Self(Box::new(run))).map_err(|error| damaged(&error))
+        RunRecord::deserialize(run)
+            .map(|run| Self(Box::new(run)))
+            .map_err(|error| damaged(&error))
     }
 }

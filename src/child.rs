@@ -25,19 +25,33 @@ pub(crate) struct Child {
 
 impl Child {
     /// Keeps the last `stderr_bytes` of standard error.
-    pub fn start(command: &mut Command, stderr_bytes: usize) -> io::Result<(Self, ChildStdin, ChildStdout)> {
+    pub fn start(
+        command: &mut Command,
+        stderr_bytes: usize,
+    ) -> io::Result<(Self, ChildStdin, ChildStdout)> {
         #[cfg(unix)]
         command.process_group(0);
-        let spawned =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn();
+        let spawned = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn();
         let program = command.as_std().get_program().display();
-        let mut process =
-            spawned.map_err(|error| io::Error::new(error.kind(), format!("cannot start {program}: {error}")))?;
-        let pipes = process.stdin.take().zip(process.stdout.take()).zip(process.stderr.take());
+        let mut process = spawned.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot start {program}: {error}"))
+        })?;
+        let pipes = process
+            .stdin
+            .take()
+            .zip(process.stdout.take())
+            .zip(process.stderr.take());
         let ((stdin, stdout), stderr) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
         let child = Self {
             #[cfg(unix)]
-            group: process.id().and_then(|id| rustix::process::Pid::from_raw(id as i32)),
+            group: process
+                .id()
+                .and_then(|id| rustix::process::Pid::from_raw(id as i32)),
             process,
             stderr: Recording::start(stderr, stderr_bytes),
         };

@@ -8,7 +8,9 @@ pub(crate) fn length(text: &str) -> usize {
 
 /// The first `chars` characters.
 pub(crate) fn head(text: &str, chars: usize) -> &str {
-    text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
+    text.char_indices()
+        .nth(chars)
+        .map_or(text, |(end, _)| &text[..end])
 }
 
 /// The last `chars` characters.
@@ -39,5 +41,8 @@ pub(crate) fn middle(text: &str, chars: usize) -> Cow<'_, str> {
 
 /// The start of `text` on one line.
 pub(crate) fn line(text: &str, chars: usize) -> String {
-    end(text, chars).replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ")
+    end(text, chars).replace(
+        |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'),
+        " ",
+    )
 }

@@ -71,7 +71,12 @@ pub struct Position {
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), position: None, hint: None }
+        Self {
+            kind,
+            message: message.into(),
+            position: None,
+            hint: None,
+        }
     }
 
     pub(crate) fn request(message: impl fmt::Display) -> Self {
@@ -83,14 +88,22 @@ impl Failure {
     }
 
     pub(crate) fn limit(name: &'static str, value: impl fmt::Display, what: &str) -> Self {
-        Self::new(FailureKind::Limit(name), format!("LimitError: {what} ({name} is {value})"))
+        Self::new(
+            FailureKind::Limit(name),
+            format!("LimitError: {what} ({name} is {value})"),
+        )
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        if let Some(Position { line, column, excerpt }) = &self.position {
+        if let Some(Position {
+            line,
+            column,
+            excerpt,
+        }) = &self.position
+        {
             write!(f, "\n  at line {line}, column {column}: {excerpt}")?;
         }
         self.hint.map_or(Ok(()), |hint| write!(f, "\nHint: {hint}"))

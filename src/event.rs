@@ -89,7 +89,10 @@ pub(crate) struct Channel(Arc<OnceLock<broadcast::Sender<Arc<Event>>>>);
 impl Channel {
     pub fn subscribe(&self) -> Events {
         let sender = self.0.get_or_init(|| broadcast::Sender::new(BACKLOG));
-        Events { receiver: sender.subscribe(), missed: 0 }
+        Events {
+            receiver: sender.subscribe(),
+            missed: 0,
+        }
     }
 }
 
@@ -103,9 +106,18 @@ pub(crate) struct Publisher {
 
 impl Publisher {
     pub fn publish(&self, kind: impl FnOnce() -> EventKind) {
-        if let Some(sender) = self.channel.0.get().filter(|sender| sender.receiver_count() > 0) {
+        if let Some(sender) = self
+            .channel
+            .0
+            .get()
+            .filter(|sender| sender.receiver_count() > 0)
+        {
             let (run_id, parent_id) = (self.id.clone(), self.parent_id.clone());
-            let _ = sender.send(Arc::new(Event { run_id, parent_id, kind: kind() }));
+            let _ = sender.send(Arc::new(Event {
+                run_id,
+                parent_id,
+                kind: kind(),
+            }));
         }
     }
 }

@@ -14,7 +14,11 @@ pub fn source(text: &str) {
             let trace = format!("at f (script:{}:{})", 1 + text.len() % 3, text.len() % 40);
             script.stack(&trace);
             let offset = script.frames(&trace).next().map(|frame| frame.1);
-            Thrown { message: "ReferenceError: a is not defined".into(), offset, call_unawaited: false }
+            Thrown {
+                message: "ReferenceError: a is not defined".into(),
+                offset,
+                call_unawaited: false,
+            }
         }
         Err(thrown) => thrown,
     };
@@ -32,13 +36,20 @@ pub fn frames(bytes: &[u8]) {
 
 /// Renders a schema, and checks the schema itself against it.
 pub fn schema(json: &str) {
-    let Ok(schema) = serde_json::from_str::<serde_json::Value>(json) else { return };
+    let Ok(schema) = serde_json::from_str::<serde_json::Value>(json) else {
+        return;
+    };
     let catalog = Catalog::new(vec![Tool::declared("t", json, schema.clone())], None).unwrap();
-    let view = crate::catalog::View { catalog: catalog.into(), scope: Default::default() };
+    let view = crate::catalog::View {
+        catalog: catalog.into(),
+        scope: Default::default(),
+    };
     view.rank(json, 1);
     let entry = view.get("t").unwrap();
     let allocator = oxc::allocator::Allocator::default();
-    let parsed = oxc::parser::Parser::new(&allocator, entry.signature(), oxc::span::SourceType::ts()).parse();
+    let parsed =
+        oxc::parser::Parser::new(&allocator, entry.signature(), oxc::span::SourceType::ts())
+            .parse();
     assert!(parsed.diagnostics.is_empty(), "{}", entry.signature());
     let _ = entry.check(schema);
 }
@@ -46,7 +57,8 @@ pub fn schema(json: &str) {
 /// Prints items, which must neither be read back as retained context nor pass the budgets.
 pub fn first_line(text: &str) {
     let mut undelivered = Undelivered::default();
-    text.split('|').for_each(|item| undelivered.transcript.push(item));
+    text.split('|')
+        .for_each(|item| undelivered.transcript.push(item));
     let (output_chars, response_chars) = (text.len() * 7 % 900, 100 + text.len() * 13 % 900);
     let draft = Draft {
         run: "0123456789abcdef0123",
@@ -63,5 +75,8 @@ pub fn first_line(text: &str) {
     };
     let rendered = draft.render();
     assert!(Retained::read(&rendered.text).is_empty());
-    assert!(rendered.output.chars().count() <= output_chars && rendered.text.chars().count() <= response_chars);
+    assert!(
+        rendered.output.chars().count() <= output_chars
+            && rendered.text.chars().count() <= response_chars
+    );
 }

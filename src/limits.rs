@@ -98,8 +98,16 @@ impl Limits {
             ("response_chars", self.response_chars as u64, 100, GIB),
             ("workers", self.workers as u64, 1, 1 << 16),
         ];
-        match ranges.into_iter().find(|&(_, value, min, max)| !(min..=max).contains(&value)) {
-            Some((name, value, min, max)) => Err(Error::Limit { name, value, min, max }),
+        match ranges
+            .into_iter()
+            .find(|&(_, value, min, max)| !(min..=max).contains(&value))
+        {
+            Some((name, value, min, max)) => Err(Error::Limit {
+                name,
+                value,
+                min,
+                max,
+            }),
             None => Ok(()),
         }
     }

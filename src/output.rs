@@ -51,11 +51,21 @@ impl Output {
     /// An MCP result, from its content blocks and structured content.
     pub fn mcp(content: Vec<Value>, structured: Option<Value>) -> Self {
         let structured = structured.map(|value| ("structuredContent", value));
-        Self::of(Body::Mcp([("content", content.into())].into_iter().chain(structured).collect()))
+        Self::of(Body::Mcp(
+            [("content", content.into())]
+                .into_iter()
+                .chain(structured)
+                .collect(),
+        ))
     }
 
     fn of(body: Body) -> Self {
-        Self { body, attachments: Vec::new(), terminates_turn: false, model_override: None }
+        Self {
+            body,
+            attachments: Vec::new(),
+            terminates_turn: false,
+            model_override: None,
+        }
     }
 
     /// Sends `media` to the model. It never enters the script.
@@ -82,7 +92,10 @@ impl Output {
     /// Replaces the value, and keeps the attachments and what the result asks of the host.
     #[must_use]
     pub fn with_value(self, value: impl Into<Value>) -> Self {
-        Self { body: Body::Value(value.into()), ..self }
+        Self {
+            body: Body::Value(value.into()),
+            ..self
+        }
     }
 
     /// The result as text: a string itself, an MCP result's text blocks, or else JSON.
@@ -90,11 +103,18 @@ impl Output {
         match &self.body {
             Body::Value(Value::String(text)) => text.into(),
             Body::Value(value) => value.to_string().into(),
-            Body::Json(json) => serde_json::from_str::<String>(json).map_or(json.into(), Cow::Owned),
+            Body::Json(json) => {
+                serde_json::from_str::<String>(json).map_or(json.into(), Cow::Owned)
+            }
             Body::Mcp(result) => {
                 let blocks = result["content"].as_array().into_iter().flatten();
-                let texts: Vec<&str> =
-                    blocks.filter_map(|block| block["text"].as_str().or(block["resource"]["text"].as_str())).collect();
+                let texts: Vec<&str> = blocks
+                    .filter_map(|block| {
+                        block["text"]
+                            .as_str()
+                            .or(block["resource"]["text"].as_str())
+                    })
+                    .collect();
                 match result.get("structuredContent") {
                     Some(structured) if texts.is_empty() => structured.to_string().into(),
                     _ => texts.join("\n").into(),
@@ -113,7 +133,11 @@ impl Output {
         if let Body::Mcp(result) = &mut self.body
             && let Some(blocks) = result["content"].as_array_mut()
         {
-            blocks.retain(|block| Media::from_block(block).map(|m| self.attachments.push(m)).is_none());
+            blocks.retain(|block| {
+                Media::from_block(block)
+                    .map(|m| self.attachments.push(m))
+                    .is_none()
+            });
         }
     }
 }
@@ -140,7 +164,12 @@ impl IntoOutput for Output {
 impl<T: Serialize + JsonSchema> IntoOutput for T {
     fn schema() -> Option<Value> {
         let settings = schemars::generate::SchemaSettings::default().for_serialize();
-        Some(settings.into_generator().into_root_schema_for::<T>().to_value())
+        Some(
+            settings
+                .into_generator()
+                .into_root_schema_for::<T>()
+                .to_value(),
+        )
     }
 
     fn into_output(self) -> Result<Output, ToolError> {
@@ -189,13 +218,20 @@ impl ToolErrorKind {
 impl ToolError {
     /// An error of the given kind.
     pub fn new(kind: ToolErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), outcome_unknown: kind == ToolErrorKind::Timeout }
+        Self {
+            kind,
+            message: message.into(),
+            outcome_unknown: kind == ToolErrorKind::Timeout,
+        }
     }
 
     /// Says that the call may have taken effect all the same, as after a lost connection.
     #[must_use]
     pub fn with_unknown_outcome(self) -> Self {
-        Self { outcome_unknown: true, ..self }
+        Self {
+            outcome_unknown: true,
+            ..self
+        }
     }
 
     /// The class of the error.
@@ -234,7 +270,9 @@ impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for ToolError {
 pub(crate) fn nests_deeper(value: &Value, depth: usize) -> bool {
     match value {
         Value::Array(items) => depth == 0 || items.iter().any(|v| nests_deeper(v, depth - 1)),
-        Value::Object(members) => depth == 0 || members.values().any(|v| nests_deeper(v, depth - 1)),
+        Value::Object(members) => {
+            depth == 0 || members.values().any(|v| nests_deeper(v, depth - 1))
+        }
         _ => false,
     }
 }

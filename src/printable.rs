@@ -10,7 +10,9 @@ pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for (at, c) in text.char_indices() {
         let is_spacing = matches!(c, '\n' | '\t') || text[at..].starts_with("\r\n");
-        if (c.is_control() && !is_spacing) || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if (c.is_control() && !is_spacing)
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        {
             shown += &format!("\\u{:04x}", u32::from(c));
         } else {
             shown.push(c);

@@ -179,8 +179,13 @@ pub(crate) struct Frames {
 
 impl Frames {
     pub fn new(max_bytes: usize) -> Self {
-        let codec = LengthDelimitedCodec::builder().max_frame_length(max_bytes).new_codec();
-        Self { codec, received: BytesMut::new() }
+        let codec = LengthDelimitedCodec::builder()
+            .max_frame_length(max_bytes)
+            .new_codec();
+        Self {
+            codec,
+            received: BytesMut::new(),
+        }
     }
 
     pub fn next(&mut self) -> io::Result<Option<BytesMut>> {

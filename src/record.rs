@@ -24,11 +24,17 @@ pub(crate) struct Encoded {
 
 impl Encoded {
     pub fn new(shape: Shape, text: impl Into<String>) -> Self {
-        Self { shape, text: Arc::new(text.into()) }
+        Self {
+            shape,
+            text: Arc::new(text.into()),
+        }
     }
 
     pub fn payload(&self) -> Payload<'_> {
-        Payload { shape: self.shape, text: &self.text }
+        Payload {
+            shape: self.shape,
+            text: &self.text,
+        }
     }
 }
 
@@ -44,7 +50,11 @@ pub(crate) struct Success {
 
 impl Success {
     pub fn bytes(&self) -> usize {
-        let media: usize = self.attachments.iter().map(|media| media.base64().len()).sum();
+        let media: usize = self
+            .attachments
+            .iter()
+            .map(|media| media.base64().len())
+            .sum();
         self.value.text.len() + self.retained.as_ref().map_or(0, |entry| entry.len()) + media
     }
 }
@@ -165,7 +175,9 @@ impl Transcript {
         while self.tail_bytes > Self::TAIL_BYTES
             && let Some(oldest) = self.tail.pop_front()
         {
-            self.tail_bytes = self.tail_bytes.saturating_sub(oldest.len() + OVERHEAD_BYTES);
+            self.tail_bytes = self
+                .tail_bytes
+                .saturating_sub(oldest.len() + OVERHEAD_BYTES);
             self.lost += 1;
         }
         self.tail_bytes += item.len() + OVERHEAD_BYTES;
@@ -183,14 +195,29 @@ impl Transcript {
 
     /// An empty transcript that follows this one.
     pub fn sequel(&self) -> Self {
-        Self { before: self.count(), ..Self::default() }
+        Self {
+            before: self.count(),
+            ..Self::default()
+        }
     }
 
     /// The items that are kept, each with its number in the run, from 1.
     pub fn items(&self) -> impl DoubleEndedIterator<Item = (usize, &str)> + Clone {
-        let (head, tail) = (self.before + 1, self.before + self.head.len() + self.lost + 1);
-        let head = self.head.iter().enumerate().map(move |(n, item)| (head + n, item.as_str()));
-        head.chain(self.tail.iter().enumerate().map(move |(n, item)| (tail + n, item.as_str())))
+        let (head, tail) = (
+            self.before + 1,
+            self.before + self.head.len() + self.lost + 1,
+        );
+        let head = self
+            .head
+            .iter()
+            .enumerate()
+            .map(move |(n, item)| (head + n, item.as_str()));
+        head.chain(
+            self.tail
+                .iter()
+                .enumerate()
+                .map(move |(n, item)| (tail + n, item.as_str())),
+        )
     }
 
     /// These items as lines, if they are of this transcript.
@@ -199,9 +226,17 @@ impl Transcript {
             return None;
         }
         let (mut lines, mut expected) = (Vec::new(), *numbers.start());
-        let gap = format!("[… {} items were printed here, too many to keep …]", self.lost);
+        let gap = format!(
+            "[… {} items were printed here, too many to keep …]",
+            self.lost
+        );
         for (number, item) in self.items().filter(|(number, _)| numbers.contains(number)) {
-            lines.extend((number != expected).then_some(gap.as_str()).into_iter().chain([item]));
+            lines.extend(
+                (number != expected)
+                    .then_some(gap.as_str())
+                    .into_iter()
+                    .chain([item]),
+            );
             expected = number + 1;
         }
         lines.extend((expected <= *numbers.end()).then_some(gap.as_str()));

@@ -12,7 +12,8 @@ use serde_json::Value;
 use crate::call::Call;
 use crate::output::{IntoOutput, Output, ToolError, ToolErrorKind};
 
-pub(crate) type Handler = Arc<dyn Fn(Value, Call) -> BoxFuture<'static, Result<Output, ToolError>> + Send + Sync>;
+pub(crate) type Handler =
+    Arc<dyn Fn(Value, Call) -> BoxFuture<'static, Result<Output, ToolError>> + Send + Sync>;
 
 /// Something that scripts, or the model directly, can call. Clones are cheap.
 #[derive(Clone)]
@@ -71,12 +72,25 @@ impl Traits {
     pub fn for_name(name: &str) -> Self {
         let plain = Self::default();
         match name {
-            "ask_user_question" | "agent" | "enter_plan_mode" | "exit_plan_mode" | "structured_output"
-            | "create_sub_session" | "enter_worktree" | "exit_worktree" | "send_message" | "speak_to_user"
-            | "wait_threads" => Self { exposure: Exposure::Direct, ..plain },
-            "tool_call" => Self { exposure: Exposure::Hidden, ..plain },
-            "update_goal" => Self { barrier: true, retained: true, ..plain },
-            "skill" | "capture_screen_context" => Self { retained: true, ..plain },
+            "ask_user_question" | "agent" | "enter_plan_mode" | "exit_plan_mode"
+            | "structured_output" | "create_sub_session" | "enter_worktree" | "exit_worktree"
+            | "send_message" | "speak_to_user" | "wait_threads" => Self {
+                exposure: Exposure::Direct,
+                ..plain
+            },
+            "tool_call" => Self {
+                exposure: Exposure::Hidden,
+                ..plain
+            },
+            "update_goal" => Self {
+                barrier: true,
+                retained: true,
+                ..plain
+            },
+            "skill" | "capture_screen_context" => Self {
+                retained: true,
+                ..plain
+            },
             _ => plain,
         }
     }
@@ -105,7 +119,9 @@ impl Tool {
         let schema = schemars::schema_for!(A).to_value();
         Self::raw(name, description, schema, move |args, call| {
             let running = serde_json::from_value(args).map(|args| handler(args, call));
-            let running = running.map_err(|error| ToolError::new(ToolErrorKind::InvalidArguments, error.to_string()));
+            let running = running.map_err(|error| {
+                ToolError::new(ToolErrorKind::InvalidArguments, error.to_string())
+            });
             async move { running?.await?.into_output() }
         })
         .change(|parts| parts.output_schema = R::schema().map(Arc::new))
@@ -122,11 +138,16 @@ impl Tool {
         F: Future<Output = Result<Output, ToolError>> + Send + 'static,
     {
         let handler: Handler = Arc::new(move |args, call| handler(args, call).boxed());
-        Self::declared(name, description, input_schema).change(|parts| parts.handler = Some(handler))
+        Self::declared(name, description, input_schema)
+            .change(|parts| parts.handler = Some(handler))
     }
 
     /// A tool that the runtime's [`Dispatcher`](crate::Dispatcher) runs.
-    pub fn declared(name: impl Into<String>, description: impl Into<String>, input_schema: Value) -> Self {
+    pub fn declared(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        input_schema: Value,
+    ) -> Self {
         let name = name.into();
         Self(Arc::new(Parts {
             traits: Traits::for_name(&name),
@@ -254,6 +275,9 @@ impl Tool {
 impl std::fmt::Debug for Tool {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut fields = f.debug_struct("Tool");
-        fields.field("name", &self.0.name).field("traits", &self.0.traits).finish_non_exhaustive()
+        fields
+            .field("name", &self.0.name)
+            .field("traits", &self.0.traits)
+            .finish_non_exhaustive()
     }
 }

@@ -11,25 +11,33 @@ use std::sync::Arc;
 use agent_client_protocol::Client;
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::v1::schema::{
-    ContentBlock, ImageContent, PermissionOption, PermissionOptionKind as Choice, RequestPermissionOutcome,
-    RequestPermissionRequest, SessionId, SessionNotification, SessionUpdate, ToolCall, ToolCallStatus, ToolCallUpdate,
-    ToolCallUpdateFields,
+    ContentBlock, ImageContent, PermissionOption, PermissionOptionKind as Choice,
+    RequestPermissionOutcome, RequestPermissionRequest, SessionId, SessionNotification,
+    SessionUpdate, ToolCall, ToolCallStatus, ToolCallUpdate, ToolCallUpdateFields,
 };
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{
-    Approval, Call, CallStatus, CallSummary, CancellationToken, Ending, EventKind, Events, Exec, Report, Session,
-    SessionBuilder,
+    Approval, Call, CallStatus, CallSummary, CancellationToken, Ending, EventKind, Events, Exec,
+    Report, Session, SessionBuilder,
 };
 
 /// How much of a result an editor is shown.
 const SHOWN_BYTES: usize = 16 << 10;
 const CHOICES: [(&str, &str, Choice); 4] = [
     ("allow", "Allow", Choice::AllowOnce),
-    ("allow_always", "Always allow this tool", Choice::AllowAlways),
+    (
+        "allow_always",
+        "Always allow this tool",
+        Choice::AllowAlways,
+    ),
     ("reject", "Reject", Choice::RejectOnce),
-    ("reject_always", "Always reject this tool", Choice::RejectAlways),
+    (
+        "reject_always",
+        "Always reject this tool",
+        Choice::RejectAlways,
+    ),
 ];
 
 /// A toolscript session whose calls are shown in one ACP session. Clones share it.
@@ -55,7 +63,11 @@ struct Reporter {
 impl Editor {
     /// Builds a session from `setup`. The editor is asked about the tools that
     /// [need approval](crate::Traits::needs_approval).
-    pub fn new(connection: ConnectionTo<Client>, session_id: SessionId, setup: SessionBuilder) -> Self {
+    pub fn new(
+        connection: ConnectionTo<Client>,
+        session_id: SessionId,
+        setup: SessionBuilder,
+    ) -> Self {
         let reporter = Arc::new(Reporter {
             connection,
             session_id,
@@ -65,21 +77,35 @@ impl Editor {
             standing: Default::default(),
         });
         let (asking, showing) = (reporter.clone(), reporter.clone());
-        let setup =
-            setup.approve(move |call, args| asking.clone().approve(call, args)).observe(move |call, response| {
+        let setup = setup
+            .approve(move |call, args| asking.clone().approve(call, args))
+            .observe(move |call, response| {
                 if let Ok(output) = response {
                     let text = output.text();
                     let media = output
                         .attachments()
                         .iter()
                         .filter(|media| media.is_image())
-                        .map(|image| ContentBlock::Image(ImageContent::new(image.base64(), image.mime_type())));
-                    let content = std::iter::once(text[..text.floor_char_boundary(SHOWN_BYTES)].into())
-                        .chain(media.map(Into::into));
-                    showing.update(call.id(), ToolCallUpdateFields::new().content(content.collect::<Vec<_>>()));
+                        .map(|image| {
+                            ContentBlock::Image(ImageContent::new(
+                                image.base64(),
+                                image.mime_type(),
+                            ))
+                        });
+                    let content =
+                        std::iter::once(text[..text.floor_char_boundary(SHOWN_BYTES)].into())
+                            .chain(media.map(Into::into));
+                    showing.update(
+                        call.id(),
+                        ToolCallUpdateFields::new().content(content.collect::<Vec<_>>()),
+                    );
                 }
             });
-        Self { session: setup.build(), reporter, cancellation: Arc::default() }
+        Self {
+            session: setup.build(),
+            reporter,
+            cancellation: Arc::default(),
+        }
     }
 
     /// The session, for its definitions and to make the calls that [`run`](Self::run) takes.
@@ -114,18 +140,24 @@ impl Editor {
 
 impl std::fmt::Debug for Editor {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Editor").field("session_id", &self.reporter.session_id).finish_non_exhaustive()
+        f.debug_struct("Editor")
+            .field("session_id", &self.reporter.session_id)
+            .finish_non_exhaustive()
     }
 }
 
 impl Reporter {
     fn send(&self, update: SessionUpdate) {
         // A closed connection is for the agent's own loop to notice.
-        let _ = self.connection.send_notification(SessionNotification::new(self.session_id.clone(), update));
+        let _ = self
+            .connection
+            .send_notification(SessionNotification::new(self.session_id.clone(), update));
     }
 
     fn update(&self, id: String, fields: ToolCallUpdateFields) {
-        self.send(SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(id, fields)));
+        self.send(SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(
+            id, fields,
+        )));
     }
 
     /// A hook and the events may each be the first to hear of a call.
@@ -134,7 +166,9 @@ impl Reporter {
         if !shown.contains_key(id) {
             shown.insert(id.into(), false);
             self.send(SessionUpdate::ToolCall(
-                ToolCall::new(id.to_owned(), crate::printable(tool)).name(tool.to_owned()).raw_input(args),
+                ToolCall::new(id.to_owned(), crate::printable(tool))
+                    .name(tool.to_owned())
+                    .raw_input(args),
             ));
         } else if args.is_some() && !shown[id] {
             self.update(id.into(), ToolCallUpdateFields::new().raw_input(args));
@@ -159,14 +193,19 @@ impl Reporter {
             CallStatus::NotStarted => (ToolCallStatus::Failed, Some("It was not started.")),
             _ => (
                 ToolCallStatus::Failed,
-                Some(call.error.as_deref().unwrap_or("It was cut off, so its outcome is unknown.")),
+                Some(
+                    call.error
+                        .as_deref()
+                        .unwrap_or("It was cut off, so its outcome is unknown."),
+                ),
             ),
         };
         let mut shown = self.shown.lock();
         if let Some(has_ended @ false) = shown.get_mut(&call.id) {
             *has_ended = call.ended.is_some();
-            let fields =
-                ToolCallUpdateFields::new().status(status).content(problem.map(|problem| vec![problem.into()]));
+            let fields = ToolCallUpdateFields::new()
+                .status(status)
+                .content(problem.map(|problem| vec![problem.into()]));
             self.update(call.id.clone(), fields);
         }
     }
@@ -174,7 +213,11 @@ impl Reporter {
     /// Events can be missed, in a flood or while a run has yielded, so the report has the last word.
     fn catch_up(&self, events: &mut Events, report: &Report) {
         std::iter::from_fn(|| events.try_next()).for_each(|event| self.show(&event.kind));
-        report.calls().iter().filter(|call| call.ended.is_some()).for_each(|call| self.show_status(call));
+        report
+            .calls()
+            .iter()
+            .filter(|call| call.ended.is_some())
+            .for_each(|call| self.show_status(call));
     }
 
     fn forget(&self, report: &Report) {
@@ -203,12 +246,19 @@ impl Reporter {
                 .title(crate::printable(tool))
                 .name(tool.to_owned())
                 .raw_input((*args).clone());
-            let options = CHOICES.map(|(id, name, kind)| PermissionOption::new(id, name, kind)).into();
-            let request =
-                RequestPermissionRequest::new(self.session_id.clone(), ToolCallUpdate::new(id, about), options);
+            let options = CHOICES
+                .map(|(id, name, kind)| PermissionOption::new(id, name, kind))
+                .into();
+            let request = RequestPermissionRequest::new(
+                self.session_id.clone(),
+                ToolCallUpdate::new(id, about),
+                options,
+            );
             if let Ok(response) = self.connection.send_request(request).block_task().await
                 && let RequestPermissionOutcome::Selected(selected) = response.outcome
-                && let Some((_, _, choice)) = CHOICES.iter().find(|known| known.0 == &*selected.option_id.0)
+                && let Some((_, _, choice)) = CHOICES
+                    .iter()
+                    .find(|known| known.0 == &*selected.option_id.0)
             {
                 allowed = Some(matches!(choice, Choice::AllowOnce | Choice::AllowAlways));
                 if matches!(choice, Choice::AllowAlways | Choice::RejectAlways) {
@@ -216,6 +266,10 @@ impl Reporter {
                 }
             }
         }
-        if allowed == Some(true) { Approval::Allow } else { Approval::Deny("the user did not approve it".into()) }
+        if allowed == Some(true) {
+            Approval::Allow
+        } else {
+            Approval::Deny("the user did not approve it".into())
+        }
     }
 }

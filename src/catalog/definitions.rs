@@ -33,8 +33,14 @@ pub(crate) fn search_tool() -> Tool {
     });
     let result = json!({ "properties": { "tools": { "items": hit } }, "required": ["tools"] });
     // A group of its own, so that a search never waits for a write.
-    let tool = Tool::declared(TOOL_SEARCH, include_str!("tool-search.md").trim_end(), schema);
-    tool.with_output_schema(result).in_group(TOOL_SEARCH).deferred()
+    let tool = Tool::declared(
+        TOOL_SEARCH,
+        include_str!("tool-search.md").trim_end(),
+        schema,
+    );
+    tool.with_output_schema(result)
+        .in_group(TOOL_SEARCH)
+        .deferred()
 }
 
 impl Definition {
@@ -43,7 +49,11 @@ impl Definition {
     }
 
     fn new(name: &str, description: &str, input_schema: Value) -> Self {
-        Self { name: name.into(), description: description.trim_end().into(), input_schema }
+        Self {
+            name: name.into(),
+            description: description.trim_end().into(),
+            input_schema,
+        }
     }
 }
 
@@ -64,9 +74,18 @@ impl View {
             "required": ["run"],
         });
         let mut definitions = vec![Definition::new(EXEC, &self.exec_description(offer), exec)];
-        definitions.extend(self.get(TOOL_SEARCH).map(|search| Definition::of(&search.tool)));
-        definitions.extend(offer.yields.then(|| Definition::new(WAIT, include_str!("wait.md"), wait)));
-        let direct = self.entries().filter(|entry| entry.tool.traits().exposure == Exposure::Direct);
+        definitions.extend(
+            self.get(TOOL_SEARCH)
+                .map(|search| Definition::of(&search.tool)),
+        );
+        definitions.extend(
+            offer
+                .yields
+                .then(|| Definition::new(WAIT, include_str!("wait.md"), wait)),
+        );
+        let direct = self
+            .entries()
+            .filter(|entry| entry.tool.traits().exposure == Exposure::Direct);
         definitions.extend(direct.map(|entry| Definition::of(&entry.tool)));
         definitions
     }
@@ -75,14 +94,28 @@ impl View {
         let searches = self.get(TOOL_SEARCH).is_some();
         let paragraphs = [
             include_str!("exec.md"),
-            if offer.yields { include_str!("exec-yield.md") } else { "" },
-            if searches { include_str!("exec-search.md") } else { "" },
+            if offer.yields {
+                include_str!("exec-yield.md")
+            } else {
+                ""
+            },
+            if searches {
+                include_str!("exec-search.md")
+            } else {
+                ""
+            },
             offer.instructions,
         ];
-        let listed = self.nested().filter(|entry| !searches || entry.tool.traits().exposure == Exposure::Eager);
-        let listed = listed.map(|entry| typescript::comment(entry.tool.description()) + "\n" + entry.signature());
+        let listed = self
+            .nested()
+            .filter(|entry| !searches || entry.tool.traits().exposure == Exposure::Eager);
+        let listed = listed
+            .map(|entry| typescript::comment(entry.tool.description()) + "\n" + entry.signature());
         let parts = paragraphs.into_iter().map(str::to_owned).chain(listed);
-        let parts: Vec<String> = parts.map(|part| part.trim().to_owned()).filter(|part| !part.is_empty()).collect();
+        let parts: Vec<String> = parts
+            .map(|part| part.trim().to_owned())
+            .filter(|part| !part.is_empty())
+            .collect();
         parts.join("\n\n")
     }
 }

@@ -49,18 +49,29 @@ impl Entry {
         let mut group = DefaultHasher::new();
         tool.group().hash(&mut group);
         let (is_quick, checker, signature) = Default::default();
-        Self { group: group.finish(), tool, is_quick, checker, signature }
+        Self {
+            group: group.finish(),
+            tool,
+            is_quick,
+            checker,
+            signature,
+        }
     }
 
     /// A TypeScript declaration of the tool.
     pub fn signature(&self) -> &str {
-        self.signature.get_or_init(|| typescript::signature(&self.tool))
+        self.signature
+            .get_or_init(|| typescript::signature(&self.tool))
     }
 
     /// The arguments as the tool takes them, or what is wrong with them.
     pub fn check(&self, args: Value) -> Result<Value, ToolError> {
-        let checker = self.checker.get_or_init(|| validate::Checker::new(self.tool.input_schema()));
-        checker.check(args).map_err(|faults| validate::error(self.tool.name(), &faults, self.signature()))
+        let checker = self
+            .checker
+            .get_or_init(|| validate::Checker::new(self.tool.input_schema()));
+        checker
+            .check(args)
+            .map_err(|faults| validate::error(self.tool.name(), &faults, self.signature()))
     }
 }
 
@@ -74,7 +85,9 @@ pub(crate) fn fault(tool: &Tool) -> Option<&'static str> {
         return Some("one of toolscript's own tools has that name");
     }
     let mut schemas = std::iter::once(tool.input_schema()).chain(tool.output_schema());
-    schemas.any(|schema| nests_deeper(schema, SCHEMA_DEPTH)).then_some("its schema is nested over 128 levels deep")
+    schemas
+        .any(|schema| nests_deeper(schema, SCHEMA_DEPTH))
+        .then_some("its schema is nested over 128 levels deep")
 }
 
 pub(crate) struct Catalog {
@@ -91,22 +104,42 @@ impl Catalog {
     /// Tools that `previous` had keep their compiled schemas.
     pub fn new(mut tools: Vec<Tool>, previous: Option<&Self>) -> Result<Self, Error> {
         tools.sort_by(|a, b| a.name().cmp(b.name()));
-        if let Some(pair) = tools.windows(2).find(|pair| pair[0].name() == pair[1].name()) {
-            return Err(Error::Tool { name: pair[0].name().into(), reason: "another tool has that name" });
+        if let Some(pair) = tools
+            .windows(2)
+            .find(|pair| pair[0].name() == pair[1].name())
+        {
+            return Err(Error::Tool {
+                name: pair[0].name().into(),
+                reason: "another tool has that name",
+            });
         }
         let entry = |tool: Tool| {
             let known = previous.and_then(|previous| previous.get(tool.name()));
-            known.filter(|known| known.tool.is(&tool)).cloned().unwrap_or_else(|| Arc::new(Entry::new(tool)))
+            known
+                .filter(|known| known.tool.is(&tool))
+                .cloned()
+                .unwrap_or_else(|| Arc::new(Entry::new(tool)))
         };
         let entries: Vec<_> = tools.into_iter().map(entry).collect();
 
         let names = || entries.iter().map(|entry| entry.tool.name()).zip(0..);
         let mut aliases = HashMap::<_, Vec<_>>::new();
         for (name, position) in names().filter(|(name, _)| !names::is_identifier(name)) {
-            aliases.entry(names::identifier(name)).or_default().push(position);
+            aliases
+                .entry(names::identifier(name))
+                .or_default()
+                .push(position);
         }
-        let by_name = names().map(|(name, position)| (name.to_owned(), position)).collect();
-        Ok(Self { id: next_id(), entries, by_name, aliases, index: OnceLock::new() })
+        let by_name = names()
+            .map(|(name, position)| (name.to_owned(), position))
+            .collect();
+        Ok(Self {
+            id: next_id(),
+            entries,
+            by_name,
+            aliases,
+            index: OnceLock::new(),
+        })
     }
 
     pub fn tools(&self) -> impl Iterator<Item = &Tool> {
@@ -133,23 +166,41 @@ impl View {
 
     /// What this view sees, and `tools`, which have been checked.
     pub fn with(&self, tools: &[Tool]) -> Self {
-        let kept = self.entries().map(|entry| &entry.tool).filter(|kept| tools.iter().all(|t| t.name() != kept.name()));
+        let kept = self
+            .entries()
+            .map(|entry| &entry.tool)
+            .filter(|kept| tools.iter().all(|t| t.name() != kept.name()));
         let catalog = Catalog::new(kept.chain(tools).cloned().collect(), Some(&self.catalog));
-        catalog.map_or_else(|_| self.clone(), |catalog| Self { catalog: Arc::new(catalog), scope: Scope::default() })
+        catalog.map_or_else(
+            |_| self.clone(),
+            |catalog| Self {
+                catalog: Arc::new(catalog),
+                scope: Scope::default(),
+            },
+        )
     }
 
     fn sees(&self, entry: &Entry) -> bool {
         let name = entry.tool.name();
-        entry.tool.traits().exposure != Exposure::Hidden && (name == TOOL_SEARCH || self.scope.admits(name))
+        entry.tool.traits().exposure != Exposure::Hidden
+            && (name == TOOL_SEARCH || self.scope.admits(name))
     }
 
     /// A nested or a direct tool: by its exact name, or by an identifier that stands for it alone.
     pub fn get(&self, name: &str) -> Option<&Arc<Entry>> {
-        self.catalog.get(name).filter(|entry| self.sees(entry)).or_else(|| {
-            let meant = self.catalog.aliases.get(name)?.iter().map(|&position| &self.catalog.entries[position]);
-            let mut seen = meant.filter(|entry| self.sees(entry));
-            seen.next().filter(|_| seen.next().is_none())
-        })
+        self.catalog
+            .get(name)
+            .filter(|entry| self.sees(entry))
+            .or_else(|| {
+                let meant = self
+                    .catalog
+                    .aliases
+                    .get(name)?
+                    .iter()
+                    .map(|&position| &self.catalog.entries[position]);
+                let mut seen = meant.filter(|entry| self.sees(entry));
+                seen.next().filter(|_| seen.next().is_none())
+            })
     }
 
     fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
@@ -158,14 +209,17 @@ impl View {
 
     /// The tools that a script can call.
     pub fn nested(&self) -> impl Iterator<Item = &Arc<Entry>> {
-        self.entries().filter(|entry| entry.tool.traits().is_nested())
+        self.entries()
+            .filter(|entry| entry.tool.traits().is_nested())
     }
 
     /// The tool that a script means by `name`, or why it cannot call that.
     pub fn resolve(&self, name: &str) -> Result<&Arc<Entry>, String> {
         match self.get(name) {
             Some(entry) if entry.tool.traits().is_nested() => Ok(entry),
-            Some(_) => Err(format!("{name} is a top-level tool: call it directly, not from a script")),
+            Some(_) => Err(format!(
+                "{name} is a top-level tool: call it directly, not from a script"
+            )),
             None => Err(self.unknown(name)),
         }
     }
@@ -173,18 +227,28 @@ impl View {
     /// Says that there is no such tool, and names the nearest.
     pub fn unknown(&self, name: &str) -> String {
         let nearest = names::nearest(name, self.nested().map(|entry| entry.tool.name()));
-        let advice = match nearest.into_iter().map(names::access).collect::<Vec<_>>().join(", ") {
+        let advice = match nearest
+            .into_iter()
+            .map(names::access)
+            .collect::<Vec<_>>()
+            .join(", ")
+        {
             listed if !listed.is_empty() => format!("Did you mean {listed}?"),
             _ if self.get(TOOL_SEARCH).is_some() => "Find one with tool_search.".into(),
             _ => "See ALL_TOOLS.".into(),
         };
-        format!("there is no tool named {:?}. {advice}", crate::clip::end(name, 100))
+        format!(
+            "there is no tool named {:?}. {advice}",
+            crate::clip::end(name, 100)
+        )
     }
 
     /// Why `name` cannot be called at top level.
     pub fn not_top_level(&self, name: &str) -> String {
         match self.get(name).map(|entry| names::access(entry.tool.name())) {
-            Some(access) => format!("{name} can only be called from exec, as in: text(await {access}({{…}}))"),
+            Some(access) => {
+                format!("{name} can only be called from exec, as in: text(await {access}({{…}}))")
+            }
             None => self.unknown(name),
         }
     }

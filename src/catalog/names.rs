@@ -10,35 +10,58 @@ pub(super) fn is_identifier(name: &str) -> bool {
 
 /// `name` with `_` for every character that an identifier cannot have, and before a first digit.
 pub(super) fn identifier(name: &str) -> String {
-    let prefix = if name.starts_with(|c: char| c.is_ascii_digit()) { "_" } else { "" };
+    let prefix = if name.starts_with(|c: char| c.is_ascii_digit()) {
+        "_"
+    } else {
+        ""
+    };
     prefix.to_owned() + &name.replace(|c| !is_identifier_char(c), "_")
 }
 
 /// A JSON value as a TypeScript literal on one line.
 pub(super) fn literal(value: &serde_json::Value) -> String {
-    value.to_string().replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029")
+    value
+        .to_string()
+        .replace('\u{2028}', "\\u2028")
+        .replace('\u{2029}', "\\u2029")
 }
 
 /// `name` as the key of a member.
 pub(super) fn key(name: &str) -> String {
     // A bare `new` would declare a constructor.
-    if is_identifier(name) && name != "new" { name.into() } else { literal(&name.into()) }
+    if is_identifier(name) && name != "new" {
+        name.into()
+    } else {
+        literal(&name.into())
+    }
 }
 
 /// The expression for the tool with exactly this name.
 pub(super) fn access(name: &str) -> String {
-    if is_identifier(name) { format!("tools.{name}") } else { format!("tools[{}]", key(name)) }
+    if is_identifier(name) {
+        format!("tools.{name}")
+    } else {
+        format!("tools[{}]", key(name))
+    }
 }
 
 /// Up to three of `names` that `wanted` may be a slip for, best first.
 pub(super) fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let letters = |name: &str| -> String {
-        name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).take(100).collect()
+        name.chars()
+            .filter(|c| c.is_alphanumeric())
+            .flat_map(char::to_lowercase)
+            .take(100)
+            .collect()
     };
     let wanted = letters(wanted);
     let likeness = |name: &str| {
         let name = letters(name);
-        let (short, long) = if name.len() < wanted.len() { (&name, &wanted) } else { (&wanted, &name) };
+        let (short, long) = if name.len() < wanted.len() {
+            (&name, &wanted)
+        } else {
+            (&wanted, &name)
+        };
         // A server's prefix is often left out, or made up.
         let overlap = short.len() as f64 / long.len().max(1) as f64;
         match short.len() >= 4 {
@@ -48,7 +71,10 @@ pub(super) fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) ->
             _ => 1.0 - strsim::osa_distance(short, long) as f64 / long.chars().count() as f64,
         }
     };
-    let mut scored: Vec<_> = names.map(|name| (likeness(name), name)).filter(|scored| scored.0 >= 0.6).collect();
+    let mut scored: Vec<_> = names
+        .map(|name| (likeness(name), name))
+        .filter(|scored| scored.0 >= 0.6)
+        .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     scored.into_iter().take(3).map(|(_, name)| name).collect()
 }

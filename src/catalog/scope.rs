@@ -20,9 +20,21 @@ struct Restriction {
 }
 
 impl Scope {
-    pub fn narrowed(self, patterns: impl IntoIterator<Item = impl AsRef<str>>, allows: bool) -> Self {
-        let patterns = patterns.into_iter().map(|pattern| Pattern::new(pattern.as_ref())).collect();
-        Self(Some(Arc::new(Restriction { id: super::next_id(), patterns, allows, outer: self })))
+    pub fn narrowed(
+        self,
+        patterns: impl IntoIterator<Item = impl AsRef<str>>,
+        allows: bool,
+    ) -> Self {
+        let patterns = patterns
+            .into_iter()
+            .map(|pattern| Pattern::new(pattern.as_ref()))
+            .collect();
+        Self(Some(Arc::new(Restriction {
+            id: super::next_id(),
+            patterns,
+            allows,
+            outer: self,
+        })))
     }
 
     pub(super) fn id(&self) -> u64 {
@@ -30,7 +42,11 @@ impl Scope {
     }
 
     pub fn admits(&self, name: &str) -> bool {
-        std::iter::successors(self.0.as_deref(), |restriction| restriction.outer.0.as_deref())
-            .all(|restriction| restriction.patterns.iter().any(|p| p.matches(name)) == restriction.allows)
+        std::iter::successors(self.0.as_deref(), |restriction| {
+            restriction.outer.0.as_deref()
+        })
+        .all(|restriction| {
+            restriction.patterns.iter().any(|p| p.matches(name)) == restriction.allows
+        })
     }
 }

@@ -24,8 +24,16 @@ pub(crate) struct SearchRequest<'a> {
 impl<'a> SearchRequest<'a> {
     /// From arguments that have been validated.
     pub fn new(args: &'a Value) -> Self {
-        let limit = args["limit"].as_f64().map_or(DEFAULT_LIMIT, |limit| (limit as usize).clamp(1, MAX_LIMIT));
-        Self { query: clip::head(args["query"].as_str().unwrap_or_default().trim(), QUERY_CHARS), limit }
+        let limit = args["limit"]
+            .as_f64()
+            .map_or(DEFAULT_LIMIT, |limit| (limit as usize).clamp(1, MAX_LIMIT));
+        Self {
+            query: clip::head(
+                args["query"].as_str().unwrap_or_default().trim(),
+                QUERY_CHARS,
+            ),
+            limit,
+        }
     }
 
     /// The names after `select:`.
@@ -53,20 +61,37 @@ impl View {
                 None => misses.push(format!("{name} is past the limit of {MAX_LIMIT} names")),
             }
         }
-        Found { hits, misses: Some(misses) }
+        Found {
+            hits,
+            misses: Some(misses),
+        }
     }
 
     /// The best `limit` tools for `query`. Equal scores go by name.
     pub fn rank(&self, query: &str, limit: usize) -> Vec<Arc<Entry>> {
         let (catalog, entries) = (&self.catalog, &self.catalog.entries);
-        let scored = catalog.index.get_or_init(|| Index::new(entries)).search(query, entries.len());
+        let scored = catalog
+            .index
+            .get_or_init(|| Index::new(entries))
+            .search(query, entries.len());
         // Positive floats order as their bits do.
-        let ranked = scored.into_iter().map(|(position, score)| (score.to_bits(), std::cmp::Reverse(position)));
+        let ranked = scored
+            .into_iter()
+            .map(|(position, score)| (score.to_bits(), std::cmp::Reverse(position)));
         let mut ranked: std::collections::BinaryHeap<_> = ranked.collect();
         let exact = catalog.by_name.get(query).copied();
-        let rest = std::iter::from_fn(|| ranked.pop()).map(|(_, position)| position.0).filter(|p| Some(*p) != exact);
-        let found = exact.into_iter().chain(rest).map(|position| &entries[position]);
-        found.filter(|entry| self.is_findable(entry)).take(limit).cloned().collect()
+        let rest = std::iter::from_fn(|| ranked.pop())
+            .map(|(_, position)| position.0)
+            .filter(|p| Some(*p) != exact);
+        let found = exact
+            .into_iter()
+            .chain(rest)
+            .map(|position| &entries[position]);
+        found
+            .filter(|entry| self.is_findable(entry))
+            .take(limit)
+            .cloned()
+            .collect()
     }
 
     pub fn is_findable(&self, entry: &Entry) -> bool {
@@ -79,8 +104,7 @@ impl Found {
     pub fn to_value(&self) -> Value {
         let hit = |entry: &Arc<Entry>| {
             let tool = &entry.tool;
-            let mut hit =
-                json!({ "name": tool.name(), "description": tool.description(), "signature": entry.signature() });
+            let mut hit = json!({ "name": tool.name(), "description": tool.description(), "signature": entry.signature() });
             if self.misses.is_some() {
                 hit["inputSchema"] = tool.input_schema().clone();
             }
@@ -97,9 +121,15 @@ impl Found {
     pub fn to_text(&self) -> String {
         let (mut parts, mut left_out, mut spent) = (Vec::new(), Vec::new(), 0);
         for entry in &self.hits {
-            let (name, description) =
-                (entry.tool.name(), clip::end(entry.tool.description().trim(), DESCRIPTION_CHARS));
-            let mut part = format!("## {}\n{description}\n{}", clip::line(name, 1024), entry.signature());
+            let (name, description) = (
+                entry.tool.name(),
+                clip::end(entry.tool.description().trim(), DESCRIPTION_CHARS),
+            );
+            let mut part = format!(
+                "## {}\n{description}\n{}",
+                clip::line(name, 1024),
+                entry.signature()
+            );
             if self.misses.is_some() {
                 let _ = write!(
                     part,
@@ -115,9 +145,21 @@ impl Found {
             }
         }
         if !left_out.is_empty() {
-            parts.push(format!("No room for these. Search again with select:{}", left_out.join(",")));
+            parts.push(format!(
+                "No room for these. Search again with select:{}",
+                left_out.join(",")
+            ));
         }
-        parts.extend(self.misses.iter().flatten().map(|miss| format!("Not found: {miss}")));
-        if parts.is_empty() { "No tool matches. Try other words.".into() } else { parts.join("\n\n") }
+        parts.extend(
+            self.misses
+                .iter()
+                .flatten()
+                .map(|miss| format!("Not found: {miss}")),
+        );
+        if parts.is_empty() {
+            "No tool matches. Try other words.".into()
+        } else {
+            parts.join("\n\n")
+        }
     }
 }

@@ -11,7 +11,10 @@ fn is_unspaced(c: char) -> bool {
 /// Gives `found` each word of `text`, with identifiers split. Text without spaces comes as its
 /// characters and their pairs.
 pub(super) fn words<'a>(text: &'a str, mut found: impl FnMut(&'a str)) {
-    for run in text.split(|c: char| !c.is_alphanumeric() && !is_unspaced(c)).filter(|run| !run.is_empty()) {
+    for run in text
+        .split(|c: char| !c.is_alphanumeric() && !is_unspaced(c))
+        .filter(|run| !run.is_empty())
+    {
         let (mut start, mut previous) = (0, None::<(usize, char)>);
         for (at, c) in run.char_indices() {
             if let Some((before, p)) = previous.replace((at, c)) {
@@ -37,7 +40,9 @@ pub(super) fn words<'a>(text: &'a str, mut found: impl FnMut(&'a str)) {
 
 /// The form under which a word is indexed.
 pub(super) fn stem(word: &str) -> String {
-    Stemmer::create(Algorithm::English).stem(&word.to_lowercase()).into_owned()
+    Stemmer::create(Algorithm::English)
+        .stem(&word.to_lowercase())
+        .into_owned()
 }
 
 /// How much a word of a query says about the tool that is wanted.
@@ -47,7 +52,10 @@ pub(super) fn weight(word: &str) -> f32 {
         their them then there these they this those to us was we were what when where which who will with would you your";
     const PHRASING: &str = "able all also based being give help just know let like looking more most need no not other \
         out possible provide really specific tell up use using very want whether while why";
-    let is_in = |list: &str| list.split(' ').any(|listed| listed.eq_ignore_ascii_case(word));
+    let is_in = |list: &str| {
+        list.split(' ')
+            .any(|listed| listed.eq_ignore_ascii_case(word))
+    };
     match word {
         _ if is_in(GRAMMAR) => 0.02,
         _ if is_in(PHRASING) => 0.2,
@@ -67,5 +75,8 @@ pub(super) fn synonyms(stem: &str) -> &'static [&'static str] {
         &["imag", "pictur", "photo"],
         &["folder", "directori"],
     ];
-    GROUPS.into_iter().find(|group| group.contains(&stem)).unwrap_or_default()
+    GROUPS
+        .into_iter()
+        .find(|group| group.contains(&stem))
+        .unwrap_or_default()
 }

@@ -16,7 +16,11 @@ const SIGNATURE_CHARS: usize = 8000;
 /// How many broken keywords are taken out before the whole schema counts as broken.
 const REPAIRS: usize = 256;
 /// jsonschema recurses along references without a check.
-const STACK_PER_REFERENCE: usize = if cfg!(debug_assertions) { 128 << 10 } else { 32 << 10 };
+const STACK_PER_REFERENCE: usize = if cfg!(debug_assertions) {
+    128 << 10
+} else {
+    32 << 10
+};
 
 pub(super) struct Checker {
     /// `None` accepts anything.
@@ -32,12 +36,17 @@ pub(super) struct Checker {
 impl Checker {
     pub fn new(original: &Value) -> Self {
         let mut schema = original.clone();
-        let references = mend(&mut schema, original, Draft::default().detect(original) == Draft::Draft4);
+        let references = mend(
+            &mut schema,
+            original,
+            Draft::default().detect(original) == Draft::Draft4,
+        );
         let stack_bytes = (references.min(30_000) + 8) * STACK_PER_REFERENCE;
         let root = dereference(original, original);
         let sole_string = match root["required"].as_array().map(Vec::as_slice) {
             Some([Value::String(name)]) => {
-                has_type(dereference(&root["properties"][name], original), "string").then(|| name.clone())
+                has_type(dereference(&root["properties"][name], original), "string")
+                    .then(|| name.clone())
             }
             _ => None,
         };
@@ -55,13 +64,20 @@ impl Checker {
     pub fn check(&self, args: Value) -> Result<Value, Vec<String>> {
         let args = match (args, &self.sole_string) {
             (Value::Null, _) => json!({}),
-            (Value::String(text), Some(name)) => Value::Object(Map::from_iter([(name.clone(), text.into())])),
+            (Value::String(text), Some(name)) => {
+                Value::Object(Map::from_iter([(name.clone(), text.into())]))
+            }
             (args, _) => args,
         };
         if self.takes_only_objects && !args.is_object() {
-            return Err(vec![format!("args: expected an object, got {}", shown(&args))]);
+            return Err(vec![format!(
+                "args: expected an object, got {}",
+                shown(&args)
+            )]);
         }
-        let Some(validator) = &self.validator else { return Ok(args) };
+        let Some(validator) = &self.validator else {
+            return Ok(args);
+        };
         let faults = stacker::maybe_grow(self.stack_bytes, self.stack_bytes, || {
             (!validator.is_valid(&args)).then(|| self.faults(validator, &args))
         });
@@ -74,57 +90,106 @@ impl Checker {
         let (values, depth) = measure(args);
         let levels = if self.has_references { depth } else { 1 };
         if values <= EXPLAINED_VALUES
-            && self.alternatives.saturating_pow(levels).saturating_mul(values) <= EXPLAINED_FAULTS
+            && self
+                .alternatives
+                .saturating_pow(levels)
+                .saturating_mul(values)
+                <= EXPLAINED_FAULTS
         {
-            validator.iter_errors(args).take(FAULTS_SHOWN).map(|fault| describe(&fault)).collect()
+            validator
+                .iter_errors(args)
+                .take(FAULTS_SHOWN)
+                .map(|fault| describe(&fault))
+                .collect()
         } else if self.alternatives == 1 {
-            validator.validate(args).err().iter().map(describe).collect()
+            validator
+                .validate(args)
+                .err()
+                .iter()
+                .map(describe)
+                .collect()
         } else {
-            vec!["args: they do not fit the signature, and are too large or deep to say where".into()]
+            vec![
+                "args: they do not fit the signature, and are too large or deep to say where"
+                    .into(),
+            ]
         }
     }
 }
 
 /// How many values `value` consists of, and how deeply they nest.
 fn measure(value: &Value) -> (usize, u32) {
-    children(value).map(measure).fold((1, 0), |(values, depth), inner| (values + inner.0, depth.max(inner.1 + 1)))
+    children(value)
+        .map(measure)
+        .fold((1, 0), |(values, depth), inner| {
+            (values + inner.0, depth.max(inner.1 + 1))
+        })
 }
 
 fn children(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values))
+    value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain(value.as_object().into_iter().flat_map(Map::values))
 }
 
 /// The length of the longest `anyOf` or `oneOf`, or 1.
 fn most_alternatives(schema: &Value) -> usize {
-    let own = ["anyOf", "oneOf"].into_iter().filter_map(|keyword| Some(schema[keyword].as_array()?.len().max(2)));
-    own.chain(children(schema).map(most_alternatives)).fold(1, usize::max)
+    let own = ["anyOf", "oneOf"]
+        .into_iter()
+        .filter_map(|keyword| Some(schema[keyword].as_array()?.len().max(2)));
+    own.chain(children(schema).map(most_alternatives))
+        .fold(1, usize::max)
 }
 
 pub(super) fn error(tool: &str, faults: &[String], signature: &str) -> ToolError {
     let (faults, signature) = (faults.join("\n- "), clip::end(signature, SIGNATURE_CHARS));
-    ToolError::new(ToolErrorKind::InvalidArguments, format!("invalid arguments for {tool}:\n- {faults}\n{signature}"))
+    ToolError::new(
+        ToolErrorKind::InvalidArguments,
+        format!("invalid arguments for {tool}:\n- {faults}\n{signature}"),
+    )
 }
 
 fn has_type(schema: &Value, kind: &str) -> bool {
-    schema["type"] == kind || schema["type"].as_array().is_some_and(|kinds| kinds.iter().any(|k| k == kind))
+    schema["type"] == kind
+        || schema["type"]
+            .as_array()
+            .is_some_and(|kinds| kinds.iter().any(|k| k == kind))
 }
 
 /// What a `$ref` points to in its own document.
 pub(super) fn target<'a>(reference: &str, root: &'a Value) -> Option<&'a Value> {
     fn find<'a>(node: &'a Value, is_it: &impl Fn(&Value) -> bool) -> Option<&'a Value> {
-        if is_it(node) { Some(node) } else { children(node).find_map(|child| find(child, is_it)) }
+        if is_it(node) {
+            Some(node)
+        } else {
+            children(node).find_map(|child| find(child, is_it))
+        }
     }
     let (document, fragment) = reference.split_once('#').unwrap_or((reference, ""));
-    let document = if document.is_empty() { root } else { find(root, &|node| node["$id"] == document)? };
+    let document = if document.is_empty() {
+        root
+    } else {
+        find(root, &|node| node["$id"] == document)?
+    };
     let found = match fragment.is_empty() || fragment.starts_with('/') {
-        true => document.pointer(&percent_encoding::percent_decode_str(fragment).decode_utf8().ok()?),
-        false => find(document, &|node| node["$anchor"] == fragment || node["$id"] == reference),
+        true => document.pointer(
+            &percent_encoding::percent_decode_str(fragment)
+                .decode_utf8()
+                .ok()?,
+        ),
+        false => find(document, &|node| {
+            node["$anchor"] == fragment || node["$id"] == reference
+        }),
     };
     found.filter(|schema| schema.is_object() || schema.is_boolean())
 }
 
 fn dereference<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
-    let chain = std::iter::successors(Some(schema), |schema| target(schema["$ref"].as_str()?, root));
+    let chain = std::iter::successors(Some(schema), |schema| {
+        target(schema["$ref"].as_str()?, root)
+    });
     chain.take(16).last().unwrap_or(schema)
 }
 
@@ -133,10 +198,18 @@ fn dereference<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
 fn mend(schema: &mut Value, root: &Value, is_draft_4: bool) -> usize {
     let members = match schema {
         Value::Object(members) => members,
-        Value::Array(items) => return items.iter_mut().map(|item| mend(item, root, is_draft_4)).sum(),
+        Value::Array(items) => {
+            return items
+                .iter_mut()
+                .map(|item| mend(item, root, is_draft_4))
+                .sum();
+        }
         _ => return 0,
     };
-    let resolves = members.get("$ref").and_then(Value::as_str).map(|to| target(to, root).is_some());
+    let resolves = members
+        .get("$ref")
+        .and_then(Value::as_str)
+        .map(|to| target(to, root).is_some());
     if resolves == Some(false) {
         members.shift_remove("$ref");
     }
@@ -148,18 +221,29 @@ fn mend(schema: &mut Value, root: &Value, is_draft_4: bool) -> usize {
             values.extend((!values.contains(&Value::Null)).then_some(Value::Null));
         }
     }
-    for (flag, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
+    for (flag, bound) in [
+        ("exclusiveMinimum", "minimum"),
+        ("exclusiveMaximum", "maximum"),
+    ] {
         if !is_draft_4 && members.get(flag) == Some(&Value::Bool(true)) {
-            members.shift_remove(bound).map(|bound| members.insert(flag.into(), bound));
+            members
+                .shift_remove(bound)
+                .map(|bound| members.insert(flag.into(), bound));
         }
     }
-    let below = members.iter_mut().map(|(keyword, below)| match (keyword.as_str(), below) {
-        ("const" | "enum" | "default" | "examples", _) => 0,
-        ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
-            named.values_mut().map(|schema| mend(schema, root, is_draft_4)).sum()
-        }
-        (_, below) => mend(below, root, is_draft_4),
-    });
+    let below = members
+        .iter_mut()
+        .map(|(keyword, below)| match (keyword.as_str(), below) {
+            ("const" | "enum" | "default" | "examples", _) => 0,
+            (
+                "properties" | "patternProperties" | "$defs" | "definitions",
+                Value::Object(named),
+            ) => named
+                .values_mut()
+                .map(|schema| mend(schema, root, is_draft_4))
+                .sum(),
+            (_, below) => mend(below, root, is_draft_4),
+        });
     usize::from(resolves == Some(true)) + below.sum::<usize>()
 }
 
@@ -174,13 +258,19 @@ fn compile(mut schema: Value) -> Option<Validator> {
     }
     for _ in 0..REPAIRS {
         let patterns = PatternOptions::fancy_regex().backtrack_limit(100_000);
-        let options = jsonschema::options().offline().with_draft(draft).with_pattern_options(patterns);
+        let options = jsonschema::options()
+            .offline()
+            .with_draft(draft)
+            .with_pattern_options(patterns);
         let path = match options.should_validate_formats(false).build(&schema) {
             Ok(validator) => return Some(validator),
             Err(error) => error.instance_path().as_str().to_owned(),
         };
         // A list of `items` is how drafts before 2020-12 write a tuple.
-        if draft == Draft::Draft202012 && path.ends_with("/items") && schema.pointer(&path)?.is_array() {
+        if draft == Draft::Draft202012
+            && path.ends_with("/items")
+            && schema.pointer(&path)?.is_array()
+        {
             draft = Draft::Draft201909;
             continue;
         }
@@ -192,12 +282,18 @@ fn compile(mut schema: Value) -> Option<Validator> {
 fn remove(schema: &mut Value, path: &str) -> Option<()> {
     let (parent, key) = path.rsplit_once('/')?;
     // A broken property stays, as one that accepts anything.
-    if parent.ends_with("/properties") && schema.pointer(path).is_some_and(|broken| *broken != json!({})) {
+    if parent.ends_with("/properties")
+        && schema
+            .pointer(path)
+            .is_some_and(|broken| *broken != json!({}))
+    {
         *schema.pointer_mut(path)? = json!({});
         return Some(());
     }
     match schema.pointer_mut(parent)? {
-        Value::Object(members) => members.shift_remove(&key.replace("~1", "/").replace("~0", "~")).map(drop),
+        Value::Object(members) => members
+            .shift_remove(&key.replace("~1", "/").replace("~0", "~"))
+            .map(drop),
         _ => remove(schema, parent),
     }
 }
@@ -209,21 +305,35 @@ fn shown(value: &Value) -> String {
 /// The path, what was expected and what came.
 fn describe(fault: &ValidationError) -> String {
     // Of several alternatives, the one that was followed furthest is most likely the one meant.
-    if let ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } = fault.kind() {
+    if let ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } =
+        fault.kind()
+    {
         let wrong_kind = |f: &ValidationError| {
             matches!(f.kind(), ValidationErrorKind::Constant { .. })
-                || matches!(f.kind(), ValidationErrorKind::Type { .. }) && f.instance_path() == fault.instance_path()
+                || matches!(f.kind(), ValidationErrorKind::Type { .. })
+                    && f.instance_path() == fault.instance_path()
         };
-        let mut likely = context.iter().filter(|faults| !faults.iter().any(wrong_kind));
+        let mut likely = context
+            .iter()
+            .filter(|faults| !faults.iter().any(wrong_kind));
         if let (Some([inner, ..]), None) = (likely.next().map(Vec::as_slice), likely.next()) {
             return describe(inner);
         }
     }
-    let steps = fault.instance_path().as_str().split('/').skip(1).map(|step| match step.parse::<usize>() {
-        Ok(index) => format!("[{index}]"),
-        Err(_) => format!(".{}", step.replace("~1", "/").replace("~0", "~")),
-    });
+    let steps = fault
+        .instance_path()
+        .as_str()
+        .split('/')
+        .skip(1)
+        .map(|step| match step.parse::<usize>() {
+            Ok(index) => format!("[{index}]"),
+            Err(_) => format!(".{}", step.replace("~1", "/").replace("~0", "~")),
+        });
     let path = steps.collect::<String>();
     let problem = fault.masked_with(shown(fault.instance())).to_string();
-    format!("args{}: {}", clip::line(&path, 200), clip::line(&problem, 400))
+    format!(
+        "args{}: {}",
+        clip::line(&path, 200),
+        clip::line(&problem, 400)
+    )
 }

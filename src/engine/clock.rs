@@ -14,7 +14,10 @@ pub(super) struct Clock {
 
 impl Clock {
     pub fn new(record: ClockRecord) -> Self {
-        Self { record, ..Self::default() }
+        Self {
+            record,
+            ..Self::default()
+        }
     }
 
     pub fn readings(&self) -> u64 {
@@ -26,13 +29,21 @@ impl Clock {
         let reading = self.readings;
         self.readings += 1;
         if reading < self.record.readings {
-            if let Some(&(_, ms)) = self.record.changes.get(self.next_change).filter(|c| c.0 == reading) {
+            if let Some(&(_, ms)) = self
+                .record
+                .changes
+                .get(self.next_change)
+                .filter(|c| c.0 == reading)
+            {
                 self.next_change += 1;
                 self.ms = ms;
             }
             return (self.ms, None);
         }
-        let ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        let ms = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_millis() as i64;
         let changed = std::mem::replace(&mut self.ms, ms) != ms;
         (ms, changed.then_some(FromWorker::Clock { reading, ms }))
     }

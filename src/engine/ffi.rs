@@ -26,7 +26,11 @@ fn runtime(ctx: &Ctx) -> *mut qjs::JSRuntime {
 unsafe fn owned<'js>(ctx: &Ctx<'js>, value: qjs::JSValue) -> Result<Value<'js>> {
     // SAFETY: the caller's promise.
     let value = unsafe { Value::from_raw(ctx.clone(), value) };
-    if value.is_exception() { Err(Error::Exception) } else { Ok(value) }
+    if value.is_exception() {
+        Err(Error::Exception)
+    } else {
+        Ok(value)
+    }
 }
 
 /// # Safety
@@ -58,7 +62,15 @@ pub(super) unsafe fn connect<'js>(engine: &Engine<'js>) -> Result<Object<'js>> {
         let c_name = CString::new(*name)?;
         // SAFETY: as above. The name is copied.
         let function = unsafe {
-            let raw = qjs::JS_NewCClosure(context(ctx), Some(on_call), c_name.as_ptr(), None, 0, index, opaque);
+            let raw = qjs::JS_NewCClosure(
+                context(ctx),
+                Some(on_call),
+                c_name.as_ptr(),
+                None,
+                0,
+                index,
+                opaque,
+            );
             owned(ctx, raw)?
         };
         host.set(*name, function)?;
@@ -78,7 +90,10 @@ unsafe extern "C" fn on_call(
     let engine = unsafe { &*opaque.cast::<Engine>() };
     // SAFETY: QuickJS passes `count` live values.
     let args = (0..count as usize).map(|n| unsafe { borrowed(&engine.ctx, *values.add(n)) });
-    let args = Args { ctx: &engine.ctx, values: args.collect() };
+    let args = Args {
+        ctx: &engine.ctx,
+        values: args.collect(),
+    };
     let result = catch_unwind(AssertUnwindSafe(|| {
         engine.check()?;
         natives::ALL[index as usize].1(engine, &args)
@@ -86,7 +101,10 @@ unsafe extern "C" fn on_call(
     match result.unwrap_or_else(|_| Err(engine.halt(Outcome::Broken("it panicked".into())))) {
         Ok(value) => return share(&value),
         Err(Error::Exception) => {}
-        Err(other) => drop(rquickjs::Exception::throw_type(&engine.ctx, &other.to_string())),
+        Err(other) => drop(rquickjs::Exception::throw_type(
+            &engine.ctx,
+            &other.to_string(),
+        )),
     }
     qjs::JS_EXCEPTION
 }
@@ -160,7 +178,10 @@ pub(super) fn compile<'js>(ctx: &Ctx<'js>, code: &str, file: &CStr) -> Result<Va
     // SAFETY: the text has a NUL after its length, and the result is a new reference.
     unsafe {
         let text = terminated.as_ptr().cast();
-        owned(ctx, qjs::JS_Eval(context(ctx), text, code.len() as _, file.as_ptr(), flags))
+        owned(
+            ctx,
+            qjs::JS_Eval(context(ctx), text, code.len() as _, file.as_ptr(), flags),
+        )
     }
 }
 
@@ -193,7 +214,12 @@ impl Bytecode {
     pub fn load<'js>(&self, ctx: &Ctx<'js>) -> Result<Value<'js>> {
         let flags = qjs::JS_READ_OBJ_BYTECODE as c_int;
         // SAFETY: this QuickJS wrote the bytes, and the result is a new reference.
-        unsafe { owned(ctx, qjs::JS_ReadObject(context(ctx), self.0.as_ptr(), self.0.len() as _, flags)) }
+        unsafe {
+            owned(
+                ctx,
+                qjs::JS_ReadObject(context(ctx), self.0.as_ptr(), self.0.len() as _, flags),
+            )
+        }
     }
 }
 
@@ -216,23 +242,45 @@ impl<'js> Key<'js> {
         if !name.is_ascii() {
             let name = rquickjs::String::from_str(ctx.clone(), name)?;
             // SAFETY: the handle keeps the value alive.
-            return Self::checked(ctx, unsafe { qjs::JS_ValueToAtom(context(ctx), name.as_raw()) });
+            return Self::checked(ctx, unsafe {
+                qjs::JS_ValueToAtom(context(ctx), name.as_raw())
+            });
         }
         // SAFETY: the name is read for its length, and copied.
-        Self::checked(ctx, unsafe { qjs::JS_NewAtomLen(context(ctx), name.as_ptr().cast(), name.len() as _) })
+        Self::checked(ctx, unsafe {
+            qjs::JS_NewAtomLen(context(ctx), name.as_ptr().cast(), name.len() as _)
+        })
     }
 
     fn checked(ctx: &Ctx<'js>, atom: qjs::JSAtom) -> Result<Self> {
-        if atom == qjs::JS_ATOM_NULL { Err(Error::Exception) } else { Ok(Self { ctx: ctx.clone(), atom }) }
+        if atom == qjs::JS_ATOM_NULL {
+            Err(Error::Exception)
+        } else {
+            Ok(Self {
+                ctx: ctx.clone(),
+                atom,
+            })
+        }
     }
 
     /// Adds a data property. No setter runs, not even that of `__proto__`.
     pub fn define(&self, object: &Object<'js>, value: &Value<'js>) -> Result<()> {
         let flags = qjs::JS_PROP_C_W_E as c_int;
         // SAFETY: QuickJS consumes the shared reference, and borrows the rest.
-        let status =
-            unsafe { qjs::JS_DefinePropertyValue(context(&self.ctx), object.as_raw(), self.atom, share(value), flags) };
-        if status < 0 { Err(Error::Exception) } else { Ok(()) }
+        let status = unsafe {
+            qjs::JS_DefinePropertyValue(
+                context(&self.ctx),
+                object.as_raw(),
+                self.atom,
+                share(value),
+                flags,
+            )
+        };
+        if status < 0 {
+            Err(Error::Exception)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -244,10 +292,25 @@ impl Drop for Key<'_> {
 }
 
 /// Sets an element. No setter runs.
-pub(super) fn define_element<'js>(array: &Object<'js>, index: u32, value: &Value<'js>) -> Result<()> {
+pub(super) fn define_element<'js>(
+    array: &Object<'js>,
+    index: u32,
+    value: &Value<'js>,
+) -> Result<()> {
     let flags = qjs::JS_PROP_C_W_E as c_int;
     // SAFETY: QuickJS consumes the shared reference, and borrows the array.
-    let status =
-        unsafe { qjs::JS_DefinePropertyValueUint32(context(array.ctx()), array.as_raw(), index, share(value), flags) };
-    if status < 0 { Err(Error::Exception) } else { Ok(()) }
+    let status = unsafe {
+        qjs::JS_DefinePropertyValueUint32(
+            context(array.ctx()),
+            array.as_raw(),
+            index,
+            share(value),
+            flags,
+        )
+    };
+    if status < 0 {
+        Err(Error::Exception)
+    } else {
+        Ok(())
+    }
 }

@@ -47,21 +47,42 @@ pub(super) fn json<'js>(
     value: &Value<'js>,
     max_bytes: usize,
 ) -> Result<std::result::Result<Option<String>, Refusal>> {
-    let mut writer = Writer { engine, exact: true, max_bytes, text: String::new(), ancestors: Vec::new() };
+    let mut writer = Writer {
+        engine,
+        exact: true,
+        max_bytes,
+        text: String::new(),
+        ancestors: Vec::new(),
+    };
     let too_large = |message| Ok(Err((ToolErrorKind::TooLarge, message)));
-    match writer.value(value, true).and_then(|written| writer.room(0).map(|()| written)) {
+    match writer
+        .value(value, true)
+        .and_then(|written| writer.room(0).map(|()| written))
+    {
         Ok(written) => Ok(Ok(written.then_some(writer.text))),
         Err(Stop::Thrown(error)) => Err(error),
-        Err(Stop::Full) => too_large(format!("the value is too large (value_bytes is {max_bytes})")),
-        Err(Stop::Deep) => too_large(format!("the value is nested over {VALUE_DEPTH} levels deep")),
-        Err(Stop::Lossy { path, what }) => Ok(Err((ToolErrorKind::InvalidArguments, format!("value{path} is {what}")))),
+        Err(Stop::Full) => too_large(format!(
+            "the value is too large (value_bytes is {max_bytes})"
+        )),
+        Err(Stop::Deep) => too_large(format!(
+            "the value is nested over {VALUE_DEPTH} levels deep"
+        )),
+        Err(Stop::Lossy { path, what }) => Ok(Err((
+            ToolErrorKind::InvalidArguments,
+            format!("value{path} is {what}"),
+        ))),
     }
 }
 
 /// `values` joined with spaces: strings as they are, and anything else readably.
 pub(super) fn line<'js>(engine: &Engine<'js>, values: &[Value<'js>]) -> Result<String> {
-    let mut writer =
-        Writer { engine, exact: false, max_bytes: PRINT_BYTES, text: String::new(), ancestors: Vec::new() };
+    let mut writer = Writer {
+        engine,
+        exact: false,
+        max_bytes: PRINT_BYTES,
+        text: String::new(),
+        ancestors: Vec::new(),
+    };
     let written = values.iter().enumerate().try_for_each(|(index, value)| {
         writer.push(if index == 0 { "" } else { " " })?;
         match value.as_string() {
@@ -75,7 +96,11 @@ pub(super) fn line<'js>(engine: &Engine<'js>, values: &[Value<'js>]) -> Result<S
         Err(Stop::Thrown(error)) => return Err(error),
         Err(_) => {
             text.truncate(text.floor_char_boundary(PRINT_BYTES));
-            let _ = write!(text, "[… too large: printing stopped at {} MiB]", PRINT_BYTES >> 20);
+            let _ = write!(
+                text,
+                "[… too large: printing stopped at {} MiB]",
+                PRINT_BYTES >> 20
+            );
         }
         Ok(()) => {}
     }
@@ -117,21 +142,30 @@ struct Writer<'a, 'js> {
 
 impl<'js> Writer<'_, 'js> {
     fn room(&self, bytes: usize) -> Step {
-        if self.text.len() + bytes > self.max_bytes { Err(Stop::Full) } else { Ok(()) }
+        if self.text.len() + bytes > self.max_bytes {
+            Err(Stop::Full)
+        } else {
+            Ok(())
+        }
     }
 
     fn push(&mut self, text: &str) -> Step {
         let room = self.room(text.len());
-        self.text += &text[..text.floor_char_boundary(self.max_bytes.saturating_sub(self.text.len()))];
+        self.text +=
+            &text[..text.floor_char_boundary(self.max_bytes.saturating_sub(self.text.len()))];
         room
     }
 
     fn quoted(&mut self, string: &rquickjs::String) -> Step {
         with_string(string, |text| {
             let text = &text[..text.floor_char_boundary(self.max_bytes + 4)];
-            let plain = !text.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\');
+            let plain = !text
+                .bytes()
+                .any(|byte| byte < b' ' || byte == b'"' || byte == b'\\');
             if plain {
-                return ["\"", text, "\""].into_iter().try_for_each(|part| self.push(part));
+                return ["\"", text, "\""]
+                    .into_iter()
+                    .try_for_each(|part| self.push(part));
             }
             self.push(&serde_json::to_string(text).unwrap_or_default())
         })?
@@ -140,7 +174,10 @@ impl<'js> Writer<'_, 'js> {
     /// Writes `shown` for a reader, and refuses `what` for a tool.
     fn not_json(&mut self, shown: &str, what: impl Into<Cow<'static, str>>) -> Step {
         if self.exact {
-            return Err(Stop::Lossy { path: String::new(), what: what.into().into_owned() });
+            return Err(Stop::Lossy {
+                path: String::new(),
+                what: what.into().into_owned(),
+            });
         }
         self.push(shown)
     }
@@ -151,15 +188,23 @@ impl<'js> Writer<'_, 'js> {
             Type::Undefined | Type::Uninitialized => return Ok(false),
             Type::Function | Type::Constructor | Type::Symbol if self.exact => return Ok(false),
             Type::Null => self.push("null")?,
-            Type::Bool => self.push(if value.as_bool() == Some(true) { "true" } else { "false" })?,
+            Type::Bool => self.push(if value.as_bool() == Some(true) {
+                "true"
+            } else {
+                "false"
+            })?,
             Type::Int => drop(write!(self.text, "{}", value.as_int().unwrap_or_default())),
             Type::Float => match string(value)? {
                 digits if value.as_float().is_some_and(f64::is_finite) => self.push(&digits)?,
                 name => self.not_json(&name, format!("{name}, which JSON cannot hold"))?,
             },
             Type::BigInt => match string(value)? {
-                digits if digits.parse::<i64>().is_ok() || digits.parse::<u64>().is_ok() => self.push(&digits)?,
-                digits => self.not_json(&digits, "a BigInt of over 64 bits: pass it as a string")?,
+                digits if digits.parse::<i64>().is_ok() || digits.parse::<u64>().is_ok() => {
+                    self.push(&digits)?
+                }
+                digits => {
+                    self.not_json(&digits, "a BigInt of over 64 bits: pass it as a string")?
+                }
             },
             Type::Promise => self.not_json(PROMISE, "a promise: await it first")?,
             _ => match (value.as_string(), value.as_object()) {
@@ -192,7 +237,9 @@ impl<'js> Writer<'_, 'js> {
                 let start = self.text.len();
                 self.members(object)?;
                 // A class like `URLSearchParams` keeps its data private.
-                if &self.text[start..] == "{}" && object.contains_key(PredefinedAtom::SymbolToStringTag)? {
+                if &self.text[start..] == "{}"
+                    && object.contains_key(PredefinedAtom::SymbolToStringTag)?
+                {
                     self.text.truncate(start);
                     self.special(object)?;
                 }
@@ -205,14 +252,19 @@ impl<'js> Writer<'_, 'js> {
     }
 
     fn item(&mut self, value: &Value<'js>) -> Step {
-        if self.value(value, true)? { Ok(()) } else { self.push("null") }
+        if self.value(value, true)? {
+            Ok(())
+        } else {
+            self.push("null")
+        }
     }
 
     fn elements(&mut self, array: &Object<'js>, open: &str, close: &str) -> Step {
         self.push(open)?;
         for index in 0..array.get::<_, Coerced<f64>>("length")?.0 as u32 {
             self.push(if index == 0 { "" } else { "," })?;
-            self.item(&array.get(index)?).map_err(|stop| stop.within(|| format!("[{index}]")))?;
+            self.item(&array.get(index)?)
+                .map_err(|stop| stop.within(|| format!("[{index}]")))?;
         }
         self.push(close)
     }
@@ -226,7 +278,12 @@ impl<'js> Writer<'_, 'js> {
             self.push(if start == first { "" } else { "," })?;
             self.quoted(&name)?;
             self.push(":")?;
-            let step = || format!(".{}", crate::clip::line(&string(&name).unwrap_or_default(), 60));
+            let step = || {
+                format!(
+                    ".{}",
+                    crate::clip::line(&string(&name).unwrap_or_default(), 60)
+                )
+            };
             if !self.value(&value, true).map_err(|stop| stop.within(step))? {
                 self.text.truncate(start);
             }
@@ -237,8 +294,14 @@ impl<'js> Writer<'_, 'js> {
     /// A value of a built-in class, which the prelude's `classify` takes apart.
     fn special(&mut self, value: &Value<'js>) -> Step {
         let parts: Array = self.engine.prelude()?.classify.call((value.clone(),))?;
-        let (form, label, inner): (String, _, Value) = (parts.get(0)?, string(&parts.get(1)?)?, parts.get(2)?);
-        let refusal = || format!("{}, which JSON cannot hold: convert it first", crate::clip::line(&label, 60));
+        let (form, label, inner): (String, _, Value) =
+            (parts.get(0)?, string(&parts.get(1)?)?, parts.get(2)?);
+        let refusal = || {
+            format!(
+                "{}, which JSON cannot hold: convert it first",
+                crate::clip::line(&label, 60)
+            )
+        };
         match (form.as_str(), inner.as_object()) {
             ("raw", _) => self.push(&label),
             ("boxed", _) => self.item(&inner),

@@ -89,7 +89,9 @@ impl Heap {
             };
             (block, Box::from(contents))
         };
-        self.image.borrow_mut().extend(self.blocks.take().into_iter().map(copy));
+        self.image
+            .borrow_mut()
+            .extend(self.blocks.take().into_iter().map(copy));
         self.used.set(0);
     }
 
@@ -99,7 +101,13 @@ impl Heap {
     pub unsafe fn restore_image(&self) {
         for (block, contents) in self.image.borrow().iter() {
             // SAFETY: blocks of the image keep their place and size.
-            unsafe { ptr::copy_nonoverlapping(contents.as_ptr(), block.add(1).as_ptr().cast(), contents.len()) };
+            unsafe {
+                ptr::copy_nonoverlapping(
+                    contents.as_ptr(),
+                    block.add(1).as_ptr().cast(),
+                    contents.len(),
+                )
+            };
         }
         for block in self.blocks.borrow_mut().drain(..) {
             // SAFETY: nothing in the image points to a later block.
@@ -183,12 +191,16 @@ unsafe fn header_of(data: *mut u8) -> (Block, Header) {
 unsafe impl rquickjs::allocator::Allocator for Allocator {
     fn alloc(&mut self, size: usize) -> *mut u8 {
         // SAFETY: the layout includes a header, so it is not empty.
-        self.0.allocate(size, |layout| unsafe { System.alloc(layout) })
+        self.0
+            .allocate(size, |layout| unsafe { System.alloc(layout) })
     }
 
     fn calloc(&mut self, count: usize, size: usize) -> *mut u8 {
         // SAFETY: as above.
-        self.0.allocate(count.saturating_mul(size), |layout| unsafe { System.alloc_zeroed(layout) })
+        self.0
+            .allocate(count.saturating_mul(size), |layout| unsafe {
+                System.alloc_zeroed(layout)
+            })
     }
 
     unsafe fn dealloc(&mut self, data: *mut u8) {
@@ -216,7 +228,9 @@ unsafe impl rquickjs::allocator::Allocator for Allocator {
             return copy;
         }
         let fits = layout(size).is_some() && self.0.admits(size.saturating_sub(header.size));
-        let Some(old) = layout(header.size).filter(|_| fits) else { return ptr::null_mut() };
+        let Some(old) = layout(header.size).filter(|_| fits) else {
+            return ptr::null_mut();
+        };
         // SAFETY: the block was allocated with `old`, and the new size has a valid layout.
         let moved = unsafe { System.realloc(block.as_ptr().cast(), old, size + HEADER) };
         if !moved.is_null() {

@@ -22,8 +22,14 @@ thread_local! {
 /// `settings` holds the sensitivity in its low two bits, then the flags `numeric`,
 /// `ignorePunctuation` and upper case first.
 fn collator(settings: u8) -> Result<CollatorBorrowed<'static>> {
-    let (mut options, mut preferences) = (CollatorOptions::default(), CollatorPreferences::default());
-    let strengths = [Strength::Primary, Strength::Secondary, Strength::Primary, Strength::Tertiary];
+    let (mut options, mut preferences) =
+        (CollatorOptions::default(), CollatorPreferences::default());
+    let strengths = [
+        Strength::Primary,
+        Strength::Secondary,
+        Strength::Primary,
+        Strength::Tertiary,
+    ];
     options.strength = Some(strengths[usize::from(settings & 3)]);
     options.case_level = (settings & 3 == 2).then_some(CaseLevel::On);
     preferences.numeric_ordering = (settings & 4 != 0).then_some(CollationNumericOrdering::True);
@@ -48,17 +54,31 @@ pub(super) fn collate<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Valu
 /// `formatDecimal(number, scale, roundAt, padTo, integerDigits, grouping)`: the digits of a
 /// number's text, times ten to the `scale`, rounded and padded at those powers of ten.
 pub(super) fn format_decimal<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
-    let mut decimal: Decimal = args.string(0)?.parse().map_err(|_| Error::new_from_js("string", "decimal"))?;
+    let mut decimal: Decimal = args
+        .string(0)?
+        .parse()
+        .map_err(|_| Error::new_from_js("string", "decimal"))?;
     decimal.multiply_pow10(args.get(1)?);
-    decimal.round_with_mode(args.get(2)?, SignedRoundingMode::Unsigned(UnsignedRoundingMode::HalfExpand));
+    decimal.round_with_mode(
+        args.get(2)?,
+        SignedRoundingMode::Unsigned(UnsignedRoundingMode::HalfExpand),
+    );
     decimal.trim_start();
     decimal.trim_end();
     decimal.pad_end(args.get(3)?);
     decimal.pad_start(args.get(4)?);
-    let grouping = [GroupingStrategy::Never, GroupingStrategy::Min2, GroupingStrategy::Auto];
-    let grouping = grouping.get(args.get::<usize>(5)?).copied().unwrap_or_default();
+    let grouping = [
+        GroupingStrategy::Never,
+        GroupingStrategy::Min2,
+        GroupingStrategy::Auto,
+    ];
+    let grouping = grouping
+        .get(args.get::<usize>(5)?)
+        .copied()
+        .unwrap_or_default();
     let english = icu_locale_core::locale!("en-US");
-    let formatter = DecimalFormatter::try_new(english.into(), grouping.into()).map_err(|_| Error::Unknown)?;
+    let formatter =
+        DecimalFormatter::try_new(english.into(), grouping.into()).map_err(|_| Error::Unknown)?;
     args.give(formatter.format(&decimal).to_string())
 }
 
@@ -66,9 +86,16 @@ pub(super) fn format_decimal<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Resu
 pub(super) fn zone_at<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
     // The bundled rules, since a confined worker can open no file.
     let zone = jiff::tz::TimeZoneDatabase::bundled().get(&args.string(0)?);
-    let (Ok(zone), Ok(time)) = (zone, jiff::Timestamp::from_millisecond(args.get::<f64>(1)? as i64)) else {
+    let (Ok(zone), Ok(time)) = (
+        zone,
+        jiff::Timestamp::from_millisecond(args.get::<f64>(1)? as i64),
+    ) else {
         return args.give(());
     };
     let info = zone.to_offset_info(time);
-    args.give(List((zone.iana_name(), info.offset().seconds(), info.abbreviation())))
+    args.give(List((
+        zone.iana_name(),
+        info.offset().seconds(),
+        info.abbreviation(),
+    )))
 }

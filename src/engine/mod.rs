@@ -64,7 +64,9 @@ pub(crate) fn serve(port: Box<dyn Port>) {
         runtime.set_max_stack_size(SCRIPT_STACK_BYTES);
         Context::full(&runtime)
     });
-    let Ok(context) = context else { return refuse(port, "QuickJS did not start") };
+    let Ok(context) = context else {
+        return refuse(port, "QuickJS did not start");
+    };
     context.with(|ctx| {
         let engine = Engine {
             ctx,
@@ -85,7 +87,10 @@ pub(crate) fn serve(port: Box<dyn Port>) {
 
 /// Tells the host why this worker will run nothing.
 pub(crate) fn refuse(port: Box<dyn Port>, reason: &str) {
-    Wire::new(port).send(&FromWorker::Halt(Outcome::Broken(reason.into()), Usage::default()));
+    Wire::new(port).send(&FromWorker::Halt(
+        Outcome::Broken(reason.into()),
+        Usage::default(),
+    ));
 }
 
 impl<'js> Engine<'js> {
@@ -107,11 +112,18 @@ impl<'js> Engine<'js> {
     fn serve(&self) {
         self.heap.take_image();
         loop {
-            let Ok(frame) = self.wire.borrow_mut().receive() else { return };
+            let Ok(frame) = self.wire.borrow_mut().receive() else {
+                return;
+            };
             // Anything else was meant for a run that is over.
-            let Ok(ToWorker::Start(start)) = protocol::decode(&frame) else { continue };
+            let Ok(ToWorker::Start(start)) = protocol::decode(&frame) else {
+                continue;
+            };
             self.heap.set_limit(start.memory_bytes);
-            ffi::collect_garbage_at(&self.ctx, FIRST_COLLECTION_BYTES.min(start.memory_bytes / 2));
+            ffi::collect_garbage_at(
+                &self.ctx,
+                FIRST_COLLECTION_BYTES.min(start.memory_bytes / 2),
+            );
             let outcome = self.run(start);
             self.send(&FromWorker::Done(outcome, self.usage()));
             drop(self.run.take());
@@ -155,6 +167,10 @@ impl<'js> Engine<'js> {
     }
 
     fn check(&self) -> Result<()> {
-        if self.is_over() { Err(ffi::throw_uncatchable(&self.ctx)) } else { Ok(()) }
+        if self.is_over() {
+            Err(ffi::throw_uncatchable(&self.ctx))
+        } else {
+            Ok(())
+        }
     }
 }

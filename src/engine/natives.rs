@@ -21,7 +21,10 @@ pub(super) struct Args<'a, 'js> {
 
 impl<'js> Args<'_, 'js> {
     pub fn value(&self, index: usize) -> Value<'js> {
-        self.values.get(index).cloned().unwrap_or_else(|| Value::new_undefined(self.ctx.clone()))
+        self.values
+            .get(index)
+            .cloned()
+            .unwrap_or_else(|| Value::new_undefined(self.ctx.clone()))
     }
 
     pub fn get<T: FromJs<'js>>(&self, index: usize) -> Result<T> {
@@ -39,7 +42,12 @@ impl<'js> Args<'_, 'js> {
     fn bounded(&self, index: usize, what: &str, max_bytes: usize) -> Result<String> {
         Some(self.string(index)?)
             .filter(|text| text.len() <= max_bytes)
-            .ok_or_else(|| Exception::throw_range(self.ctx, &format!("{what} is longer than {max_bytes} bytes")))
+            .ok_or_else(|| {
+                Exception::throw_range(
+                    self.ctx,
+                    &format!("{what} is longer than {max_bytes} bytes"),
+                )
+            })
     }
 }
 
@@ -47,10 +55,14 @@ type Native = for<'js> fn(&Engine<'js>, &Args<'_, 'js>) -> Result<Value<'js>>;
 
 pub(super) const ALL: &[(&str, Native)] = &[
     ("call", call),
-    ("checkTool", |engine, args| args.give(engine.is_ordinary(&args.bounded(0, "the name", NAME_BYTES)?)?)),
+    ("checkTool", |engine, args| {
+        args.give(engine.is_ordinary(&args.bounded(0, "the name", NAME_BYTES)?)?)
+    }),
     ("allTools", |engine, _| engine.ask(Query::AllTools)),
     ("raced", raced),
-    ("text", |engine, args| engine.print(&args.values).and_then(|()| args.give(()))),
+    ("text", |engine, args| {
+        engine.print(&args.values).and_then(|()| args.give(()))
+    }),
     ("notify", |engine, args| {
         engine.send(&FromWorker::Notify(&from_js::line(engine, &args.values)?));
         args.give(())
@@ -69,8 +81,12 @@ pub(super) const ALL: &[(&str, Native)] = &[
         engine.parse_exactly(&inputs)
     }),
     ("store", store),
-    ("load", |engine, args| engine.ask(Query::Load(&args.bounded(0, "the key", NAME_BYTES)?))),
-    ("recall", |engine, args| engine.ask(Query::Recall(&args.bounded(0, "the id", NAME_BYTES)?))),
+    ("load", |engine, args| {
+        engine.ask(Query::Load(&args.bounded(0, "the key", NAME_BYTES)?))
+    }),
+    ("recall", |engine, args| {
+        engine.ask(Query::Recall(&args.bounded(0, "the id", NAME_BYTES)?))
+    }),
     ("media", |engine, args| {
         let mime_type = &args.bounded(0, "the MIME type", NAME_BYTES)?;
         let base64 = &args.bounded(1, "the data, which must fit media_bytes,", PRINT_BYTES)?;
@@ -96,7 +112,11 @@ pub(super) const ALL: &[(&str, Native)] = &[
     ("parse", |engine, args| {
         let text = args.get::<rquickjs::String>(0)?.to_cstring()?;
         let text = std::str::from_utf8(text.as_bytes()).ok();
-        let integers = if args.get(1)? { Integers::Exact } else { Integers::Rounded };
+        let integers = if args.get(1)? {
+            Integers::Exact
+        } else {
+            Integers::Rounded
+        };
         args.give(text.and_then(|text| to_js::parse(&engine.ctx, text, integers)))
     }),
     ("stack", |engine, args| {
@@ -158,11 +178,17 @@ impl<'js> Engine<'js> {
             return Ok(known);
         }
         let ordinary = self.ask(Query::Tool(tool))?.get()?;
-        self.known_tools.borrow_mut().1.insert(tool.to_owned(), ordinary);
+        self.known_tools
+            .borrow_mut()
+            .1
+            .insert(tool.to_owned(), ordinary);
         Ok(ordinary)
     }
 
-    fn json(&self, value: &Value<'js>) -> Result<std::result::Result<Option<String>, from_js::Refusal>> {
+    fn json(
+        &self,
+        value: &Value<'js>,
+    ) -> Result<std::result::Result<Option<String>, from_js::Refusal>> {
         let max_bytes = self.run.borrow().value_bytes;
         from_js::json(self, value, max_bytes)
     }
@@ -177,12 +203,23 @@ fn call<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
     };
     let (promise, resolve, reject) = engine.ctx.promise()?;
     engine.check()?;
-    engine.send(&FromWorker::Call { tool: &tool, args: json });
+    engine.send(&FromWorker::Call {
+        tool: &tool,
+        args: json,
+    });
     let index = engine.run.borrow().calls_made;
     engine.run.borrow_mut().calls_made += 1;
     // Capturing the stack is the dearest step, so it overlaps the host's work.
     let (site, promise) = (ffi::new_error(&engine.ctx)?, promise.into_value());
-    let pending = Pending { tool, promise: promise.clone(), resolve, reject, site, ordinary, race: None };
+    let pending = Pending {
+        tool,
+        promise: promise.clone(),
+        resolve,
+        reject,
+        site,
+        ordinary,
+        race: None,
+    };
     engine.run.borrow_mut().calls.insert(index, pending);
     Ok(promise)
 }
@@ -190,22 +227,34 @@ fn call<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
 /// Notes which calls were passed to a `Promise.race` or `any`.
 fn raced<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
     let entrants: Vec<Value> = args.get(1)?;
-    engine.run.borrow_mut().note_race(args.value(0).into_promise(), &entrants);
+    engine
+        .run
+        .borrow_mut()
+        .note_race(args.value(0).into_promise(), &entrants);
     args.give(())
 }
 
 fn store<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
     let key = &args.bounded(0, "the key", NAME_BYTES)?;
     match engine.json(&args.value(1))? {
-        Ok(json) => engine.ask(Query::Store { key, json: json.as_deref() }),
-        Err((_, message)) => Err(Exception::throw_type(args.ctx, &format!("store: {message}"))),
+        Ok(json) => engine.ask(Query::Store {
+            key,
+            json: json.as_deref(),
+        }),
+        Err((_, message)) => Err(Exception::throw_type(
+            args.ctx,
+            &format!("store: {message}"),
+        )),
     }
 }
 
 fn set_timer<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
     let (callback, ms, repeats): (Function, f64, bool) = (args.get(0)?, args.get(1)?, args.get(2)?);
     if engine.run.borrow().timers.count() >= LIVE_TIMERS {
-        return Err(Exception::throw_range(args.ctx, &format!("over {LIVE_TIMERS} timers are waiting")));
+        return Err(Exception::throw_range(
+            args.ctx,
+            &format!("over {LIVE_TIMERS} timers are waiting"),
+        ));
     }
     let delay = Duration::from_millis((ms as u32).into());
     let id = engine.run.borrow_mut().timers.set(callback, delay, repeats);
@@ -218,7 +267,11 @@ fn module<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>>
     let Some(&(name, code)) = MODULES.iter().find(|(name, _)| *name == wanted) else {
         return args.give(());
     };
-    let saved = engine.modules.borrow().get(name).map(|saved| saved.load(args.ctx));
+    let saved = engine
+        .modules
+        .borrow()
+        .get(name)
+        .map(|saved| saved.load(args.ctx));
     let compiled = saved.unwrap_or_else(|| {
         let compiled = ffi::compile(args.ctx, code, c"prelude")?;
         let bytecode = ffi::Bytecode::save(&compiled)?;

@@ -14,7 +14,9 @@ use super::timers::Timers;
 use super::{Engine, ffi, from_js};
 use crate::clip;
 use crate::output::ToolErrorKind;
-use crate::protocol::{self, FromWorker, Idle, Outcome, Payload, Rejection, Start, Thrown, ToWorker, Usage};
+use crate::protocol::{
+    self, FromWorker, Idle, Outcome, Payload, Rejection, Start, Thrown, ToWorker, Usage,
+};
 
 const MESSAGE_CHARS: usize = 16_000;
 
@@ -59,21 +61,34 @@ pub(super) struct Pending<'js> {
 
 impl Pending<'_> {
     fn holds_the_run(&self) -> bool {
-        !self.ordinary || self.race.as_ref().is_none_or(|race| race.state() == PromiseState::Pending)
+        !self.ordinary
+            || self
+                .race
+                .as_ref()
+                .is_none_or(|race| race.state() == PromiseState::Pending)
     }
 }
 
 impl<'js> State<'js> {
     pub fn note_race(&mut self, race: Option<Promise<'js>>, entrants: &[Value<'js>]) {
-        let new = self.calls.range(std::mem::replace(&mut self.calls_indexed, self.calls_made)..);
-        self.by_promise.extend(new.map(|(&index, call)| (call.promise.clone(), index)));
-        for index in entrants.iter().filter_map(|entrant| self.by_promise.get(entrant)) {
-            self.calls.entry(*index).and_modify(|call| call.race = race.clone());
+        let new = self
+            .calls
+            .range(std::mem::replace(&mut self.calls_indexed, self.calls_made)..);
+        self.by_promise
+            .extend(new.map(|(&index, call)| (call.promise.clone(), index)));
+        for index in entrants
+            .iter()
+            .filter_map(|entrant| self.by_promise.get(entrant))
+        {
+            self.calls
+                .entry(*index)
+                .and_modify(|call| call.race = race.clone());
         }
     }
 
     pub fn random(&mut self) -> &mut ChaCha8Rng {
-        self.random.get_or_insert_with(|| Box::new(ChaCha8Rng::from_seed(self.seed)))
+        self.random
+            .get_or_insert_with(|| Box::new(ChaCha8Rng::from_seed(self.seed)))
     }
 }
 
@@ -92,16 +107,25 @@ impl<'js> Engine<'js> {
             burst: Some((Instant::now(), 0)),
             ..State::default()
         });
-        let outcome = self.execute(start.source).unwrap_or_else(|error| match error {
-            Error::Exception => Outcome::Threw(self.describe(self.ctx.catch())),
-            other => Outcome::Broken(other.to_string()),
-        });
-        if self.is_over() { Outcome::Stopped } else { outcome }
+        let outcome = self
+            .execute(start.source)
+            .unwrap_or_else(|error| match error {
+                Error::Exception => Outcome::Threw(self.describe(self.ctx.catch())),
+                other => Outcome::Broken(other.to_string()),
+            });
+        if self.is_over() {
+            Outcome::Stopped
+        } else {
+            outcome
+        }
     }
 
     fn execute(&self, source: &str) -> Result<Outcome> {
-        let check =
-            |code: &str| ffi::compile(&self.ctx, code, source::FILE).err().map(|_| self.describe(self.ctx.catch()));
+        let check = |code: &str| {
+            ffi::compile(&self.ctx, code, source::FILE)
+                .err()
+                .map(|_| self.describe(self.ctx.catch()))
+        };
         let script = match source::prepare(source, check) {
             Ok(script) => script,
             Err(thrown) => return Ok(Outcome::Unparsed(thrown)),
@@ -109,8 +133,13 @@ impl<'js> Engine<'js> {
         let compiled = ffi::compile(&self.ctx, script.code(), source::FILE);
         self.run.borrow_mut().script = script;
         let Ok(compiled) = compiled else {
-            let (thrown, patterns) = (self.describe(self.ctx.catch()), self.run.borrow().script.patterns.clone());
-            return Ok(Outcome::Unparsed(source::bad_pattern(source, &patterns, check).unwrap_or(thrown)));
+            let (thrown, patterns) = (
+                self.describe(self.ctx.catch()),
+                self.run.borrow().script.patterns.clone(),
+            );
+            return Ok(Outcome::Unparsed(
+                source::bad_pattern(source, &patterns, check).unwrap_or(thrown),
+            ));
         };
         let body: Promise = ffi::evaluate(&compiled)?.get::<Function>()?.call(())?;
 
@@ -129,7 +158,9 @@ impl<'js> Engine<'js> {
             if let Some(outcome) = self.outcome(finished.as_ref())? {
                 return Ok(outcome);
             }
-            let Ok(frame) = self.next_event() else { return Ok(Outcome::Stopped) };
+            let Ok(frame) = self.next_event() else {
+                return Ok(Outcome::Stopped);
+            };
             match protocol::decode(&frame) {
                 Ok(ToWorker::Settle { call, result }) => self.settle(call, result)?,
                 Ok(ToWorker::Fire { ticket }) => self.fire(ticket)?,
@@ -160,7 +191,10 @@ impl<'js> Engine<'js> {
         if waits {
             return Ok(None);
         }
-        let (unhandled, printed) = (run.unhandled.values().min_by_key(|r| r.0).cloned(), run.printed);
+        let (unhandled, printed) = (
+            run.unhandled.values().min_by_key(|r| r.0).cloned(),
+            run.printed,
+        );
         drop(run);
         if let Some(Some(last)) = finished.filter(|_| !printed) {
             self.print(std::slice::from_ref(last))?;
@@ -183,7 +217,12 @@ impl<'js> Engine<'js> {
         // The host has to hear of a timer even while results keep coming, or it would never fire.
         if timer.is_some() || !wire.has_more() {
             let clock_readings = run.clock.readings();
-            wire.send(&FromWorker::Idle(Idle { events: run.events, timer, clock_readings, usage }));
+            wire.send(&FromWorker::Idle(Idle {
+                events: run.events,
+                timer,
+                clock_readings,
+                usage,
+            }));
         }
         let frame = wire.receive();
         run.busy = usage.busy;
@@ -193,7 +232,9 @@ impl<'js> Engine<'js> {
     }
 
     fn settle(&self, call: usize, result: std::result::Result<Payload, Rejection>) -> Result<()> {
-        let Some(call) = self.run.borrow_mut().calls.remove(&call) else { return Ok(()) };
+        let Some(call) = self.run.borrow_mut().calls.remove(&call) else {
+            return Ok(());
+        };
         self.run.borrow_mut().by_promise.remove(&call.promise);
         let (tool, kind, message) = match result.map(|payload| self.value_of(payload)) {
             Ok(Ok(value)) => return call.resolve.call((value,)),
@@ -205,9 +246,16 @@ impl<'js> Engine<'js> {
                     format!("the tool ran, but its result cannot be read: {why}"),
                 )
             }
-            Err(Rejection { tool, kind, message }) => (tool, kind, message.to_owned()),
+            Err(Rejection {
+                tool,
+                kind,
+                message,
+            }) => (tool, kind, message.to_owned()),
         };
-        let error: Value = self.prelude()?.tool_error.call((call.site, tool, kind.as_str(), message))?;
+        let error: Value =
+            self.prelude()?
+                .tool_error
+                .call((call.site, tool, kind.as_str(), message))?;
         call.reject.call((error,))
     }
 
@@ -237,7 +285,10 @@ impl<'js> Engine<'js> {
     pub(super) fn usage(&self) -> Usage {
         let run = self.run.borrow();
         Usage {
-            busy: run.busy + run.burst.map_or(Duration::ZERO, |(since, _)| since.elapsed()),
+            busy: run.busy
+                + run
+                    .burst
+                    .map_or(Duration::ZERO, |(since, _)| since.elapsed()),
             timers: run.timers.count(),
             unhandled_rejection: !run.unhandled.is_empty(),
             heavy: self.heap.is_heavy(),
@@ -248,14 +299,20 @@ impl<'js> Engine<'js> {
         let printed = from_js::line(self, std::slice::from_ref(&error));
         let printed = printed.unwrap_or_else(|_| "a value that cannot be printed".into());
         let prefix = if error.is_error() { "" } else { "Uncaught " };
-        let frames = self.prelude().and_then(|prelude| prelude.frames.call((error,)));
-        let frames = frames.and_then(|frames| from_js::string(&frames)).unwrap_or_default();
+        let frames = self
+            .prelude()
+            .and_then(|prelude| prelude.frames.call((error,)));
+        let frames = frames
+            .and_then(|frames| from_js::string(&frames))
+            .unwrap_or_default();
         let run = self.run.borrow();
         let offset = run.script.frames(&frames).next().map(|(_, offset)| offset);
         Thrown {
             message: format!("{prefix}{}", clip::middle(&printed, MESSAGE_CHARS)),
             offset,
-            call_unawaited: run.burst.is_some_and(|(_, calls_before)| run.calls_made > calls_before),
+            call_unawaited: run
+                .burst
+                .is_some_and(|(_, calls_before)| run.calls_made > calls_before),
         }
     }
 }

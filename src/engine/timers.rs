@@ -30,12 +30,23 @@ impl<'js> Timers<'js> {
     pub fn set(&mut self, callback: Function<'js>, delay: Duration, repeats: bool) -> u64 {
         let id = self.tickets + 1;
         let interval = repeats.then(|| delay.max(Duration::from_millis(1)));
-        self.arm(Timer { id, callback, interval }, delay);
+        self.arm(
+            Timer {
+                id,
+                callback,
+                interval,
+            },
+            delay,
+        );
         id
     }
 
     pub fn clear(&mut self, id: u64) {
-        if self.due.get(&id).is_some_and(|due| self.queue.get(due).is_some_and(|t| t.id == id)) {
+        if self
+            .due
+            .get(&id)
+            .is_some_and(|due| self.queue.get(due).is_some_and(|t| t.id == id))
+        {
             self.remove(id);
         }
     }

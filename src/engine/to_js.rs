@@ -21,7 +21,9 @@ const ROW_KEYS: usize = 32;
 /// Another crate of the host may turn on serde_json's `arbitrary_precision`. Numbers then arrive
 /// as maps with this key.
 static NUMBER_KEY: LazyLock<Option<&str>> = LazyLock::new(|| {
-    let keeps_digits = "1.00".parse::<serde_json::Number>().is_ok_and(|n| n.to_string() == "1.00");
+    let keeps_digits = "1.00"
+        .parse::<serde_json::Number>()
+        .is_ok_and(|n| n.to_string() == "1.00");
     keeps_digits.then_some("$serde_json::private::Number")
 });
 
@@ -30,7 +32,10 @@ impl<'js> Engine<'js> {
         match payload.shape {
             Shape::Text => payload.text.into_js(&self.ctx),
             Shape::Json => self.parse_exactly(payload.text),
-            Shape::Mcp => self.prelude()?.mcp_result.call((self.parse_exactly(payload.text)?,)),
+            Shape::Mcp => self
+                .prelude()?
+                .mcp_result
+                .call((self.parse_exactly(payload.text)?,)),
         }
     }
 
@@ -56,7 +61,13 @@ pub(super) enum Integers {
 pub(super) fn parse<'js>(ctx: &Ctx<'js>, json: &str, integers: Integers) -> Option<Value<'js>> {
     let keys = RefCell::new([const { None }; KEY_SLOTS]);
     let mut deserializer = serde_json::Deserializer::from_str(json);
-    let value = Builder { ctx, integers, keys: &keys }.deserialize(&mut deserializer).ok()?;
+    let value = Builder {
+        ctx,
+        integers,
+        keys: &keys,
+    }
+    .deserialize(&mut deserializer)
+    .ok()?;
     deserializer.end().ok().map(|()| value)
 }
 
@@ -73,7 +84,11 @@ struct Builder<'a, 'js, 'de> {
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'js, 'de> Builder<'_, 'js, 'de> {
-    fn integer(self, exact: i128, big: impl FnOnce(Ctx<'js>) -> Result<BigInt<'js>>) -> Result<Value<'js>> {
+    fn integer(
+        self,
+        exact: i128,
+        big: impl FnOnce(Ctx<'js>) -> Result<BigInt<'js>>,
+    ) -> Result<Value<'js>> {
         if let Ok(small) = i32::try_from(exact) {
             return Ok(Value::new_int(self.ctx.clone(), small));
         }
@@ -88,18 +103,28 @@ impl<'js, 'de> Builder<'_, 'js, 'de> {
     /// An object for each run of `row`'s first keys. QuickJS shares a shape only while some object
     /// has it, so without these it would build every step of every row's shape anew.
     fn partial_shapes(self, row: &Value<'js>) -> Result<Vec<Object<'js>>> {
-        let Some(row) = row.as_object().filter(|row| !row.is_array()) else { return Ok(Vec::new()) };
-        let keys =
-            row.keys::<String>().take(ROW_KEYS).map(|name| Key::new(self.ctx, &name?)).collect::<Result<Vec<_>>>()?;
+        let Some(row) = row.as_object().filter(|row| !row.is_array()) else {
+            return Ok(Vec::new());
+        };
+        let keys = row
+            .keys::<String>()
+            .take(ROW_KEYS)
+            .map(|name| Key::new(self.ctx, &name?))
+            .collect::<Result<Vec<_>>>()?;
         let partial = |count| {
             let object = Object::new(self.ctx.clone())?;
-            keys[..count].iter().try_for_each(|key| key.define(&object, row)).map(|()| object)
+            keys[..count]
+                .iter()
+                .try_for_each(|key| key.define(&object, row))
+                .map(|()| object)
         };
         (0..keys.len()).map(partial).collect()
     }
 
     fn define(self, object: &Object<'js>, name: Cow<'de, str>, value: &Value<'js>) -> Result<()> {
-        let hash = name.bytes().fold(0usize, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+        let hash = name.bytes().fold(0usize, |hash, byte| {
+            hash.wrapping_mul(31).wrapping_add(byte.into())
+        });
         let slot = &mut self.keys.borrow_mut()[hash % KEY_SLOTS];
         let (_, key) = match slot {
             Some(known) if known.0 == name => known,
@@ -115,7 +140,10 @@ impl<'js, 'de> Builder<'_, 'js, 'de> {
 impl<'js, 'de> DeserializeSeed<'de> for Builder<'_, 'js, 'de> {
     type Value = Value<'js>;
 
-    fn deserialize<D: de::Deserializer<'de>>(self, from: D) -> std::result::Result<Value<'js>, D::Error> {
+    fn deserialize<D: de::Deserializer<'de>>(
+        self,
+        from: D,
+    ) -> std::result::Result<Value<'js>, D::Error> {
         from.deserialize_any(self)
     }
 }
@@ -138,11 +166,13 @@ impl<'js, 'de> Visitor<'de> for Builder<'_, 'js, 'de> {
     }
 
     fn visit_i64<E: de::Error>(self, value: i64) -> Built<'js, E> {
-        self.integer(value.into(), |ctx| BigInt::from_i64(ctx, value)).map_err(E::custom)
+        self.integer(value.into(), |ctx| BigInt::from_i64(ctx, value))
+            .map_err(E::custom)
     }
 
     fn visit_u64<E: de::Error>(self, value: u64) -> Built<'js, E> {
-        self.integer(value.into(), |ctx| BigInt::from_u64(ctx, value)).map_err(E::custom)
+        self.integer(value.into(), |ctx| BigInt::from_u64(ctx, value))
+            .map_err(E::custom)
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Built<'js, E> {
@@ -154,10 +184,14 @@ impl<'js, 'de> Visitor<'de> for Builder<'_, 'js, 'de> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Built<'js, A::Error> {
-        let array = Array::new(self.ctx.clone()).map_err(de::Error::custom)?.into_object();
+        let array = Array::new(self.ctx.clone())
+            .map_err(de::Error::custom)?
+            .into_object();
         let mut _shapes = Vec::new();
         for index in 0.. {
-            let Some(item) = items.next_element_seed(self)? else { break };
+            let Some(item) = items.next_element_seed(self)? else {
+                break;
+            };
             if index == MANY_ROWS {
                 _shapes = self.partial_shapes(&item).map_err(de::Error::custom)?;
             }
@@ -171,10 +205,16 @@ impl<'js, 'de> Visitor<'de> for Builder<'_, 'js, 'de> {
         let number_key = *NUMBER_KEY;
         while let Some(Name(name)) = members.next_key()? {
             if number_key == Some(&name) {
-                return self.visit_f64(members.next_value::<String>()?.parse().map_err(de::Error::custom)?);
+                return self.visit_f64(
+                    members
+                        .next_value::<String>()?
+                        .parse()
+                        .map_err(de::Error::custom)?,
+                );
             }
             let value = members.next_value_seed(self)?;
-            self.define(&object, name, &value).map_err(de::Error::custom)?;
+            self.define(&object, name, &value)
+                .map_err(de::Error::custom)?;
         }
         Ok(object.into_value())
     }

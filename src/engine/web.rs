@@ -7,7 +7,10 @@ use super::natives::Args;
 
 pub(super) fn encode_utf8<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
     // A copy, so that the bytes are in the QuickJS heap and count against its limit.
-    args.give(TypedArray::<u8>::new_copy(args.ctx.clone(), args.string(0)?)?)
+    args.give(TypedArray::<u8>::new_copy(
+        args.ctx.clone(),
+        args.string(0)?,
+    )?)
 }
 
 /// Gives `undefined` for invalid bytes if the second argument is true.
@@ -15,8 +18,11 @@ pub(super) fn decode_utf8<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<
     let (array, fatal): (TypedArray<u8>, bool) = (args.get(0)?, args.get(1)?);
     // SAFETY: no JavaScript runs while the bytes are borrowed.
     let bytes = unsafe { array.as_bytes() }.unwrap_or_default();
-    let text =
-        if fatal { std::str::from_utf8(bytes).ok().map(Into::into) } else { Some(String::from_utf8_lossy(bytes)) };
+    let text = if fatal {
+        std::str::from_utf8(bytes).ok().map(Into::into)
+    } else {
+        Some(String::from_utf8_lossy(bytes))
+    };
     args.give(text.as_deref())
 }
 
@@ -30,7 +36,9 @@ pub(super) fn url<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'j
         true => Url::parse(&text),
         false => Url::parse(&args.string(1)?).and_then(|base| base.join(&text)),
     };
-    let Ok(mut url) = parsed else { return args.give(()) };
+    let Ok(mut url) = parsed else {
+        return args.give(());
+    };
     let value = &args.string(3)?;
     // The standard has setters ignore a value that does not fit.
     let _ = match args.string(2)?.as_str() {
@@ -73,7 +81,11 @@ pub(super) fn url<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'j
 pub(super) fn parse_query<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
     let query = args.string(0)?;
     let pairs = url::form_urlencoded::parse(query.as_bytes()).into_owned();
-    args.give(pairs.map(|(name, value)| vec![name, value]).collect::<Vec<_>>())
+    args.give(
+        pairs
+            .map(|(name, value)| vec![name, value])
+            .collect::<Vec<_>>(),
+    )
 }
 
 #[cfg(feature = "url")]

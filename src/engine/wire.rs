@@ -18,7 +18,13 @@ pub(super) struct Wire {
 
 impl Wire {
     pub fn new(port: Box<dyn Port>) -> Self {
-        Self { port, frames: Frames::new(usize::MAX), put_off: VecDeque::new(), put_off_bytes: 0, outgoing: Vec::new() }
+        Self {
+            port,
+            frames: Frames::new(usize::MAX),
+            put_off: VecDeque::new(),
+            put_off_bytes: 0,
+            outgoing: Vec::new(),
+        }
     }
 
     /// A failure to write means that the host is gone, which the next read reports.
@@ -30,7 +36,9 @@ impl Wire {
     }
 
     pub fn receive(&mut self) -> io::Result<BytesMut> {
-        let Some(frame) = self.put_off.pop_front() else { return self.read() };
+        let Some(frame) = self.put_off.pop_front() else {
+            return self.read();
+        };
         self.put_off_bytes -= frame.len();
         Ok(frame)
     }

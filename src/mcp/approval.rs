@@ -4,7 +4,9 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rmcp::model::{ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction, ElicitationSchema};
+use rmcp::model::{
+    ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction, ElicitationSchema,
+};
 use serde_json::Value;
 use tokio::sync::{Notify, oneshot};
 
@@ -35,9 +37,15 @@ pub(super) struct Attendance {
 impl Desk {
     /// The approval hook.
     pub async fn approve(self: Arc<Self>, call: Call, args: Arc<Value>) -> Approval {
-        while call.tool().traits().needs_approval && !self.remembered.lock().contains(call.tool().name()) {
+        while call.tool().traits().needs_approval
+            && !self.remembered.lock().contains(call.tool().name())
+        {
             let (reply, answer) = oneshot::channel();
-            self.waiting.lock().push_back(Question { call: call.clone(), args: args.clone(), reply });
+            self.waiting.lock().push_back(Question {
+                call: call.clone(),
+                args: args.clone(),
+                reply,
+            });
             self.changed.notify_waiters();
             // A question that its request dropped is filed again.
             if let Ok(approval) = answer.await {
@@ -49,20 +57,32 @@ impl Desk {
 
     pub fn attend(self: &Arc<Self>, id: String) -> Attendance {
         self.attended.lock().insert(id.clone());
-        Attendance { desk: self.clone(), id }
+        Attendance {
+            desk: self.clone(),
+            id,
+        }
     }
 
     /// Lets any request ask the later questions of the call that `question` came from.
     pub fn leave_unattended(&self, question: &Question) {
-        question.call.parent_id().map(|id| self.attended.lock().remove(id));
+        question
+            .call
+            .parent_id()
+            .map(|id| self.attended.lock().remove(id));
     }
 
     /// Anything but an acceptance denies the call.
     pub fn answer(&self, question: Question, answer: Option<ElicitResult>) {
         let approval = match answer {
-            Some(ElicitResult { action: ElicitationAction::Accept, content, .. }) => {
+            Some(ElicitResult {
+                action: ElicitationAction::Accept,
+                content,
+                ..
+            }) => {
                 if content.is_some_and(|content| content["remember"] == true) {
-                    self.remembered.lock().insert(question.call.tool().name().into());
+                    self.remembered
+                        .lock()
+                        .insert(question.call.tool().name().into());
                 }
                 Approval::Allow
             }
@@ -80,10 +100,19 @@ impl Attendance {
             let changed = desk.changed.notified();
             {
                 let (mut waiting, attended) = (desk.waiting.lock(), desk.attended.lock());
-                waiting.retain(|q| !q.reply.is_closed() && !desk.remembered.lock().contains(q.call.tool().name()));
-                let is_ours =
-                    |q: &Question| q.call.parent_id().is_none_or(|id| id == self.id || !attended.contains(id));
-                if let Some(question) = waiting.iter().position(is_ours).and_then(|n| waiting.remove(n)) {
+                waiting.retain(|q| {
+                    !q.reply.is_closed() && !desk.remembered.lock().contains(q.call.tool().name())
+                });
+                let is_ours = |q: &Question| {
+                    q.call
+                        .parent_id()
+                        .is_none_or(|id| id == self.id || !attended.contains(id))
+                };
+                if let Some(question) = waiting
+                    .iter()
+                    .position(is_ours)
+                    .and_then(|n| waiting.remove(n))
+                {
                     return question;
                 }
             }
@@ -107,9 +136,13 @@ impl Question {
                 "remember": { "type": "boolean", "title": "Allow this tool for the rest of this session", "default": false },
             },
         });
-        let requested_schema =
-            serde_json::from_value(remember).unwrap_or_else(|_| ElicitationSchema::new(Default::default()));
-        let message = format!("Allow {:?} with these arguments?\n{:#}", self.call.tool().name(), self.args);
+        let requested_schema = serde_json::from_value(remember)
+            .unwrap_or_else(|_| ElicitationSchema::new(Default::default()));
+        let message = format!(
+            "Allow {:?} with these arguments?\n{:#}",
+            self.call.tool().name(),
+            self.args
+        );
         ElicitRequest::new(ElicitRequestParams::FormElicitationParams {
             meta: None,
             message: crate::printable(&message),

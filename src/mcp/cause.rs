@@ -36,10 +36,14 @@ pub(super) fn is_lost_session(error: &ServiceError) -> bool {
     let text = match error {
         ServiceError::TransportSend(error) => root(error),
         // rmcp hides the status of a JSON-RPC error. These are the codes of the SDKs' transports.
-        ServiceError::McpError(error) if [-32000, -32001, -32600].contains(&error.code.0) => error.message.to_string(),
+        ServiceError::McpError(error) if [-32000, -32001, -32600].contains(&error.code.0) => {
+            error.message.to_string()
+        }
         _ => return false,
     };
-    ["session", "not initialized"].iter().any(|sign| text.to_lowercase().contains(sign))
+    ["session", "not initialized"]
+        .iter()
+        .any(|sign| text.to_lowercase().contains(sign))
 }
 
 fn root(error: &DynamicTransportError) -> String {
@@ -48,13 +52,20 @@ fn root(error: &DynamicTransportError) -> String {
         _: fn(StreamableHttpClientTransportConfig) -> StreamableHttpClientTransport<C>,
         error: &DynamicTransportError,
     ) -> Option<&(dyn Error + 'static)> {
-        match error.error.downcast_ref::<StreamableHttpError<C::Error>>()? {
+        match error
+            .error
+            .downcast_ref::<StreamableHttpError<C::Error>>()?
+        {
             StreamableHttpError::Client(error) => Some(error),
             _ => None,
         }
     }
-    let first = of_client(StreamableHttpClientTransport::from_config, error).unwrap_or(&*error.error);
-    let text = std::iter::successors(Some(first), |&error| error.source()).last().unwrap_or(first).to_string();
+    let first =
+        of_client(StreamableHttpClientTransport::from_config, error).unwrap_or(&*error.error);
+    let text = std::iter::successors(Some(first), |&error| error.source())
+        .last()
+        .unwrap_or(first)
+        .to_string();
     text.split(" for url (").next().unwrap_or_default().into()
 }
 
@@ -62,6 +73,10 @@ fn root(error: &DynamicTransportError) -> String {
 fn redact(text: String, url: Option<&str>) -> String {
     let Some(url) = url else { return text };
     let target = url.splitn(4, '/').nth(3).unwrap_or_default();
-    let parts = [url, target].into_iter().chain(target.split(['/', '?', '&', '=']));
-    parts.filter(|part| part.len() >= SECRET_BYTES).fold(text, |text, part| text.replace(part, "…"))
+    let parts = [url, target]
+        .into_iter()
+        .chain(target.split(['/', '?', '&', '=']));
+    parts
+        .filter(|part| part.len() >= SECRET_BYTES)
+        .fold(text, |text, part| text.replace(part, "…"))
 }

@@ -34,7 +34,9 @@ const SERVER_KEYS: &[&str] = &[
     "disabledTools",
 ];
 /// Rules that would do nothing in a server's entry.
-const MISPLACED: &[&str] = &["allow", "deny", "tools", "hidden", "barrier", "terminal", "direct", "retained"];
+const MISPLACED: &[&str] = &[
+    "allow", "deny", "tools", "hidden", "barrier", "terminal", "direct", "retained",
+];
 
 /// Which servers to start, and how to treat their tools.
 #[derive(Clone, Default)]
@@ -125,9 +127,12 @@ pub(super) struct ToolConfig {
 impl Config {
     /// Reads a file. See [`parse`](Self::parse).
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let in_file = |error: &dyn std::fmt::Display| Error::Config(format!("{}: {error}", path.as_ref().display()));
+        let in_file = |error: &dyn std::fmt::Display| {
+            Error::Config(format!("{}: {error}", path.as_ref().display()))
+        };
         let file = std::fs::File::open(&path).map_err(|error| in_file(&error))?;
-        let text = std::io::read_to_string(std::io::Read::take(file, FILE_BYTES)).map_err(|error| in_file(&error))?;
+        let text = std::io::read_to_string(std::io::Read::take(file, FILE_BYTES))
+            .map_err(|error| in_file(&error))?;
         if text.len() as u64 == FILE_BYTES {
             return Err(in_file(&"the file is over 16 MiB"));
         }
@@ -140,8 +145,11 @@ impl Config {
     }
 
     fn from_text(text: &str) -> Result<Self, String> {
-        let root = jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(|error| error.to_string())?;
-        let Value::Object(mut root) = root else { return Err("expected an object with \"mcpServers\"".into()) };
+        let root = jsonc_parser::parse_to_serde_value(text, &Default::default())
+            .map_err(|error| error.to_string())?;
+        let Value::Object(mut root) = root else {
+            return Err("expected an object with \"mcpServers\"".into());
+        };
         check_spelling(&root, SECTIONS, "")?;
         if !root.is_empty() && !SECTIONS.iter().any(|key| root.contains_key(*key)) {
             return Err("there is no \"mcpServers\" or \"servers\" section".into());
@@ -153,10 +161,15 @@ impl Config {
             tools: tools.into_iter().flatten().collect(),
             allow: read(section("allow"), "allow")?,
             deny: read::<Option<_>>(section("deny"), "deny")?.unwrap_or_default(),
-            fingerprint: Sha256::digest(text)[..8].iter().map(|byte| format!("{byte:02x}")).collect(),
+            fingerprint: Sha256::digest(text)[..8]
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect(),
             ..Self::default()
         };
-        config.tools.sort_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.len()));
+        config
+            .tools
+            .sort_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.len()));
         let filter: ServerFilter = read::<Option<_>>(section("mcp"), "mcp")?.unwrap_or_default();
         for key in ["mcpServers", "servers"] {
             for (name, entry) in read::<Option<Map<_, _>>>(section(key), key)?.unwrap_or_default() {
@@ -164,17 +177,33 @@ impl Config {
             }
         }
         if config.servers.is_empty() {
-            config.warnings.push("the configuration has no servers, or all are turned off".into());
+            config
+                .warnings
+                .push("the configuration has no servers, or all are turned off".into());
         }
         Ok(config)
     }
 
-    fn add_server(&mut self, path: String, name: String, entry: Value, filter: &ServerFilter) -> Result<(), String> {
+    fn add_server(
+        &mut self,
+        path: String,
+        name: String,
+        entry: Value,
+        filter: &ServerFilter,
+    ) -> Result<(), String> {
         let mut entry: Map<String, Value> = read(entry, &path)?;
         entry.retain(|_, value| !value.is_null());
-        let prefix = entry.entry("prefix").or_insert_with(|| format!("mcp__{name}__").into()).clone();
-        let flag = |key: &str| read::<Option<bool>>(entry.get(key).cloned().into(), &format!("{path}.{key}"));
-        if flag("disabled")? == Some(true) || flag("enabled")? == Some(false) || !filter.admits(&name) {
+        let prefix = entry
+            .entry("prefix")
+            .or_insert_with(|| format!("mcp__{name}__").into())
+            .clone();
+        let flag = |key: &str| {
+            read::<Option<bool>>(entry.get(key).cloned().into(), &format!("{path}.{key}"))
+        };
+        if flag("disabled")? == Some(true)
+            || flag("enabled")? == Some(false)
+            || !filter.admits(&name)
+        {
             self.disabled.extend(prefix.as_str().map(str::to_owned));
             return Ok(());
         }
@@ -188,7 +217,9 @@ impl Config {
             ));
         }
         if entry.contains_key("envFile") {
-            self.warnings.push(format!("{path}.envFile is not read. Put the variables in \"env\""));
+            self.warnings.push(format!(
+                "{path}.envFile is not read. Put the variables in \"env\""
+            ));
         }
         if let Some(key) = ["type", "transport", "transportType"]
             .into_iter()
@@ -198,10 +229,24 @@ impl Config {
                 "{path}.{key}: the old \"sse\" transport is not supported. Use the server's streamable HTTP url"
             ));
         }
-        for key in ["command", "args", "env", "cwd", "url", "httpUrl", "serverUrl", "headers"] {
-            entry.get_mut(key).map_or(Ok(()), |value| expand(value, &format!("{path}.{key}")))?;
+        for key in [
+            "command",
+            "args",
+            "env",
+            "cwd",
+            "url",
+            "httpUrl",
+            "serverUrl",
+            "headers",
+        ] {
+            entry
+                .get_mut(key)
+                .map_or(Ok(()), |value| expand(value, &format!("{path}.{key}")))?;
         }
-        let mut server = ServerConfig { name, ..read(entry.into(), &path)? };
+        let mut server = ServerConfig {
+            name,
+            ..read(entry.into(), &path)?
+        };
         server.exclude.append(&mut server.also_exclude);
         if server.command.is_some() == server.url.is_some() {
             return Err(format!("{path} needs either \"command\" or \"url\""));
@@ -218,21 +263,29 @@ impl Config {
 impl std::fmt::Debug for Config {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let servers: Vec<_> = self.servers.iter().map(|server| &server.name).collect();
-        f.debug_struct("Config").field("servers", &servers).field("limits", &self.limits).finish_non_exhaustive()
+        f.debug_struct("Config")
+            .field("servers", &servers)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
     }
 }
 
 fn read<T: DeserializeOwned>(value: Value, path: &str) -> Result<T, String> {
-    serde_path_to_error::deserialize(value).map_err(|error| match error.path().to_string().as_str() {
-        "." => format!("{path}: {}", error.inner()),
-        inner if inner.starts_with('[') => format!("{path}{error}"),
-        _ => format!("{path}.{error}"),
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        match error.path().to_string().as_str() {
+            "." => format!("{path}: {}", error.inner()),
+            inner if inner.starts_with('[') => format!("{path}{error}"),
+            _ => format!("{path}.{error}"),
+        }
     })
 }
 
 /// Other clients' keys are let be, but not one that is nearly ours.
 fn check_spelling(object: &Map<String, Value>, ours: &[&str], path: &str) -> Result<(), String> {
-    for key in object.keys().filter(|key| !ours.contains(&key.as_str()) && !key.starts_with(['_', '$', '/'])) {
+    for key in object
+        .keys()
+        .filter(|key| !ours.contains(&key.as_str()) && !key.starts_with(['_', '$', '/']))
+    {
         let given = key.to_lowercase();
         let stem = given.trim_end_matches("list").trim_end_matches(['_', '-']);
         let distance = |known: &&&str| strsim::osa_distance(stem, &known.to_lowercase());
@@ -240,8 +293,15 @@ fn check_spelling(object: &Map<String, Value>, ours: &[&str], path: &str) -> Res
             distance(known) <= if known.len() < 8 { 1 } else { 2 }
                 || [("allowed", "allow"), ("denied", "deny")].contains(&(stem, **known))
         };
-        if let Some(meant) = ours.iter().filter(is_near).min_by_key(distance).filter(|_| key != "timeout") {
-            return Err(format!("{path}{key} is not a known key. Did you mean {meant:?}?"));
+        if let Some(meant) = ours
+            .iter()
+            .filter(is_near)
+            .min_by_key(distance)
+            .filter(|_| key != "timeout")
+        {
+            return Err(format!(
+                "{path}{key} is not a known key. Did you mean {meant:?}?"
+            ));
         }
     }
     Ok(())
@@ -250,21 +310,26 @@ fn check_spelling(object: &Map<String, Value>, ours: &[&str], path: &str) -> Res
 /// Fills in each `${…}` that is not escaped as `$${…}`, and makes numbers and booleans text.
 fn expand(value: &mut Value, path: &str) -> Result<(), String> {
     match value {
-        Value::Array(items) => {
-            items.iter_mut().enumerate().try_for_each(|(n, item)| expand(item, &format!("{path}[{n}]")))?
-        }
-        Value::Object(members) => {
-            members.iter_mut().try_for_each(|(key, item)| expand(item, &format!("{path}.{key}")))?
-        }
+        Value::Array(items) => items
+            .iter_mut()
+            .enumerate()
+            .try_for_each(|(n, item)| expand(item, &format!("{path}[{n}]")))?,
+        Value::Object(members) => members
+            .iter_mut()
+            .try_for_each(|(key, item)| expand(item, &format!("{path}.{key}")))?,
         Value::Number(_) | Value::Bool(_) => *value = value.to_string().into(),
         Value::String(text) => {
             let (mut expanded, mut rest) = (String::new(), text.as_str());
-            while let Some((before, (inside, after))) =
-                rest.split_once("${").and_then(|(a, b)| Some((a, b.split_once('}')?)))
+            while let Some((before, (inside, after))) = rest
+                .split_once("${")
+                .and_then(|(a, b)| Some((a, b.split_once('}')?)))
             {
                 match before.strip_suffix('$') {
                     Some(before) => expanded.extend([before, "${", inside, "}"]),
-                    None => expanded.extend([before, &variable(inside).map_err(|why| format!("{path}: {why}"))?]),
+                    None => expanded.extend([
+                        before,
+                        &variable(inside).map_err(|why| format!("{path}: {why}"))?,
+                    ]),
                 }
                 rest = after;
             }
@@ -278,16 +343,24 @@ fn expand(value: &mut Value, path: &str) -> Result<(), String> {
 /// The value of `VAR`, `env:VAR`, `VAR:-default`, or one of the editors' folders.
 fn variable(inside: &str) -> Result<String, String> {
     if inside.starts_with("input:") {
-        return Err(format!("toolscript cannot prompt for ${{{inside}}}. Use an environment variable, as ${{NAME}}"));
+        return Err(format!(
+            "toolscript cannot prompt for ${{{inside}}}. Use an environment variable, as ${{NAME}}"
+        ));
     }
     let inside = inside.strip_prefix("env:").unwrap_or(inside);
-    let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+    let (name, default) = inside
+        .split_once(":-")
+        .map_or((inside, None), |(name, default)| (name, Some(default)));
     let folder = match name {
         "workspaceFolder" => std::env::current_dir().ok(),
         "userHome" => std::env::home_dir(),
         _ => None,
     };
-    let set = std::env::var(name).ok().filter(|value| default.is_none() || !value.is_empty());
-    let found = set.or(folder.map(|folder| folder.display().to_string())).or(default.map(str::to_owned));
+    let set = std::env::var(name)
+        .ok()
+        .filter(|value| default.is_none() || !value.is_empty());
+    let found = set
+        .or(folder.map(|folder| folder.display().to_string()))
+        .or(default.map(str::to_owned));
     found.ok_or_else(|| format!("the variable {name} is not set"))
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ClientCapabilities, ClientConfig, ProgressNotificationParam, ProgressToken,
-    ProtocolVersion, ServerResult, SubscriptionFilter,
+    CallToolRequest, CallToolRequestParams, ClientCapabilities, ClientConfig,
+    ProgressNotificationParam, ProgressToken, ProtocolVersion, ServerResult, SubscriptionFilter,
 };
 use rmcp::service::{
-    ClientInitializeError, ClientLifecycleMode, NotificationContext, PeerRequestOptions, RunningService,
+    ClientInitializeError, ClientLifecycleMode, NotificationContext, PeerRequestOptions,
+    RunningService,
 };
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
@@ -81,10 +82,17 @@ impl ClientHandler for Listener {
         self.list_changed.notify_one();
     }
 
-    async fn on_progress(&self, news: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
+    async fn on_progress(
+        &self,
+        news: ProgressNotificationParam,
+        _: NotificationContext<RoleClient>,
+    ) {
         if let Some(call) = self.calls.lock().get(&news.progress_token) {
-            let count =
-                || news.total.map_or(news.progress.to_string(), |total| format!("{} of {total}", news.progress));
+            let count = || {
+                news.total.map_or(news.progress.to_string(), |total| {
+                    format!("{} of {total}", news.progress)
+                })
+            };
             call.progress(&news.message.clone().unwrap_or_else(count));
         }
     }
@@ -112,11 +120,25 @@ impl Connection {
         let (listener, mut child) = (Listener::default(), None);
         let cause = |error| cause::of_start(&error, config.url.as_deref());
         let opening = async {
-            match connect(config, around, &listener, ClientLifecycleMode::Initialize, &mut child).await? {
-                Err(first) if config.url.is_some() || matches!(first, ClientInitializeError::JsonRpcError(_)) => {
-                    let stateless =
-                        ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
-                    connect(config, around, &listener, stateless, &mut child).await?.map_err(|_| cause(first))
+            match connect(
+                config,
+                around,
+                &listener,
+                ClientLifecycleMode::Initialize,
+                &mut child,
+            )
+            .await?
+            {
+                Err(first)
+                    if config.url.is_some()
+                        || matches!(first, ClientInitializeError::JsonRpcError(_)) =>
+                {
+                    let stateless = ClientLifecycleMode::Discover {
+                        preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+                    };
+                    connect(config, around, &listener, stateless, &mut child)
+                        .await?
+                        .map_err(|_| cause(first))
                 }
                 other => other.map_err(cause),
             }
@@ -127,17 +149,34 @@ impl Connection {
         };
         let stderr = child.as_ref().map(|child: &Child| child.stderr.clone());
         let is_us = |service: &Service| {
-            let info = service.peer_info().and_then(|info| info.server_info.clone());
+            let info = service
+                .peer_info()
+                .and_then(|info| info.server_info.clone());
             info.is_some_and(|info| info.version == super::implementation().version)
         };
         let service = match opened {
-            Ok(service) if config.url.is_some() && is_us(&service) => return Err("it is this gateway itself".into()),
+            Ok(service) if config.url.is_some() && is_us(&service) => {
+                return Err("it is this gateway itself".into());
+            }
             Ok(service) => service,
             Err(problem) => return Err(explain(stderr.as_ref(), problem).await),
         };
-        let (name, peer, closed) = (config.name.clone(), service.peer().clone(), around.shutdown.child_token());
-        around.tasks.spawn(supervise(service, child, closed.clone()));
-        Ok(Self { name, url: config.url.clone(), peer, listener, stderr, closed })
+        let (name, peer, closed) = (
+            config.name.clone(),
+            service.peer().clone(),
+            around.shutdown.child_token(),
+        );
+        around
+            .tasks
+            .spawn(supervise(service, child, closed.clone()));
+        Ok(Self {
+            name,
+            url: config.url.clone(),
+            peer,
+            listener,
+            stderr,
+            closed,
+        })
     }
 
     pub fn is_open(&self) -> bool {
@@ -149,7 +188,11 @@ impl Connection {
     }
 
     pub async fn list_tools(&self) -> Result<Listing, String> {
-        if self.peer.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
+        if self
+            .peer
+            .peer_info()
+            .is_some_and(|info| info.capabilities.tools.is_none())
+        {
             return Ok(Listing::default());
         }
         let listed = replies::list_tools(&self.peer).await;
@@ -168,8 +211,14 @@ impl Connection {
     pub async fn on_list_changes<F: Future>(&self, changed: impl Fn() -> F) {
         // A stateless server tells of changes only when it is asked to.
         let subscribe = async {
-            if self.peer.peer_info().is_some_and(|info| super::is_stateless_version(&info.protocol_version))
-                && let Ok(mut news) = self.peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await
+            if self
+                .peer
+                .peer_info()
+                .is_some_and(|info| super::is_stateless_version(&info.protocol_version))
+                && let Ok(mut news) = self
+                    .peer
+                    .listen(SubscriptionFilter::builder().tools_list_changed().build())
+                    .await
             {
                 while let Ok(Some(_)) = news.next().await {
                     self.listener.list_changed.notify_one();
@@ -182,11 +231,17 @@ impl Connection {
                 changed().await;
             }
         };
-        self.closed.run_until_cancelled(futures::future::join(subscribe, follow)).await;
+        self.closed
+            .run_until_cancelled(futures::future::join(subscribe, follow))
+            .await;
     }
 
     /// Sends the call once. Dropping the future cancels it at the server.
-    pub async fn call(&self, mut params: CallToolRequestParams, call: &Call) -> Result<Output, ToolError> {
+    pub async fn call(
+        &self,
+        mut params: CallToolRequestParams,
+        call: &Call,
+    ) -> Result<Output, ToolError> {
         for _ in 0..ROUNDS {
             let error = match self.request(params.clone(), call).await {
                 Ok(ServerResult::InputRequiredResult(more))
@@ -196,35 +251,64 @@ impl Connection {
                     continue;
                 }
                 Ok(ServerResult::InputRequiredResult(_) | ServerResult::CreateTaskResult(_)) => {
-                    format!("the server {:?} wants input or a task, which toolscript does not give", self.name).into()
+                    format!(
+                        "the server {:?} wants input or a task, which toolscript does not give",
+                        self.name
+                    )
+                    .into()
                 }
                 Ok(result) => return replies::output(result),
                 Err(ServiceError::McpError(error)) if error.code == lines::UNREADABLE => {
                     replies::malformed(&error.message)
                 }
                 Err(
-                    ServiceError::McpError(ErrorData { code: lines::TOO_LONG, .. })
+                    ServiceError::McpError(ErrorData {
+                        code: lines::TOO_LONG,
+                        ..
+                    })
                     | ServiceError::ResponseTooLarge { .. },
-                ) => ToolError::new(ToolErrorKind::TooLarge, "the tool ran, but its result is over value_bytes")
-                    .with_unknown_outcome(),
+                ) => ToolError::new(
+                    ToolErrorKind::TooLarge,
+                    "the tool ran, but its result is over value_bytes",
+                )
+                .with_unknown_outcome(),
                 Err(error @ ServiceError::McpError(_)) => self.note_failure(&error).into(),
                 Err(error) => {
                     let cause = self.note_failure(&error);
-                    let problem =
-                        format!("the server {:?} did not answer, so the outcome is unknown: {cause}", self.name);
+                    let problem = format!(
+                        "the server {:?} did not answer, so the outcome is unknown: {cause}",
+                        self.name
+                    );
                     ToolError::from(self.explain(problem).await).with_unknown_outcome()
                 }
             };
             return Err(error);
         }
-        Err(ToolError::from(format!("the server {:?} kept asking to continue", self.name)).with_unknown_outcome())
+        Err(ToolError::from(format!(
+            "the server {:?} kept asking to continue",
+            self.name
+        ))
+        .with_unknown_outcome())
     }
 
-    async fn request(&self, params: CallToolRequestParams, call: &Call) -> Result<ServerResult, ServiceError> {
+    async fn request(
+        &self,
+        params: CallToolRequestParams,
+        call: &Call,
+    ) -> Result<ServerResult, ServiceError> {
         let request = CallToolRequest::new(params).into();
-        let handle = self.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
-        self.listener.calls.lock().insert(handle.progress_token.clone(), call.clone());
-        let _in_flight = InFlight { listener: &self.listener, token: handle.progress_token.clone() };
+        let handle = self
+            .peer
+            .send_cancellable_request(request, PeerRequestOptions::no_options())
+            .await?;
+        self.listener
+            .calls
+            .lock()
+            .insert(handle.progress_token.clone(), call.clone());
+        let _in_flight = InFlight {
+            listener: &self.listener,
+            token: handle.progress_token.clone(),
+        };
         pending::response(handle).await
     }
 }
@@ -256,18 +340,26 @@ async fn connect(
     child: &mut Option<Child>,
 ) -> Result<Result<Service, ClientInitializeError>, String> {
     if let Some(url) = &config.url {
-        let mut http = StreamableHttpClientTransportConfig::with_uri(url.as_str()).max_concurrent_requests(256);
-        (http.max_sse_event_size, http.max_json_response_size) = (around.message_bytes, around.message_bytes);
+        let mut http = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+            .max_concurrent_requests(256);
+        (http.max_sse_event_size, http.max_json_response_size) =
+            (around.message_bytes, around.message_bytes);
         // rmcp would send the call again in the new session.
         http.reinit_on_expired_session = false;
         for (name, value) in &config.headers {
             let header = name.parse().ok().zip(value.parse().ok());
-            http.custom_headers.extend([header.ok_or_else(|| format!("headers.{name} is not a valid header"))?]);
+            http.custom_headers
+                .extend([header.ok_or_else(|| format!("headers.{name} is not a valid header"))?]);
         }
-        return Ok(listener.clone().serve_with_lifecycle(StreamableHttpClientTransport::from_config(http), mode).await);
+        return Ok(listener
+            .clone()
+            .serve_with_lifecycle(StreamableHttpClientTransport::from_config(http), mode)
+            .await);
     }
     let mut command = tokio::process::Command::new(config.command.as_deref().unwrap_or_default());
-    let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let inherited = INHERITED
+        .iter()
+        .filter_map(|name| Some((name, std::env::var_os(name)?)));
     command.args(&config.args).env_clear().envs(inherited);
     for (name, value) in &config.env {
         match value {
@@ -282,9 +374,13 @@ async fn connect(
         }
         command.current_dir(folder);
     }
-    let (started, stdin, stdout) = Child::start(&mut command, 0).map_err(|error| error.to_string())?;
+    let (started, stdin, stdout) =
+        Child::start(&mut command, 0).map_err(|error| error.to_string())?;
     *child = Some(started);
-    Ok(listener.clone().serve_with_lifecycle(Lines::new(stdout, stdin, around.message_bytes), mode).await)
+    Ok(listener
+        .clone()
+        .serve_with_lifecycle(Lines::new(stdout, stdin, around.message_bytes), mode)
+        .await)
 }
 
 /// Whichever goes first, the connection or the process, takes the other with it.
@@ -302,5 +398,8 @@ async fn supervise(service: Service, mut child: Option<Child>, closed: Cancellat
     hang_up.cancel();
     let hung_up = futures::future::OptionFuture::from((!has_ended).then_some(ended));
     let stopped = futures::future::OptionFuture::from(child.as_mut().map(Child::stop));
-    let _ = tokio::join!(tokio::time::timeout(std::time::Duration::from_secs(1), hung_up), stopped);
+    let _ = tokio::join!(
+        tokio::time::timeout(std::time::Duration::from_secs(1), hung_up),
+        stopped
+    );
 }

@@ -43,12 +43,19 @@ impl Gateway {
     /// configuration's limits. A server that fails is among the [`problems`](Self::problems).
     pub async fn start(config: Config, builder: RuntimeBuilder) -> Result<Self, Error> {
         let above = std::env::var(CHAIN).unwrap_or_default();
-        if above.split_whitespace().any(|above| above == config.fingerprint)
+        if above
+            .split_whitespace()
+            .any(|above| above == config.fingerprint)
             || above.split_whitespace().count() >= GATEWAY_DEPTH
         {
-            return Err(Error::Config("this entry points back at toolscript with the same configuration".into()));
+            return Err(Error::Config(
+                "this entry points back at toolscript with the same configuration".into(),
+            ));
         }
-        let runtime = builder.limits(config.limits.clone()).instructions(introduction(&config)).build()?;
+        let runtime = builder
+            .limits(config.limits.clone())
+            .instructions(introduction(&config))
+            .build()?;
         let around = Surroundings {
             chain: format!("{above} {}", config.fingerprint),
             // A result may come twice, as text and as structured content, and escaped.
@@ -56,17 +63,39 @@ impl Gateway {
             shutdown: Default::default(),
             tasks: Default::default(),
         };
-        let (stop, changed) = (around.shutdown.clone().drop_guard(), Arc::new(Notify::new()));
-        let upstreams: Vec<_> =
-            config.servers.iter().map(|s| Upstream::new(s.clone(), around.clone(), changed.clone())).collect();
+        let (stop, changed) = (
+            around.shutdown.clone().drop_guard(),
+            Arc::new(Notify::new()),
+        );
+        let upstreams: Vec<_> = config
+            .servers
+            .iter()
+            .map(|s| Upstream::new(s.clone(), around.clone(), changed.clone()))
+            .collect();
         let starts = upstreams.iter().map(|upstream| {
-            tokio::time::timeout(upstream.config.startup_ms.map_or(STARTUP, Duration::from_millis), upstream.connect())
+            tokio::time::timeout(
+                upstream
+                    .config
+                    .startup_ms
+                    .map_or(STARTUP, Duration::from_millis),
+                upstream.connect(),
+            )
         });
         futures::future::join_all(starts).await;
 
         let problems = watch::Sender::default();
-        let inner = Arc::new(Inner { config, runtime, upstreams, around, registered: Mutex::default(), problems });
-        let gateway = Self { inner: inner.clone(), _stop: Arc::new(stop) };
+        let inner = Arc::new(Inner {
+            config,
+            runtime,
+            upstreams,
+            around,
+            registered: Mutex::default(),
+            problems,
+        });
+        let gateway = Self {
+            inner: inner.clone(),
+            _stop: Arc::new(stop),
+        };
         inner.register();
         let mistake = inner.unmatched_rules(&inner.registered.lock()).next();
         if let Some(mistake) = mistake {
@@ -74,7 +103,13 @@ impl Gateway {
             return Err(Error::Config(mistake));
         }
         tokio::spawn(async move {
-            while inner.around.shutdown.run_until_cancelled(changed.notified()).await.is_some() {
+            while inner
+                .around
+                .shutdown
+                .run_until_cancelled(changed.notified())
+                .await
+                .is_some()
+            {
                 inner.register();
             }
         });
@@ -91,7 +126,10 @@ impl Gateway {
     pub fn session_builder(&self) -> SessionBuilder {
         self.retry_failed();
         let (config, builder) = (&self.inner.config, self.inner.runtime.session_builder());
-        config.allow.iter().fold(builder.deny(&config.deny), SessionBuilder::allow)
+        config
+            .allow
+            .iter()
+            .fold(builder.deny(&config.deny), SessionBuilder::allow)
     }
 
     /// What is wrong with the servers now. The receiver is also notified when their tools change.
@@ -101,14 +139,21 @@ impl Gateway {
 
     /// Tries again, in the background, the servers that have never started. Repeated tries back off.
     pub fn retry_failed(&self) {
-        for upstream in self.inner.upstreams.iter().filter(|upstream| upstream.take_retry()) {
+        for upstream in self
+            .inner
+            .upstreams
+            .iter()
+            .filter(|upstream| upstream.take_retry())
+        {
             drop(upstream.connect());
         }
     }
 
     /// Stops the servers, and returns when their processes are gone.
     pub async fn shutdown(&self) {
-        let Surroundings { shutdown, tasks, .. } = &self.inner.around;
+        let Surroundings {
+            shutdown, tasks, ..
+        } = &self.inner.around;
         shutdown.cancel();
         tasks.close();
         tasks.wait().await;
@@ -131,11 +176,22 @@ fn reaches(pattern: &str, prefix: &str) -> bool {
 /// not change when a server does.
 fn introduction(config: &Config) -> String {
     let is_in_scope = |prefix: &str| {
-        config.allow.as_ref().is_none_or(|allow| allow.iter().any(|pattern| reaches(pattern, prefix)))
-            && !config.deny.iter().any(|pattern| pattern.ends_with('*') && matches(pattern, prefix))
+        config
+            .allow
+            .as_ref()
+            .is_none_or(|allow| allow.iter().any(|pattern| reaches(pattern, prefix)))
+            && !config
+                .deny
+                .iter()
+                .any(|pattern| pattern.ends_with('*') && matches(pattern, prefix))
     };
-    let servers = config.servers.iter().filter(|server| is_in_scope(&server.prefix));
-    let mut names: Vec<String> = servers.map(|server| server.name.escape_debug().collect()).collect();
+    let servers = config
+        .servers
+        .iter()
+        .filter(|server| is_in_scope(&server.prefix));
+    let mut names: Vec<String> = servers
+        .map(|server| server.name.escape_debug().collect())
+        .collect();
     names.sort();
     let mut length = 0;
     let fitting = names.iter().take_while(|name| {
@@ -159,13 +215,20 @@ impl Inner {
     /// Brings the runtime's tools, and the problems, up to date with the servers.
     fn register(&self) {
         let mut problems = self.config.warnings.clone();
-        problems.extend(self.upstreams.iter().flat_map(|upstream| upstream.problems()));
+        problems.extend(
+            self.upstreams
+                .iter()
+                .flat_map(|upstream| upstream.problems()),
+        );
         let mut registered = self.registered.lock();
         let mut offered: Vec<(usize, Tool)> = Vec::new();
         for (index, upstream) in self.upstreams.iter().enumerate() {
             let listed = upstream.listed().unwrap_or_default();
-            offered
-                .extend(listed.iter().filter_map(|remote| Some((index, upstream.tool(remote, &self.config.tools)?))));
+            offered.extend(
+                listed
+                    .iter()
+                    .filter_map(|remote| Some((index, upstream.tool(remote, &self.config.tools)?))),
+            );
         }
         // A name stays with the server that has it, so that no other can take over its calls.
         offered.sort_by_key(|(index, tool)| registered.get(tool.name()) != Some(index));
@@ -195,10 +258,13 @@ impl Inner {
         problems.extend(self.unmatched_rules(&registered));
         let tools = std::cell::LazyCell::new(|| self.runtime.tools());
         let names = || tools.iter().map(|tool| tool.name());
-        for (key, patterns) in
-            [("allow", self.config.allow.as_deref().unwrap_or_default()), ("deny", &self.config.deny)]
-        {
-            let idle = patterns.iter().filter(|pattern| *pattern != "tool_search" && self.is_idle(pattern, names()));
+        for (key, patterns) in [
+            ("allow", self.config.allow.as_deref().unwrap_or_default()),
+            ("deny", &self.config.deny),
+        ] {
+            let idle = patterns
+                .iter()
+                .filter(|pattern| *pattern != "tool_search" && self.is_idle(pattern, names()));
             problems.extend(idle.map(|pattern| format!("{key}: {pattern:?} matches no tool")));
         }
         self.problems.send_replace(problems);
@@ -206,18 +272,39 @@ impl Inner {
 
     /// Whether `pattern` matches none of `names`, and cannot be meant for a server that is away.
     fn is_idle(&self, pattern: &str, mut names: impl Iterator<Item = impl AsRef<str>>) -> bool {
-        let unlisted = self.upstreams.iter().filter(|upstream| upstream.listed().is_none());
-        let mut away = unlisted.map(|upstream| &upstream.config.prefix).chain(&self.config.disabled);
-        !names.any(|name| matches(pattern, name.as_ref())) && !away.any(|prefix| reaches(pattern, prefix))
+        let unlisted = self
+            .upstreams
+            .iter()
+            .filter(|upstream| upstream.listed().is_none());
+        let mut away = unlisted
+            .map(|upstream| &upstream.config.prefix)
+            .chain(&self.config.disabled);
+        !names.any(|name| matches(pattern, name.as_ref()))
+            && !away.any(|prefix| reaches(pattern, prefix))
     }
 
     /// A misspelt entry would silently leave a tool without its rules.
     fn unmatched_rules(&self, registered: &HashMap<String, usize>) -> impl Iterator<Item = String> {
-        self.config.tools.iter().filter(|(pattern, _)| self.is_idle(pattern, registered.keys())).map(|(pattern, _)| {
-            let distance =
-                |name: &&String| (!name.ends_with(pattern), strsim::osa_distance(name, pattern), (*name).clone());
-            let nearest = registered.keys().min_by_key(distance).map(|name| format!(" The nearest is {name:?}."));
-            format!("tools.{pattern} matches no tool.{}", nearest.unwrap_or_default())
-        })
+        self.config
+            .tools
+            .iter()
+            .filter(|(pattern, _)| self.is_idle(pattern, registered.keys()))
+            .map(|(pattern, _)| {
+                let distance = |name: &&String| {
+                    (
+                        !name.ends_with(pattern),
+                        strsim::osa_distance(name, pattern),
+                        (*name).clone(),
+                    )
+                };
+                let nearest = registered
+                    .keys()
+                    .min_by_key(distance)
+                    .map(|name| format!(" The nearest is {name:?}."));
+                format!(
+                    "tools.{pattern} matches no tool.{}",
+                    nearest.unwrap_or_default()
+                )
+            })
     }
 }

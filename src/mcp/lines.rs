@@ -32,8 +32,18 @@ pub(super) struct Lines<Role: ServiceRole, R, W: AsyncWrite> {
 
 impl<Role: ServiceRole, R: AsyncRead, W: AsyncWrite + Send + Unpin + 'static> Lines<Role, R, W> {
     pub fn new(input: R, output: W, max_bytes: usize) -> Self {
-        let (input, output) = (BufReader::new(input), AsyncRwTransport::new(tokio::io::empty(), output));
-        Self { input, output, max_bytes, line: Vec::new(), overflow: None, ended: CancellationToken::new() }
+        let (input, output) = (
+            BufReader::new(input),
+            AsyncRwTransport::new(tokio::io::empty(), output),
+        );
+        Self {
+            input,
+            output,
+            max_bytes,
+            line: Vec::new(),
+            overflow: None,
+            ended: CancellationToken::new(),
+        }
     }
 }
 
@@ -45,14 +55,20 @@ where
 {
     type Error = io::Error;
 
-    fn send(&mut self, message: TxJsonRpcMessage<Role>) -> impl Future<Output = io::Result<()>> + Send + 'static {
+    fn send(
+        &mut self,
+        message: TxJsonRpcMessage<Role>,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         self.output.send(message)
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<Role>> {
         loop {
             let room = self.max_bytes.saturating_sub(self.line.len()) as u64 + 1;
-            let read = (&mut self.input).take(room).read_until(b'\n', &mut self.line).await;
+            let read = (&mut self.input)
+                .take(room)
+                .read_until(b'\n', &mut self.line)
+                .await;
             let line = std::mem::take(&mut self.line);
             if read.is_err() || line.is_empty() {
                 self.ended.cancel();
@@ -63,20 +79,38 @@ where
                 continue;
             }
             let (envelope, code, problem) = match self.overflow.take() {
-                Some(envelope) => (envelope, TOO_LONG, format!("the message is over {} bytes", self.max_bytes)),
+                Some(envelope) => (
+                    envelope,
+                    TOO_LONG,
+                    format!("the message is over {} bytes", self.max_bytes),
+                ),
                 None => match parse(&line) {
                     Ok(message) => return Some(message),
-                    Err(error) if error.is_data() => (Envelope::default(), UNREADABLE, "it is not JSON-RPC".into()),
+                    Err(error) if error.is_data() => {
+                        (Envelope::default(), UNREADABLE, "it is not JSON-RPC".into())
+                    }
                     Err(error) => (Envelope::default(), UNREADABLE, error.to_string()),
                 },
             };
             match envelope.scan(&line) {
-                Envelope { id: id @ Some(_), has_method: true, .. } => {
-                    let refusal = JsonRpcMessage::error(ErrorData::invalid_request(problem, None), id);
+                Envelope {
+                    id: id @ Some(_),
+                    has_method: true,
+                    ..
+                } => {
+                    let refusal =
+                        JsonRpcMessage::error(ErrorData::invalid_request(problem, None), id);
                     tokio::spawn(self.output.send(refusal));
                 }
-                Envelope { id: id @ Some(_), is_rpc: true, .. } => {
-                    return Some(JsonRpcMessage::error(ErrorData::new(code, problem, None), id));
+                Envelope {
+                    id: id @ Some(_),
+                    is_rpc: true,
+                    ..
+                } => {
+                    return Some(JsonRpcMessage::error(
+                        ErrorData::new(code, problem, None),
+                        id,
+                    ));
                 }
                 _ => {}
             }
@@ -105,7 +139,9 @@ fn mend(line: &[u8]) -> String {
     while let Some(at) = rest.find('\\') {
         let (before, escape) = rest.split_at(at);
         let (length, replacement) = match unit(escape) {
-            Some(0xD800..0xDC00) if matches!(unit(&escape[6..]), Some(0xDC00..0xE000)) => (12, None),
+            Some(0xD800..0xDC00) if matches!(unit(&escape[6..]), Some(0xDC00..0xE000)) => {
+                (12, None)
+            }
             Some(0xD800..0xE000) => (6, Some("\u{fffd}")),
             _ => (escape.ceil_char_boundary(2), None),
         };
@@ -152,7 +188,10 @@ impl Envelope {
     }
 
     fn end_member(&mut self) {
-        match String::from_utf8_lossy(&self.member).split_once(':').map(|(key, value)| (key.trim(), value)) {
+        match String::from_utf8_lossy(&self.member)
+            .split_once(':')
+            .map(|(key, value)| (key.trim(), value))
+        {
             Some(("\"id\"", id)) => self.id = serde_json::from_str(id).ok(),
             Some(("\"method\"", _)) => self.has_method = true,
             Some(("\"jsonrpc\"" | "\"result\"", _)) => self.is_rpc = true,

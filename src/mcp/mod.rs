@@ -62,7 +62,12 @@ fn is_stateless_version(version: &ProtocolVersion) -> bool {
 
 /// Our name in a handshake. The version's suffix lets a gateway see that a URL leads back to it.
 fn implementation() -> rmcp::model::Implementation {
-    static VERSION: LazyLock<String> =
-        LazyLock::new(|| format!("{}+{:08x}", env!("CARGO_PKG_VERSION"), getrandom::u32().unwrap_or_default()));
+    static VERSION: LazyLock<String> = LazyLock::new(|| {
+        format!(
+            "{}+{:08x}",
+            env!("CARGO_PKG_VERSION"),
+            getrandom::u32().unwrap_or_default()
+        )
+    });
     rmcp::model::Implementation::new("toolscript", VERSION.as_str())
 }

@@ -20,7 +20,8 @@ pub(super) struct Listing {
 pub(super) async fn list_tools(peer: &Peer<RoleClient>) -> Result<Listing, ServiceError> {
     let (mut listing, mut cursor, mut seen) = (Listing::default(), None, HashSet::new());
     loop {
-        let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
+        let request =
+            ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
         let mut page = json!(peer.send_request(request.into()).await?);
         let Some(Value::Array(tools)) = page.get_mut("tools").map(Value::take) else {
             return Err(ServiceError::UnexpectedResponse);
@@ -31,16 +32,23 @@ pub(super) async fn list_tools(peer: &Peer<RoleClient>) -> Result<Listing, Servi
             match serde_path_to_error::deserialize::<_, Tool>(&tool) {
                 Ok(tool) if repeats && listing.tools.contains(&tool) => {}
                 Ok(tool) => listing.tools.push(tool),
-                Err(error) => listing.flaws.push(format!("the malformed tool {} is left out: {error}", tool["name"])),
+                Err(error) => listing.flaws.push(format!(
+                    "the malformed tool {} is left out: {error}",
+                    tool["name"]
+                )),
             }
         }
         if repeats || seen.len() >= LIST_PAGES {
-            listing.flaws.push("its list of tools never ends, so some may be missing".into());
+            listing
+                .flaws
+                .push("its list of tools never ends, so some may be missing".into());
             return Ok(listing);
         }
         let Some(next) = next else {
             if !matches!(page["nextCursor"], Value::Null | Value::String(_)) {
-                listing.flaws.push("its nextCursor is not a string, so some tools may be missing".into());
+                listing
+                    .flaws
+                    .push("its nextCursor is not a string, so some tools may be missing".into());
             }
             return Ok(listing);
         };
@@ -52,7 +60,11 @@ pub(super) async fn list_tools(peer: &Peer<RoleClient>) -> Result<Listing, Servi
 pub(super) fn output(result: ServerResult) -> Result<Output, ToolError> {
     let (content, structured, is_error) = match result {
         ServerResult::CallToolResult(result) => {
-            let content = result.content.into_iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
+            let content = result
+                .content
+                .into_iter()
+                .map(serde_json::to_value)
+                .collect::<Result<_, _>>()?;
             (content, result.structured_content, result.is_error)
         }
         other => {
@@ -61,7 +73,11 @@ pub(super) fn output(result: ServerResult) -> Result<Output, ToolError> {
                 (Value::Array(content), flag @ (Value::Null | Value::Bool(_)))
                     if content.iter().all(Value::is_object) =>
                 {
-                    (content.clone(), raw.get("structuredContent").cloned(), flag.as_bool())
+                    (
+                        content.clone(),
+                        raw.get("structuredContent").cloned(),
+                        flag.as_bool(),
+                    )
                 }
                 _ => return Err(malformed(&format!("{:.200}", raw.to_string()))),
             }
@@ -76,5 +92,8 @@ pub(super) fn output(result: ServerResult) -> Result<Output, ToolError> {
 }
 
 pub(super) fn malformed(detail: &str) -> ToolError {
-    ToolError::from(format!("the tool ran, but its result is malformed: {detail}")).with_unknown_outcome()
+    ToolError::from(format!(
+        "the tool ran, but its result is malformed: {detail}"
+    ))
+    .with_unknown_outcome()
 }

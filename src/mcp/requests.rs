@@ -9,8 +9,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ClientResult, ContentBlock, InputRequest,
-    InputRequiredResult, MetaObject, ProgressNotificationParam, RequestStateCodec, SealOptions,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ClientResult, ContentBlock,
+    InputRequest, InputRequiredResult, MetaObject, ProgressNotificationParam, RequestStateCodec,
+    SealOptions,
 };
 use rmcp::service::{PeerRequestOptions, RequestContext};
 use rmcp::{ErrorData, RoleServer};
@@ -55,7 +56,8 @@ impl Client {
             let desk = desk.clone();
             setup = setup.approve(move |call, args| desk.clone().approve(call, args));
         }
-        let key = super::secret().map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+        let key =
+            super::secret().map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
         let codec = RequestStateCodec::new_unchecked(key);
         Ok(Arc::new(Self {
             session: setup.build(),
@@ -72,10 +74,22 @@ impl Client {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let events = context.meta.get_progress_token().map(|_| self.session.events());
+        let events = context
+            .meta
+            .get_progress_token()
+            .map(|_| self.session.events());
         let name = request.name.to_string();
-        let mut ongoing = if request.request_state.is_some() { self.unpark(request)? } else { self.begin(request) };
-        let progress = report_progress(events, &context, &ongoing.attendance.id, ongoing.awaited.as_deref());
+        let mut ongoing = if request.request_state.is_some() {
+            self.unpark(request)?
+        } else {
+            self.begin(request)
+        };
+        let progress = report_progress(
+            events,
+            &context,
+            &ongoing.attendance.id,
+            ongoing.awaited.as_deref(),
+        );
         let question = tokio::select! {
             biased;
             () = context.ct.cancelled() => None,
@@ -84,15 +98,23 @@ impl Client {
             question = self.ask(&ongoing.attendance, &context) => Some(question),
             question = self.ask_again(), if is_stateless(&context) => Some(question),
         };
-        let question = question.ok_or_else(|| ErrorData::internal_error("the request was cancelled", None))?;
+        let question =
+            question.ok_or_else(|| ErrorData::internal_error("the request was cancelled", None))?;
         Ok(self.park(&name, ongoing, question).into())
     }
 
     fn begin(&self, request: CallToolRequestParams) -> Ongoing {
-        let (id, cancel) = (self.counter.fetch_add(1, Relaxed).to_string(), CancellationToken::new());
+        let (id, cancel) = (
+            self.counter.fetch_add(1, Relaxed).to_string(),
+            CancellationToken::new(),
+        );
         let args = Value::Object(request.arguments.unwrap_or_default());
         let awaited = args["run"].as_str().map(str::to_owned);
-        let exec = self.session.call(&request.name, args).id(id.as_str()).cancel_on(cancel.clone());
+        let exec = self
+            .session
+            .call(&request.name, args)
+            .id(id.as_str())
+            .cancel_on(cancel.clone());
         Ongoing {
             report: exec.map(Some).boxed(),
             attendance: self.desk.attend(id),
@@ -105,17 +127,31 @@ impl Client {
     async fn ask(&self, attendance: &Attendance, context: &RequestContext<RoleServer>) -> Question {
         loop {
             let question = attendance.next_question().await;
-            let elicitation = context.client_capabilities().and_then(|capabilities| capabilities.elicitation);
+            let elicitation = context
+                .client_capabilities()
+                .and_then(|capabilities| capabilities.elicitation);
             if !elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none()) {
                 question.cannot_be_asked();
             } else if is_stateless(context) {
                 return question;
             } else {
                 let asking = async {
-                    let (request, options) = (question.request().into(), PeerRequestOptions::no_options());
-                    pending::response(context.peer.send_cancellable_request(request, options).await?).await
+                    let (request, options) =
+                        (question.request().into(), PeerRequestOptions::no_options());
+                    pending::response(
+                        context
+                            .peer
+                            .send_cancellable_request(request, options)
+                            .await?,
+                    )
+                    .await
                 };
-                let answer = match question.call.cancellation().run_until_cancelled(asking).await {
+                let answer = match question
+                    .call
+                    .cancellation()
+                    .run_until_cancelled(asking)
+                    .await
+                {
                     Some(Ok(ClientResult::ElicitResult(answer))) => Some(answer),
                     _ => None,
                 };
@@ -139,13 +175,28 @@ impl Client {
 
     /// A stateless client answers by sending the call again. The script must not run again, so it
     /// goes on in the background behind a sealed state that works once.
-    fn park(self: &Arc<Self>, name: &str, mut ongoing: Ongoing, question: Question) -> InputRequiredResult {
+    fn park(
+        self: &Arc<Self>,
+        name: &str,
+        mut ongoing: Ongoing,
+        question: Question,
+    ) -> InputRequiredResult {
         let ticket = self.counter.fetch_add(1, Relaxed);
-        let sealing = SealOptions::new().associated_data(name.as_bytes()).ttl(PARKED_FOR);
+        let sealing = SealOptions::new()
+            .associated_data(name.as_bytes())
+            .ttl(PARKED_FOR);
         let state = self.codec.seal_with(&ticket.to_le_bytes(), &sealing);
-        let requests = [(QUESTION_KEY.to_owned(), InputRequest::Elicitation(question.request()))].into();
-        ongoing.report = tokio::spawn(ongoing.report).map(|joined| joined.ok().flatten()).boxed();
-        self.parked.lock().insert(ticket, (ongoing, question.call.id()));
+        let requests = [(
+            QUESTION_KEY.to_owned(),
+            InputRequest::Elicitation(question.request()),
+        )]
+        .into();
+        ongoing.report = tokio::spawn(ongoing.report)
+            .map(|joined| joined.ok().flatten())
+            .boxed();
+        self.parked
+            .lock()
+            .insert(ticket, (ongoing, question.call.id()));
         self.asked.lock().insert(question.call.id(), question);
         let client = Arc::downgrade(self);
         tokio::spawn(async move {
@@ -161,22 +212,32 @@ impl Client {
     }
 
     fn unpark(&self, request: CallToolRequestParams) -> Result<Ongoing, ErrorData> {
-        let opened = request.request_state.and_then(|state| self.codec.open_with(&state, request.name.as_bytes()).ok());
-        let parked = opened.and_then(|ticket| self.redeem(u64::from_le_bytes(ticket.try_into().ok()?)));
-        let refusal = || ErrorData::invalid_params("the requestState is unknown, expired or already used", None);
+        let opened = request
+            .request_state
+            .and_then(|state| self.codec.open_with(&state, request.name.as_bytes()).ok());
+        let parked =
+            opened.and_then(|ticket| self.redeem(u64::from_le_bytes(ticket.try_into().ok()?)));
+        let refusal = || {
+            ErrorData::invalid_params("the requestState is unknown, expired or already used", None)
+        };
         let (ongoing, question) = parked.ok_or_else(refusal)?;
         // With no answer, the question is dropped here and so is asked again.
         if let Some(question) = question
-            && let Some(answer) = request.input_responses.and_then(|mut answers| answers.remove(QUESTION_KEY))
+            && let Some(answer) = request
+                .input_responses
+                .and_then(|mut answers| answers.remove(QUESTION_KEY))
         {
-            self.desk.answer(question, serde_json::from_value(answer).ok());
+            self.desk
+                .answer(question, serde_json::from_value(answer).ok());
         }
         Ok(ongoing)
     }
 }
 
 pub(super) fn is_stateless(context: &RequestContext<RoleServer>) -> bool {
-    context.protocol_version().is_some_and(|version| super::is_stateless_version(&version))
+    context
+        .protocol_version()
+        .is_some_and(|version| super::is_stateless_version(&version))
 }
 
 /// Passes on what the script and its tools say of their progress. Never returns.
@@ -190,10 +251,12 @@ async fn report_progress(
         let mut count = 0.0;
         while let Some(event) = events.next().await {
             let is_ours = event.parent_id.as_deref() == Some(id) || Some(&*event.run_id) == awaited;
-            if let (EventKind::Notify(message) | EventKind::CallProgress { message, .. }, true) = (event.kind, is_ours)
+            if let (EventKind::Notify(message) | EventKind::CallProgress { message, .. }, true) =
+                (event.kind, is_ours)
             {
                 count += 1.0;
-                let progress = ProgressNotificationParam::new(token.clone(), count).with_message(message);
+                let progress =
+                    ProgressNotificationParam::new(token.clone(), count).with_message(message);
                 let _ = context.peer.notify_progress(progress).await;
             }
         }
@@ -206,8 +269,20 @@ fn result(report: &Report) -> CallToolResult {
         true => ContentBlock::image(media.base64(), media.mime_type()),
         false => ContentBlock::audio(media.base64(), media.mime_type()),
     });
-    let content = std::iter::once(ContentBlock::text(report.text())).chain(media).collect();
-    let terminates = || MetaObject([("toolscript/terminateTurn".to_owned(), true.into())].into_iter().collect());
-    let result = if report.is_error() { CallToolResult::error(content) } else { CallToolResult::success(content) };
+    let content = std::iter::once(ContentBlock::text(report.text()))
+        .chain(media)
+        .collect();
+    let terminates = || {
+        MetaObject(
+            [("toolscript/terminateTurn".to_owned(), true.into())]
+                .into_iter()
+                .collect(),
+        )
+    };
+    let result = if report.is_error() {
+        CallToolResult::error(content)
+    } else {
+        CallToolResult::success(content)
+    };
     result.with_meta(report.terminates_turn().then(terminates))
 }

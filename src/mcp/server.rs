@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
-    SubscriptionFilter, ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, ListToolsResult, PaginatedRequestParams,
+    ServerCapabilities, ServerConfig, SubscriptionFilter, ToolAnnotations,
 };
-use rmcp::service::{NotificationContext, RequestContext, ServerInitializeError, SubscriptionContext};
+use rmcp::service::{
+    NotificationContext, RequestContext, ServerInitializeError, SubscriptionContext,
+};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -57,19 +59,28 @@ impl Server {
 
     /// Serves a gateway's tools, and tells clients when the top-level ones change.
     pub fn of_gateway(gateway: &Gateway) -> Self {
-        Self { gateway: Some(gateway.clone()), ..Self::new(gateway.session_builder()) }
+        Self {
+            gateway: Some(gateway.clone()),
+            ..Self::new(gateway.session_builder())
+        }
     }
 
     /// Leaves approval to the hooks of the session, and never asks the client.
     #[must_use]
     pub fn without_elicitation(self) -> Self {
-        Self { elicits: false, ..self }
+        Self {
+            elicits: false,
+            ..self
+        }
     }
 
     /// Gives clients text for their model's system prompt.
     #[must_use]
     pub fn with_instructions(self, text: impl Into<String>) -> Self {
-        Self { instructions: Some(text.into()), ..self }
+        Self {
+            instructions: Some(text.into()),
+            ..self
+        }
     }
 
     /// Serves one client on standard input and output, until it hangs up.
@@ -87,7 +98,11 @@ impl Server {
         let (handler, mut transport) = (self.handler(), Lines::new(input, output, REQUEST_BYTES));
         transport.ended = handler.gone.clone();
         match handler.serve(transport).await {
-            Ok(service) => service.waiting().await.map(drop).map_err(|error| Error::Serve(error.to_string())),
+            Ok(service) => service
+                .waiting()
+                .await
+                .map(drop)
+                .map_err(|error| Error::Serve(error.to_string())),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(Error::Serve(error.to_string())),
         }
@@ -95,12 +110,19 @@ impl Server {
 
     pub(super) fn handler(&self) -> Handler {
         let gone = CancellationToken::new();
-        Handler { server: self.clone(), client: Mutex::default(), _going: gone.clone().drop_guard(), gone }
+        Handler {
+            server: self.clone(),
+            client: Mutex::default(),
+            _going: gone.clone().drop_guard(),
+            gone,
+        }
     }
 
     /// Runs `tell` whenever the definitions change.
     async fn on_changes<F: Future>(&self, tell: impl Fn() -> F) {
-        let Some(gateway) = &self.gateway else { return std::future::pending().await };
+        let Some(gateway) = &self.gateway else {
+            return std::future::pending().await;
+        };
         let (mut changes, session) = (gateway.problems(), self.setup.clone().build());
         let mut known = session.definitions();
         while changes.changed().await.is_ok() {
@@ -131,16 +153,26 @@ impl Handler {
             Client::new(self.server.setup.clone(), self.server.elicits)
                 .inspect(|client| (self.server.on_session)(&client.session))
         };
-        let bearer =
-            context.extensions.get::<axum::http::request::Parts>().and_then(|http| http.extensions.get::<Bearer>());
+        let bearer = context
+            .extensions
+            .get::<axum::http::request::Parts>()
+            .and_then(|http| http.extensions.get::<Bearer>());
         let Some(&bearer) = bearer.filter(|_| is_stateless(context)) else {
             let mut own = self.client.lock();
             let client = own.take().map_or_else(new, Ok)?;
             return Ok(own.insert(client).clone());
         };
-        let identity = (bearer, context.client_info().map(|info| format!("{:?}", (info.name, info.version))));
+        let identity = (
+            bearer,
+            context
+                .client_info()
+                .map(|info| format!("{:?}", (info.name, info.version))),
+        );
         let mut clients = self.server.stateless.lock();
-        let known = clients.iter().position(|known| known.0 == identity).and_then(|n| clients.remove(n));
+        let known = clients
+            .iter()
+            .position(|known| known.0 == identity)
+            .and_then(|n| clients.remove(n));
         let client = known.map_or_else(new, |known| Ok(known.1))?;
         clients.push_back((identity, client.clone()));
         if clients.len() > STATELESS_CLIENTS {
@@ -152,7 +184,10 @@ impl Handler {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        let capabilities = ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build();
+        let capabilities = ServerCapabilities::builder()
+            .enable_tools()
+            .enable_tool_list_changed()
+            .build();
         let mut info = ServerConfig::new(capabilities).with_server_info(super::implementation());
         info.instructions = self.server.instructions.clone();
         info
@@ -163,15 +198,26 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tool = |Definition { name, description, input_schema }| {
-            let mut schema = serde_json::from_value::<rmcp::model::JsonObject>(input_schema).unwrap_or_default();
+        let tool = |Definition {
+                        name,
+                        description,
+                        input_schema,
+                    }| {
+            let mut schema =
+                serde_json::from_value::<rmcp::model::JsonObject>(input_schema).unwrap_or_default();
             schema.entry("type").or_insert("object".into());
             let mut tool = rmcp::model::Tool::new(name, description, schema);
-            tool.annotations = (tool.name == "tool_search").then(|| ToolAnnotations::new().read_only(true));
+            tool.annotations =
+                (tool.name == "tool_search").then(|| ToolAnnotations::new().read_only(true));
             tool
         };
         Ok(ListToolsResult::with_all_items(
-            self.client(&context)?.session.definitions().into_iter().map(tool).collect(),
+            self.client(&context)?
+                .session
+                .definitions()
+                .into_iter()
+                .map(tool)
+                .collect(),
         ))
     }
 
@@ -180,7 +226,10 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        self.server.gateway.as_ref().inspect(|gateway| gateway.retry_failed());
+        self.server
+            .gateway
+            .as_ref()
+            .inspect(|gateway| gateway.retry_failed());
         let client = self.client(&context)?;
         let hung_up = async {
             self.gone.cancelled().await;
@@ -196,7 +245,8 @@ impl ServerHandler for Handler {
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
         let (server, gone) = (self.server.clone(), self.gone.clone());
         tokio::spawn(async move {
-            gone.run_until_cancelled(server.on_changes(|| context.peer.notify_tool_list_changed())).await
+            gone.run_until_cancelled(server.on_changes(|| context.peer.notify_tool_list_changed()))
+                .await
         });
     }
 

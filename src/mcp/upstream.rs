@@ -43,7 +43,13 @@ struct State {
 
 impl Upstream {
     pub fn new(config: ServerConfig, around: Surroundings, changed: Arc<Notify>) -> Arc<Self> {
-        Arc::new(Self { config, around, connection: Default::default(), state: Mutex::default(), changed })
+        Arc::new(Self {
+            config,
+            around,
+            connection: Default::default(),
+            state: Mutex::default(),
+            changed,
+        })
     }
 
     pub fn listed(&self) -> Option<Arc<Vec<rmcp::model::Tool>>> {
@@ -52,10 +58,23 @@ impl Upstream {
 
     pub fn problems(&self) -> Vec<String> {
         let state = self.state.lock();
-        let starting =
-            || format!("the server {:?} is still starting, so its tools are missing for now", self.config.name);
-        let flaws = state.flaws.iter().map(|flaw| format!("the server {:?}: {flaw}", self.config.name));
-        state.problem.clone().or_else(|| state.listed.is_none().then(starting)).into_iter().chain(flaws).collect()
+        let starting = || {
+            format!(
+                "the server {:?} is still starting, so its tools are missing for now",
+                self.config.name
+            )
+        };
+        let flaws = state
+            .flaws
+            .iter()
+            .map(|flaw| format!("the server {:?}: {flaw}", self.config.name));
+        state
+            .problem
+            .clone()
+            .or_else(|| state.listed.is_none().then(starting))
+            .into_iter()
+            .chain(flaws)
+            .collect()
     }
 
     /// A server that never started has no tools whose use would start it, so it is tried again
@@ -68,9 +87,17 @@ impl Upstream {
 
     /// The live connection, after starting the server if need be. The start is a task of its own,
     /// so that it survives a cancelled call.
-    pub fn connect(self: &Arc<Self>) -> impl Future<Output = Result<Arc<Connection>, String>> + use<> {
-        let live = self.connection.try_lock().ok().and_then(|connection| connection.clone()).filter(|c| c.is_open());
-        let starting = live.ok_or_else(|| self.around.tasks.spawn(self.clone().start(Instant::now())));
+    pub fn connect(
+        self: &Arc<Self>,
+    ) -> impl Future<Output = Result<Arc<Connection>, String>> + use<> {
+        let live = self
+            .connection
+            .try_lock()
+            .ok()
+            .and_then(|connection| connection.clone())
+            .filter(|c| c.is_open());
+        let starting =
+            live.ok_or_else(|| self.around.tasks.spawn(self.clone().start(Instant::now())));
         async move {
             match starting {
                 Ok(live) => Ok(live),
@@ -84,27 +111,44 @@ impl Upstream {
         if let Some(live) = slot.clone().filter(|connection| connection.is_open()) {
             return Ok(live);
         }
-        if let State { problem: Some(problem), failed_at: Some(at), .. } = &*self.state.lock()
+        if let State {
+            problem: Some(problem),
+            failed_at: Some(at),
+            ..
+        } = &*self.state.lock()
             && *at > wanted_at
         {
             return Err(problem.clone());
         }
-        let opened =
-            self.open().await.map_err(|why| format!("the server {:?} failed to start: {why}", self.config.name));
+        let opened = self
+            .open()
+            .await
+            .map_err(|why| format!("the server {:?} failed to start: {why}", self.config.name));
         let mut state = self.state.lock();
         state.problem = opened.as_ref().err().cloned();
-        (state.failures, state.failed_at) =
-            if opened.is_ok() { (0, None) } else { (state.failures + 1, Some(Instant::now())) };
+        (state.failures, state.failed_at) = if opened.is_ok() {
+            (0, None)
+        } else {
+            (state.failures + 1, Some(Instant::now()))
+        };
         drop(state);
         self.changed.notify_one();
         let connection = slot.insert(opened?).clone();
-        self.around.tasks.spawn(self.clone().follow(connection.clone()));
+        self.around
+            .tasks
+            .spawn(self.clone().follow(connection.clone()));
         Ok(connection)
     }
 
     async fn open(&self) -> Result<Arc<Connection>, String> {
-        let patience = GIVE_UP_AFTER.max(Duration::from_millis(self.config.startup_ms.unwrap_or(0)));
-        let give_up = async || match self.around.shutdown.run_until_cancelled(tokio::time::sleep(patience)).await {
+        let patience =
+            GIVE_UP_AFTER.max(Duration::from_millis(self.config.startup_ms.unwrap_or(0)));
+        let give_up = async || match self
+            .around
+            .shutdown
+            .run_until_cancelled(tokio::time::sleep(patience))
+            .await
+        {
             Some(()) => format!("it did not answer in {} s", patience.as_secs()),
             None => "the gateway has shut down".to_owned(),
         };
@@ -139,12 +183,21 @@ impl Upstream {
             }
         };
         connection.on_list_changes(refresh).await;
-        let problem = format!("the server {:?} has stopped, and will start again on its next use", self.config.name);
+        let problem = format!(
+            "the server {:?} has stopped, and will start again on its next use",
+            self.config.name
+        );
         if self.around.shutdown.is_cancelled() {
             return;
         }
         let problem = connection.explain(problem).await;
-        if self.connection.lock().await.as_ref().is_none_or(|next| !next.is_open()) {
+        if self
+            .connection
+            .lock()
+            .await
+            .as_ref()
+            .is_none_or(|next| !next.is_open())
+        {
             self.state.lock().problem.get_or_insert(problem);
             self.changed.notify_one();
         }
@@ -156,65 +209,120 @@ impl Upstream {
     }
 
     /// One of the server's tools under the configuration's rules, unless its entry filters it out.
-    pub fn tool(self: &Arc<Self>, remote: &rmcp::model::Tool, rules: &[(String, ToolConfig)]) -> Option<Tool> {
+    pub fn tool(
+        self: &Arc<Self>,
+        remote: &rmcp::model::Tool,
+        rules: &[(String, ToolConfig)],
+    ) -> Option<Tool> {
         let (server, own_name) = (&self.config, remote.name.to_string());
-        let is_in = |patterns: &[String]| patterns.iter().any(|pattern| self.names(pattern, &own_name));
+        let is_in = |patterns: &[String]| {
+            patterns
+                .iter()
+                .any(|pattern| self.names(pattern, &own_name))
+        };
         if is_in(&server.exclude) || server.include.as_deref().is_some_and(|only| !is_in(only)) {
             return None;
         }
         let name = format!("{}{own_name}", server.prefix);
         let rules = rules.iter().filter(|rule| matches(&rule.0, &name));
         // An exact name beats all patterns, and among those the strictest wins.
-        let approval = rules.clone().filter_map(|(pattern, rule)| Some((!pattern.contains('*'), rule.approval?))).max();
+        let approval = rules
+            .clone()
+            .filter_map(|(pattern, rule)| Some((!pattern.contains('*'), rule.approval?)))
+            .max();
         let rules: Vec<&ToolConfig> = rules.map(|rule| &rule.1).collect();
         fn last<T>(rules: &[&ToolConfig], field: impl Fn(&ToolConfig) -> Option<T>) -> Option<T> {
             rules.iter().rev().find_map(|rule| field(rule))
         }
-        let read_only = remote.annotations.as_ref().and_then(|hints| hints.read_only_hint) == Some(true);
-        let policy = approval.map(|(_, policy)| policy).unwrap_or(match server.approval {
-            Policy::Ask if server.trusted && read_only => Policy::Allow,
-            policy => policy,
-        });
+        let read_only = remote
+            .annotations
+            .as_ref()
+            .and_then(|hints| hints.read_only_hint)
+            == Some(true);
+        let policy = approval
+            .map(|(_, policy)| policy)
+            .unwrap_or(match server.approval {
+                Policy::Ask if server.trusted && read_only => Policy::Allow,
+                policy => policy,
+            });
 
         let upstream = self.clone();
         let description = remote.description.as_deref().unwrap_or_default();
-        let mut tool = Tool::raw(name, description, remote.schema_as_json_value(), move |args, call| {
-            upstream.clone().call(own_name.clone(), policy, args, call)
-        });
+        let mut tool = Tool::raw(
+            name,
+            description,
+            remote.schema_as_json_value(),
+            move |args, call| upstream.clone().call(own_name.clone(), policy, args, call),
+        );
         if let Some(schema) = &remote.output_schema {
             tool = tool.with_output_schema(Value::Object((**schema).clone()));
         }
-        let title = remote.title.clone().or_else(|| remote.annotations.as_ref()?.title.clone());
-        let hints = last(&rules, |rule| rule.hints.clone()).or(title).unwrap_or_default();
-        Some(tool.with_mcp_result().in_group(&server.name).with_hints(hints).with_traits(|traits| {
-            let direct = last(&rules, |rule| rule.direct);
-            let hidden =
-                last(&rules, |rule| rule.hidden).unwrap_or(traits.exposure == Exposure::Hidden && direct != Some(true));
-            traits.exposure = match last(&rules, |rule| rule.deferred).or(server.deferred) {
-                _ if hidden => Exposure::Hidden,
-                _ if direct.unwrap_or(traits.exposure == Exposure::Direct) => Exposure::Direct,
-                Some(false) => Exposure::Eager,
-                _ => Exposure::Deferred,
-            };
-            traits.barrier = last(&rules, |rule| rule.barrier).unwrap_or(traits.barrier);
-            traits.terminal = last(&rules, |rule| rule.terminal).unwrap_or(traits.terminal);
-            traits.retained = last(&rules, |rule| rule.retained).unwrap_or(traits.retained);
-            traits.exclusive = last(&rules, |rule| rule.exclusive).or(server.exclusive).unwrap_or(!read_only);
-            traits.timeout = last(&rules, |rule| rule.timeout_ms).or(server.timeout_ms).map(Duration::from_millis);
-            traits.needs_approval = policy == Policy::Ask;
-        }))
+        let title = remote
+            .title
+            .clone()
+            .or_else(|| remote.annotations.as_ref()?.title.clone());
+        let hints = last(&rules, |rule| rule.hints.clone())
+            .or(title)
+            .unwrap_or_default();
+        Some(
+            tool.with_mcp_result()
+                .in_group(&server.name)
+                .with_hints(hints)
+                .with_traits(|traits| {
+                    let direct = last(&rules, |rule| rule.direct);
+                    let hidden = last(&rules, |rule| rule.hidden)
+                        .unwrap_or(traits.exposure == Exposure::Hidden && direct != Some(true));
+                    traits.exposure = match last(&rules, |rule| rule.deferred).or(server.deferred) {
+                        _ if hidden => Exposure::Hidden,
+                        _ if direct.unwrap_or(traits.exposure == Exposure::Direct) => {
+                            Exposure::Direct
+                        }
+                        Some(false) => Exposure::Eager,
+                        _ => Exposure::Deferred,
+                    };
+                    traits.barrier = last(&rules, |rule| rule.barrier).unwrap_or(traits.barrier);
+                    traits.terminal = last(&rules, |rule| rule.terminal).unwrap_or(traits.terminal);
+                    traits.retained = last(&rules, |rule| rule.retained).unwrap_or(traits.retained);
+                    traits.exclusive = last(&rules, |rule| rule.exclusive)
+                        .or(server.exclusive)
+                        .unwrap_or(!read_only);
+                    traits.timeout = last(&rules, |rule| rule.timeout_ms)
+                        .or(server.timeout_ms)
+                        .map(Duration::from_millis);
+                    traits.needs_approval = policy == Policy::Ask;
+                }),
+        )
     }
 
-    async fn call(self: Arc<Self>, name: String, policy: Policy, args: Value, call: Call) -> Result<Output, ToolError> {
+    async fn call(
+        self: Arc<Self>,
+        name: String,
+        policy: Policy,
+        args: Value,
+        call: Call,
+    ) -> Result<Output, ToolError> {
         if policy == Policy::Deny {
-            let message = format!("{} was denied: its \"approval\" setting is \"deny\"", call.tool().name());
+            let message = format!(
+                "{} was denied: its \"approval\" setting is \"deny\"",
+                call.tool().name()
+            );
             return Err(ToolError::new(ToolErrorKind::Denied, message));
         }
         let Value::Object(args) = args else {
-            return Err(ToolError::new(ToolErrorKind::InvalidArguments, "an MCP tool takes an object"));
+            return Err(ToolError::new(
+                ToolErrorKind::InvalidArguments,
+                "an MCP tool takes an object",
+            ));
         };
-        let calling =
-            async { self.connect().await?.call(CallToolRequestParams::new(name).with_arguments(args), &call).await };
-        call.cancellation().run_until_cancelled(calling).await.ok_or("it was cancelled")?
+        let calling = async {
+            self.connect()
+                .await?
+                .call(CallToolRequestParams::new(name).with_arguments(args), &call)
+                .await
+        };
+        call.cancellation()
+            .run_until_cancelled(calling)
+            .await
+            .ok_or("it was cancelled")?
     }
 }

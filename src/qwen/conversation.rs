@@ -42,9 +42,22 @@ impl Qwen {
     /// [`yolo`](Self::yolo), Qwen Code keeps to its own approval settings for its own tools.
     pub fn converse(&self, session: Session) -> Result<Conversation, Error> {
         let mut options = self.options.clone();
-        let theirs = options.shift_remove(SYSTEM_PROMPT).and_then(|text| Some(format!("{}\n\n", text.as_str()?)));
-        let mut flags = flags::of(&options, &["inputformat", "outputformat", "o", "appendsystemprompt"])?;
-        flags.extend(["--input-format", "stream-json", "--output-format", "stream-json"].map(String::from));
+        let theirs = options
+            .shift_remove(SYSTEM_PROMPT)
+            .and_then(|text| Some(format!("{}\n\n", text.as_str()?)));
+        let mut flags = flags::of(
+            &options,
+            &["inputformat", "outputformat", "o", "appendsystemprompt"],
+        )?;
+        flags.extend(
+            [
+                "--input-format",
+                "stream-json",
+                "--output-format",
+                "stream-json",
+            ]
+            .map(String::from),
+        );
         flags.push(format!(
             "--{SYSTEM_PROMPT}={}{}",
             theirs.unwrap_or_default(),
@@ -53,7 +66,12 @@ impl Qwen {
         let settings = Settings::write(self, Map::new())?;
         let started = Child::start(&mut self.command(&flags, &settings), 0);
         let (child, stdin, stdout) = started.map_err(|error| Error::Process(error.to_string()))?;
-        let process = Some(Process { child, stdin, stdout: BufReader::new(stdout), _settings: settings });
+        let process = Some(Process {
+            child,
+            stdin,
+            stdout: BufReader::new(stdout),
+            _settings: settings,
+        });
         Ok(Conversation {
             qwen: self.clone(),
             session,
@@ -73,20 +91,42 @@ impl Conversation {
 
     /// Sends `message`, and runs the model's calls until it replies without any or a result
     /// terminates the turn. Dropping the stream before its end cancels the turn and ends the process.
-    pub fn turn(&mut self, message: &str) -> impl Stream<Item = Result<Event, Error>> + Send + Unpin + use<'_> {
+    pub fn turn(
+        &mut self,
+        message: &str,
+    ) -> impl Stream<Item = Result<Event, Error>> + Send + Unpin + use<'_> {
         let outbox = std::mem::take(&mut self.unsent) + message;
         let (events, reply, calls) = Default::default();
-        let turn =
-            Turn { process: self.process.take(), owner: self, outbox, events, reply, calls, rounds: 0, is_over: false };
+        let turn = Turn {
+            process: self.process.take(),
+            owner: self,
+            outbox,
+            events,
+            reply,
+            calls,
+            rounds: 0,
+            is_over: false,
+        };
         Box::pin(futures::stream::try_unfold(turn, |mut turn| async move {
             let kind = turn.next().await?;
-            Ok(kind.map(|kind| (Event { session_id: turn.owner.session_id.clone(), kind }, turn)))
+            Ok(kind.map(|kind| {
+                (
+                    Event {
+                        session_id: turn.owner.session_id.clone(),
+                        kind,
+                    },
+                    turn,
+                )
+            }))
         }))
     }
 
     /// Ends the process, and returns when it is gone.
     pub async fn close(self) {
-        if let Some(Process { mut child, stdin, .. }) = self.process {
+        if let Some(Process {
+            mut child, stdin, ..
+        }) = self.process
+        {
             drop(stdin);
             child.stop().await;
         }
@@ -95,7 +135,9 @@ impl Conversation {
 
 impl std::fmt::Debug for Conversation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Conversation").field("session_id", &self.session_id).finish_non_exhaustive()
+        f.debug_struct("Conversation")
+            .field("session_id", &self.session_id)
+            .finish_non_exhaustive()
     }
 }
 
@@ -134,13 +176,22 @@ impl Turn<'_> {
 
     /// Sends what there is to send, and reads a line.
     async fn exchange(&mut self) -> Result<Vec<u8>, Error> {
-        let Some(Process { child, stdin, stdout, .. }) = &mut self.process else {
-            return Err(Error::Process("the conversation has ended: an earlier turn failed or was cancelled".into()));
+        let Some(Process {
+            child,
+            stdin,
+            stdout,
+            ..
+        }) = &mut self.process
+        else {
+            return Err(Error::Process(
+                "the conversation has ended: an earlier turn failed or was cancelled".into(),
+            ));
         };
         let (message, mut line) = (std::mem::take(&mut self.outbox), Vec::new());
         let talking = async {
             if !message.is_empty() {
-                let message = json!({ "type": "user", "message": { "role": "user", "content": message } });
+                let message =
+                    json!({ "type": "user", "message": { "role": "user", "content": message } });
                 stdin.write_all(format!("{message}\n").as_bytes()).await?;
             }
             stdout.take(LINE_BYTES).read_until(b'\n', &mut line).await
@@ -163,7 +214,9 @@ impl Turn<'_> {
         };
         child.stop().await;
         let problem = match child.wait().await {
-            Ok(status) if !was_silent => format!("Qwen Code ended ({status}) in the middle of a turn"),
+            Ok(status) if !was_silent => {
+                format!("Qwen Code ended ({status}) in the middle of a turn")
+            }
             _ => self.owner.qwen.silent(),
         };
         Err(Error::Process(child.stderr.explain(problem).await))
@@ -176,7 +229,9 @@ impl Turn<'_> {
             match &kind {
                 // It is repeated on later turns, and is not a new session.
                 EventKind::Started if std::mem::replace(&mut self.owner.started, true) => continue,
-                EventKind::Text(text) => self.reply.extend(fences::calls(text, &self.owner.session.definitions())),
+                EventKind::Text(text) => self
+                    .reply
+                    .extend(fences::calls(text, &self.owner.session.definitions())),
                 EventKind::Result { outcome, .. } => {
                     self.calls = self.reply.drain(..).filter(|_| outcome.is_ok()).collect();
                     self.rounds += 1;
@@ -194,10 +249,16 @@ impl Turn<'_> {
         let mut report = self.owner.session.call(name, args).await;
         loop {
             let (ending, run) = (report.ending().clone(), report.run_id().to_owned());
-            let media =
-                if report.media().is_empty() { "" } else { "\n(Its media cannot be shown in this conversation.)" };
+            let media = if report.media().is_empty() {
+                ""
+            } else {
+                "\n(Its media cannot be shown in this conversation.)"
+            };
             // Qwen Code would read in the file that a bare `@path` names.
-            self.outbox += &format!("Result of {name}:\n{}{media}\n\n", report.text().replace('@', "\\@"));
+            self.outbox += &format!(
+                "Result of {name}:\n{}{media}\n\n",
+                report.text().replace('@', "\\@")
+            );
             if report.terminates_turn() || ending == Ending::Paused {
                 self.calls.clear();
                 self.finish();

@@ -44,7 +44,10 @@ pub(super) fn parse(line: &[u8]) -> (Option<String>, Vec<EventKind>) {
         _ if !message["parent_tool_use_id"].is_null() => return (None, Vec::new()),
         Some("system") if message["subtype"] == "init" => vec![EventKind::Started],
         Some("assistant") => {
-            let blocks = message["message"]["content"].as_array().into_iter().flatten();
+            let blocks = message["message"]["content"]
+                .as_array()
+                .into_iter()
+                .flatten();
             let said = blocks.filter_map(|block| match block["type"].as_str()? {
                 "text" => text(&block["text"]).map(EventKind::Text),
                 "thinking" => text(&block["thinking"]).map(EventKind::Thinking),
@@ -53,13 +56,21 @@ pub(super) fn parse(line: &[u8]) -> (Option<String>, Vec<EventKind>) {
             said.collect()
         }
         Some("result") => {
-            let error =
-                [&message["error"], &message["error"]["message"], &message["subtype"]].into_iter().find_map(text);
+            let error = [
+                &message["error"],
+                &message["error"]["message"],
+                &message["subtype"],
+            ]
+            .into_iter()
+            .find_map(text);
             let outcome = match message["subtype"] == "success" && message["is_error"] != true {
                 true => Ok(text(&message["result"]).unwrap_or_default()),
                 false => Err(error.unwrap_or("an error with no message".into())),
             };
-            vec![EventKind::Result { outcome, usage: message["usage"].take() }]
+            vec![EventKind::Result {
+                outcome,
+                usage: message["usage"].take(),
+            }]
         }
         _ => return (None, Vec::new()),
     };

@@ -7,11 +7,19 @@ use crate::Definition;
 
 /// What the model is told, after Qwen Code's own system prompt.
 pub(super) fn instructions(definitions: &[Definition]) -> String {
-    let described = definitions.iter().filter(|tool| tool.name != "wait").map(|tool| match tool.name.as_str() {
-        "exec" | "tool_search" => format!("\n## {}\n{}\n", tool.name, tool.description),
-        _ => format!("\n## {}\n{}\nArguments: {}\n", tool.name, tool.description, tool.input_schema),
-    });
-    std::iter::once(include_str!("conversation.md").to_owned()).chain(described).collect()
+    let described = definitions
+        .iter()
+        .filter(|tool| tool.name != "wait")
+        .map(|tool| match tool.name.as_str() {
+            "exec" | "tool_search" => format!("\n## {}\n{}\n", tool.name, tool.description),
+            _ => format!(
+                "\n## {}\n{}\nArguments: {}\n",
+                tool.name, tool.description, tool.input_schema
+            ),
+        });
+    std::iter::once(include_str!("conversation.md").to_owned())
+        .chain(described)
+        .collect()
 }
 
 /// The calls in a reply: each closed block that is marked with a tool's name, and not quoted.
@@ -22,8 +30,10 @@ pub(super) fn calls(reply: &str, definitions: &[Definition]) -> Vec<(String, Val
             Event::Start(Tag::BlockQuote(_)) => quotes += 1,
             Event::End(TagEnd::BlockQuote(_)) => quotes -= 1,
             Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) if quotes == 0 => {
-                let name =
-                    info.split_whitespace().next().filter(|name| definitions.iter().any(|tool| tool.name == *name));
+                let name = info
+                    .split_whitespace()
+                    .next()
+                    .filter(|name| definitions.iter().any(|tool| tool.name == *name));
                 open = name.map(|name| (name.to_owned(), String::new(), range.end));
             }
             Event::Text(text) => {
@@ -34,7 +44,9 @@ pub(super) fn calls(reply: &str, definitions: &[Definition]) -> Vec<(String, Val
             }
             // A reply that was cut off has no closing fence, and half a script must not run.
             Event::End(TagEnd::CodeBlock) => {
-                let closed = open.take().filter(|(_, _, body_end)| !reply[*body_end..range.end].trim().is_empty());
+                let closed = open
+                    .take()
+                    .filter(|(_, _, body_end)| !reply[*body_end..range.end].trim().is_empty());
                 calls.extend(closed.map(|(name, body, _)| (name.clone(), arguments(&name, body))));
             }
             _ => {}

@@ -80,7 +80,16 @@ impl Qwen {
     pub fn new() -> Self {
         let (options, env, servers) = Default::default();
         let silence = Duration::from_secs(15 * 60);
-        Self { program: "qwen".into(), options, env, folder: None, servers, silence, max_rounds: 32, yolo: false }
+        Self {
+            program: "qwen".into(),
+            options,
+            env,
+            folder: None,
+            servers,
+            silence,
+            max_rounds: 32,
+            yolo: false,
+        }
     }
 
     /// Lets Qwen Code use all of its own tools unasked, shell and edits included. A task needs this.
@@ -90,12 +99,18 @@ impl Qwen {
 
     /// Sets the program to run.
     pub fn program(self, program: impl Into<PathBuf>) -> Self {
-        Self { program: program.into(), ..self }
+        Self {
+            program: program.into(),
+            ..self
+        }
     }
 
     /// Sets the folder to run in.
     pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
-        Self { folder: Some(folder.into()), ..self }
+        Self {
+            folder: Some(folder.into()),
+            ..self
+        }
     }
 
     /// Adds a flag: with a value, bare for `true`, negated for `false`, and repeated for a list.
@@ -111,9 +126,18 @@ impl Qwen {
     }
 
     /// Passes on a stdio MCP server, which Qwen Code then starts and calls itself.
-    pub fn server(mut self, name: impl Into<String>, command: &str, args: &[&str], env: &[(&str, &str)]) -> Self {
+    pub fn server(
+        mut self,
+        name: impl Into<String>,
+        command: &str,
+        args: &[&str],
+        env: &[(&str, &str)],
+    ) -> Self {
         let env: Value = env.iter().copied().collect();
-        self.servers.insert(name.into(), json!({ "command": command, "args": args, "env": env }));
+        self.servers.insert(
+            name.into(),
+            json!({ "command": command, "args": args, "env": env }),
+        );
         self
     }
 
@@ -129,7 +153,11 @@ impl Qwen {
 
     fn command(&self, flags: &[String], settings: &settings::Settings) -> tokio::process::Command {
         let mut command = tokio::process::Command::new(&self.program);
-        command.args(self.yolo.then_some("--yolo")).args(flags).envs(&self.env).envs(settings.env());
+        command
+            .args(self.yolo.then_some("--yolo"))
+            .args(flags)
+            .envs(&self.env)
+            .envs(settings.env());
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }
@@ -137,13 +165,19 @@ impl Qwen {
     }
 
     fn silent(&self) -> String {
-        format!("Qwen Code was silent for {:?}, and was stopped", self.silence)
+        format!(
+            "Qwen Code was silent for {:?}, and was stopped",
+            self.silence
+        )
     }
 }
 
 // Not derived, since options and variables may hold secrets.
 impl std::fmt::Debug for Qwen {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Qwen").field("program", &self.program).field("yolo", &self.yolo).finish_non_exhaustive()
+        f.debug_struct("Qwen")
+            .field("program", &self.program)
+            .field("yolo", &self.yolo)
+            .finish_non_exhaustive()
     }
 }

@@ -25,20 +25,35 @@ pub(super) struct Settings {
 impl Settings {
     /// The administrator's system settings, which ours take the place of, with `servers` added.
     pub fn write(qwen: &Qwen, servers: Map<String, Value>) -> Result<Self, Error> {
-        if let Some(name) =
-            qwen.env.keys().find(|name| [PATH, DEFAULTS_PATH].iter().any(|ours| ours.eq_ignore_ascii_case(name)))
-        {
+        if let Some(name) = qwen.env.keys().find(|name| {
+            [PATH, DEFAULTS_PATH]
+                .iter()
+                .any(|ours| ours.eq_ignore_ascii_case(name))
+        }) {
             return Err(Error::Refused(format!("{name} cannot be set for a run")));
         }
-        let from_env = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let from_env = |name| {
+            std::env::var_os(name)
+                .filter(|path| !path.is_empty())
+                .map(PathBuf::from)
+        };
         let system = from_env(PATH).unwrap_or(USUAL_PATH.into());
-        let refuse = |why: String| Error::Refused(format!("the system settings in {}: {why}", system.display()));
+        let refuse = |why: String| {
+            Error::Refused(format!(
+                "the system settings in {}: {why}",
+                system.display()
+            ))
+        };
         let mut settings = read(&system).map_err(refuse)?;
         let known = settings.entry("mcpServers").or_insert(Map::new().into());
-        let known = known.as_object_mut().ok_or_else(|| refuse("mcpServers is not an object".into()))?;
+        let known = known
+            .as_object_mut()
+            .ok_or_else(|| refuse("mcpServers is not an object".into()))?;
         for (name, server) in qwen.servers.clone().into_iter().chain(servers) {
             if known.insert(name.clone(), server).is_some() {
-                return Err(Error::Refused(format!("there are two MCP servers named {name:?}")));
+                return Err(Error::Refused(format!(
+                    "there are two MCP servers named {name:?}"
+                )));
             }
         }
         let written = (|| {
@@ -51,24 +66,31 @@ impl Settings {
             file.persist(folder.path().join("settings.json"))?;
             std::io::Result::Ok(folder)
         })();
-        let folder = written.map_err(|error| Error::Process(format!("cannot write Qwen Code's settings: {error}")))?;
+        let folder = written.map_err(|error| {
+            Error::Process(format!("cannot write Qwen Code's settings: {error}"))
+        })?;
         // Qwen Code looks for these beside the system settings, which have now moved.
-        let defaults = from_env(DEFAULTS_PATH).unwrap_or_else(|| system.with_file_name("system-defaults.json"));
+        let defaults = from_env(DEFAULTS_PATH)
+            .unwrap_or_else(|| system.with_file_name("system-defaults.json"));
         Ok(Self { folder, defaults })
     }
 
     pub fn env(&self) -> [(&'static str, PathBuf); 2] {
-        [(PATH, self.folder.path().join("settings.json")), (DEFAULTS_PATH, self.defaults.clone())]
+        [
+            (PATH, self.folder.path().join("settings.json")),
+            (DEFAULTS_PATH, self.defaults.clone()),
+        ]
     }
 }
 
 fn read(path: &Path) -> Result<Map<String, Value>, String> {
     match std::fs::read_to_string(path) {
-        Ok(text) => {
-            jsonc_parser::parse_to_serde_value::<Option<_>>(text.trim_start_matches('\u{feff}'), &Default::default())
-                .map(Option::unwrap_or_default)
-                .map_err(|error| error.to_string())
-        }
+        Ok(text) => jsonc_parser::parse_to_serde_value::<Option<_>>(
+            text.trim_start_matches('\u{feff}'),
+            &Default::default(),
+        )
+        .map(Option::unwrap_or_default)
+        .map_err(|error| error.to_string()),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Map::new()),
         Err(error) => Err(error.to_string()),
     }

@@ -37,7 +37,11 @@ pub struct Task {
 impl Task {
     /// A task with no options of its own.
     pub fn new(prompt: impl Into<String>) -> Self {
-        Self { prompt: prompt.into(), options: Map::new(), cancellation: CancellationToken::new() }
+        Self {
+            prompt: prompt.into(),
+            options: Map::new(),
+            cancellation: CancellationToken::new(),
+        }
     }
 
     /// Adds a flag for this task, as [`Qwen::option`] does for all.
@@ -48,7 +52,10 @@ impl Task {
 
     /// Stops the task with an error when `token` is cancelled. Dropping its future also stops it.
     pub fn cancel_on(self, token: CancellationToken) -> Self {
-        Self { cancellation: token, ..self }
+        Self {
+            cancellation: token,
+            ..self
+        }
     }
 }
 
@@ -87,24 +94,36 @@ struct Progress {
 
 impl Progress {
     fn is_done(&self) -> bool {
-        self.proposal.lock().as_ref().is_some_and(|proposal| proposal.status == Status::Done)
+        self.proposal
+            .lock()
+            .as_ref()
+            .is_some_and(|proposal| proposal.status == Status::Done)
     }
 
     /// Adds `finish`. A task that is done stays done.
     fn watch(self: &Arc<Self>, sessions: SessionBuilder) -> Result<SessionBuilder, crate::Error> {
         let for_finish = self.clone();
-        let finish =
-            Tool::new("finish", "Say that the task is done, or that you are blocked.", move |proposal: Finish, _| {
+        let finish = Tool::new(
+            "finish",
+            "Say that the task is done, or that you are blocked.",
+            move |proposal: Finish, _| {
                 if !for_finish.is_done() {
                     *for_finish.proposal.lock() = Some(proposal);
                 }
                 std::future::ready(Ok(match for_finish.is_done() {
-                    true => Output::new("The task is done. Call no more tools, and give your final answer.")
-                        .terminate_turn(),
+                    true => Output::new(
+                        "The task is done. Call no more tools, and give your final answer.",
+                    )
+                    .terminate_turn(),
                     false => Output::new("Noted. The task is not done."),
                 }))
-            });
-        sessions.tool(finish.barrier().with_traits(|traits| traits.retained = true))
+            },
+        );
+        sessions.tool(
+            finish
+                .barrier()
+                .with_traits(|traits| traits.retained = true),
+        )
     }
 
     async fn follow(self: Arc<Self>, mut events: Events) {
@@ -116,7 +135,9 @@ impl Progress {
                 open_calls.clear();
             }
             match event.kind {
-                EventKind::CallQueued(call) | EventKind::CallStarted(call) => open_calls.insert(call.id),
+                EventKind::CallQueued(call) | EventKind::CallStarted(call) => {
+                    open_calls.insert(call.id)
+                }
                 EventKind::CallEnded(call) => open_calls.remove(&call.id),
                 _ => continue,
             };
@@ -128,7 +149,8 @@ impl Progress {
 impl Qwen {
     /// Runs one task. The agent gets `exec` in a session built from `sessions`, with `finish` added.
     pub async fn run(&self, sessions: SessionBuilder, task: Task) -> Result<Transcript, Error> {
-        self.run_with(sessions, self.flags_for(&task)?, task.cancellation).await
+        self.run_with(sessions, self.flags_for(&task)?, task.cancellation)
+            .await
     }
 
     /// Runs tasks side by side. If any has an unsafe or reserved option, none starts.
@@ -139,10 +161,17 @@ impl Qwen {
     ) -> Result<Vec<Result<Transcript, Error>>, Error> {
         use futures::StreamExt;
 
-        let checked: Result<Vec<_>, Error> =
-            tasks.into_iter().map(|task| Ok((self.flags_for(&task)?, task.cancellation))).collect();
-        let runs = checked?.into_iter().map(|(flags, token)| self.run_with(sessions.clone(), flags, token));
-        Ok(futures::stream::iter(runs.collect::<Vec<_>>()).buffered(Self::TASKS_AT_ONCE).collect().await)
+        let checked: Result<Vec<_>, Error> = tasks
+            .into_iter()
+            .map(|task| Ok((self.flags_for(&task)?, task.cancellation)))
+            .collect();
+        let runs = checked?
+            .into_iter()
+            .map(|(flags, token)| self.run_with(sessions.clone(), flags, token));
+        Ok(futures::stream::iter(runs.collect::<Vec<_>>())
+            .buffered(Self::TASKS_AT_ONCE)
+            .collect()
+            .await)
     }
 
     const TASKS_AT_ONCE: usize = 8;
@@ -155,7 +184,9 @@ impl Qwen {
             tasks: Vec<Task>,
         }
         if !BACKENDS.contains(&backend) {
-            return Err(Error::Refused(format!("the backend {backend:?} is not one of {BACKENDS:?}")));
+            return Err(Error::Refused(format!(
+                "the backend {backend:?} is not one of {BACKENDS:?}"
+            )));
         }
         self.flags_for(&Task::new(backend))?;
         // The agent must not start further agents.
@@ -163,7 +194,10 @@ impl Qwen {
         let about = "Hand tasks to Qwen Code, a coding agent that edits files and runs commands unasked. Gives each one's final output.";
         let tool = Tool::new(backend, about, move |Batch { tasks }, call| {
             let (qwen, sessions) = (qwen.clone(), sessions.clone());
-            let tasks = tasks.into_iter().map(|task| task.cancel_on(call.cancellation().clone())).collect();
+            let tasks = tasks
+                .into_iter()
+                .map(|task| task.cancel_on(call.cancellation().clone()))
+                .collect();
             async move {
                 let results = qwen.run_all(sessions, tasks).await?;
                 let all_failed = results.iter().all(Result::is_err);
@@ -172,18 +206,35 @@ impl Qwen {
                     Err(error) => json!({ "status": "failed", "error": error.to_string() }),
                 });
                 let results: Value = results.collect();
-                if all_failed { Err(results.to_string().into()) } else { Ok(Output::new(results)) }
+                if all_failed {
+                    Err(results.to_string().into())
+                } else {
+                    Ok(Output::new(results))
+                }
             }
         });
-        Ok(tool.with_traits(|traits| (traits.exposure, traits.needs_approval) = (Exposure::Direct, true)))
+        Ok(tool.with_traits(|traits| {
+            (traits.exposure, traits.needs_approval) = (Exposure::Direct, true)
+        }))
     }
 
     fn flags_for(&self, task: &Task) -> Result<Vec<String>, Error> {
         if !self.yolo {
-            return Err(Error::Refused("a task approves all of Qwen Code's own tools, so it needs yolo".into()));
+            return Err(Error::Refused(
+                "a task approves all of Qwen Code's own tools, so it needs yolo".into(),
+            ));
         }
-        let options = self.options.clone().into_iter().chain(task.options.clone()).collect();
-        Ok([flags::of(&options, &["inputformat"])?, flags::prompt(&task.prompt)?].concat())
+        let options = self
+            .options
+            .clone()
+            .into_iter()
+            .chain(task.options.clone())
+            .collect();
+        Ok([
+            flags::of(&options, &["inputformat"])?,
+            flags::prompt(&task.prompt)?,
+        ]
+        .concat())
     }
 
     async fn run_with(
@@ -198,11 +249,16 @@ impl Qwen {
         }
         let progress = Arc::new(Progress::default());
         let server = mcp::Server::new(progress.watch(sessions).map_err(|error| failed(&error))?);
-        let mut server = server.without_elicitation().with_instructions(include_str!("task.md"));
+        let mut server = server
+            .without_elicitation()
+            .with_instructions(include_str!("task.md"));
         let following = progress.clone();
-        server.on_session = Arc::new(move |session| drop(tokio::spawn(following.clone().follow(session.events()))));
-        let gateway =
-            server.listen((Ipv4Addr::LOCALHOST, 0).into(), Vec::new()).await.map_err(|error| failed(&error))?;
+        server.on_session =
+            Arc::new(move |session| drop(tokio::spawn(following.clone().follow(session.events()))));
+        let gateway = server
+            .listen((Ipv4Addr::LOCALHOST, 0).into(), Vec::new())
+            .await
+            .map_err(|error| failed(&error))?;
         let entry = json!({
             "httpUrl": gateway.url(),
             "headers": { "Authorization": format!("Bearer {}", gateway.tokens().concat()) },
@@ -212,8 +268,12 @@ impl Qwen {
         });
         let settings = Settings::write(self, Map::from_iter([("toolscript".into(), entry)]))?;
         let (mut child, _, stdout) =
-            Child::start(&mut self.command(&flags, &settings), RECORDED_BYTES).map_err(|error| failed(&error))?;
-        let (stdout, stderr) = (Recording::start(stdout, RECORDED_BYTES), child.stderr.clone());
+            Child::start(&mut self.command(&flags, &settings), RECORDED_BYTES)
+                .map_err(|error| failed(&error))?;
+        let (stdout, stderr) = (
+            Recording::start(stdout, RECORDED_BYTES),
+            child.stderr.clone(),
+        );
 
         let ended = loop {
             tokio::select! {
@@ -228,19 +288,40 @@ impl Qwen {
             }
         };
         child.stop().await;
-        let transcript = Transcript { stdout: stdout.text().await, stderr: stderr.text().await };
+        let transcript = Transcript {
+            stdout: stdout.text().await,
+            stderr: stderr.text().await,
+        };
         let proposal = progress.proposal.lock().take();
         let problem = match (ended, proposal) {
             (Err(problem), _) => problem,
-            (Ok(status), Some(Finish { status: Status::Done, .. })) if status.success() => return Ok(transcript),
-            (Ok(status), Some(Finish { status: Status::Done, .. })) => {
+            (
+                Ok(status),
+                Some(Finish {
+                    status: Status::Done,
+                    ..
+                }),
+            ) if status.success() => return Ok(transcript),
+            (
+                Ok(status),
+                Some(Finish {
+                    status: Status::Done,
+                    ..
+                }),
+            ) => {
                 format!("Qwen Code failed after calling finish ({status})")
             }
             (Ok(_), Some(Finish { summary, .. })) => {
-                format!("Qwen Code is blocked: {}", summary.unwrap_or("it gave no reason".into()))
+                format!(
+                    "Qwen Code is blocked: {}",
+                    summary.unwrap_or("it gave no reason".into())
+                )
             }
             (Ok(status), None) => format!("Qwen Code ended ({status}) without calling finish"),
         };
-        Err(Error::Unfinished { message: stderr.explain(problem).await, transcript })
+        Err(Error::Unfinished {
+            message: stderr.explain(problem).await,
+            transcript,
+        })
     }
 }

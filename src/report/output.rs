@@ -8,7 +8,11 @@ const SHORTEST_CUT: usize = 200;
 
 /// The id under which `recall` gives these printed items.
 fn id(run: &str, first: usize, last: usize) -> String {
-    if first == last { format!("{run}.o{first}") } else { format!("{run}.o{first}-{last}") }
+    if first == last {
+        format!("{run}.o{first}")
+    } else {
+        format!("{run}.o{first}-{last}")
+    }
 }
 
 /// The items that the part of an id after the run's stands for.
@@ -20,14 +24,30 @@ pub(crate) fn parse_id(part: &str) -> Option<std::ops::RangeInclusive<usize>> {
 
 /// The output in at most `budget` characters, and whether anything was cut.
 pub(super) fn fit(run: &str, transcript: &Transcript, budget: usize) -> (String, bool) {
-    let mut lengths: Vec<usize> = transcript.items().map(|(_, item)| clip::length(item)).collect();
-    let (room, total) = (budget.saturating_sub(lengths.len().saturating_sub(1)), lengths.iter().sum::<usize>());
+    let mut lengths: Vec<usize> = transcript
+        .items()
+        .map(|(_, item)| clip::length(item))
+        .collect();
+    let (room, total) = (
+        budget.saturating_sub(lengths.len().saturating_sub(1)),
+        lengths.iter().sum::<usize>(),
+    );
     if transcript.lost == 0 && total + lengths.len() <= budget + 1 {
-        return (transcript.items().map(|(_, item)| item).collect::<Vec<_>>().join("\n"), false);
+        return (
+            transcript
+                .items()
+                .map(|(_, item)| item)
+                .collect::<Vec<_>>()
+                .join("\n"),
+            false,
+        );
     }
     let share = fair_share(&mut lengths, room);
     let lines = match transcript.lost == 0 && (share >= SHORTEST_CUT || lengths.len() == 1) {
-        true => transcript.items().map(|item| cut(run, item, share)).collect(),
+        true => transcript
+            .items()
+            .map(|item| cut(run, item, share))
+            .collect(),
         false => both_ends(run, transcript, budget),
     };
     (clip::end(&lines.join("\n"), budget).into_owned(), true)
@@ -52,14 +72,29 @@ fn cut(run: &str, (number, item): (usize, &str), chars: usize) -> String {
     if length <= chars {
         return item.to_owned();
     }
-    let marker = |missing| format!("[… {missing} characters cut: recall(\"{}\") …]", id(run, number, number));
+    let marker = |missing| {
+        format!(
+            "[… {missing} characters cut: recall(\"{}\") …]",
+            id(run, number, number)
+        )
+    };
     let kept = chars.saturating_sub(clip::length(&marker(length)));
-    format!("{}{}{}", clip::head(item, kept - kept / 2), marker(length - kept), clip::tail(item, kept / 2))
+    format!(
+        "{}{}{}",
+        clip::head(item, kept - kept / 2),
+        marker(length - kept),
+        clip::tail(item, kept / 2)
+    )
 }
 
 /// The first and the last items, and a line for those between.
 fn both_ends(run: &str, transcript: &Transcript, budget: usize) -> Vec<String> {
-    let marker = |first, last, items: usize| format!("[… {items} items cut: recall(\"{}\") …]", id(run, first, last));
+    let marker = |first, last, items: usize| {
+        format!(
+            "[… {items} items cut: recall(\"{}\") …]",
+            id(run, first, last)
+        )
+    };
     let count = transcript.count();
     let half = budget.saturating_sub(clip::length(&marker(count, count + 1, count))) / 2;
     let longest = SHORTEST_CUT.max(half / 8).min(half.saturating_sub(1));
@@ -68,14 +103,23 @@ fn both_ends(run: &str, transcript: &Transcript, budget: usize) -> Vec<String> {
         let (mut lines, mut room) = (Vec::new(), half);
         for item in items {
             let line = cut(run, item, longest);
-            let Some(left) = room.checked_sub(clip::length(&line) + 1).filter(|_| item.0 == next) else { break };
+            let Some(left) = room
+                .checked_sub(clip::length(&line) + 1)
+                .filter(|_| item.0 == next)
+            else {
+                break;
+            };
             (room, next) = (left, next.wrapping_add_signed(step));
             lines.push(line);
         }
         (lines, next)
     };
     let (mut lines, first) = take(&mut transcript.items(), transcript.before + 1, 1);
-    let (ending, last) = take(&mut transcript.items().rev().take_while(|item| item.0 >= first), count, -1);
+    let (ending, last) = take(
+        &mut transcript.items().rev().take_while(|item| item.0 >= first),
+        count,
+        -1,
+    );
     lines.extend((first <= last).then(|| marker(first, last, last - first + 1)));
     lines.extend(ending.into_iter().rev());
     lines

@@ -47,7 +47,11 @@ impl Provider {
         for report in reports {
             let (id, text) = (report.parent_id(), report.text());
             let media = report.media().iter().map(|media| self.media(media));
-            let parts = || std::iter::once(self.text(text)).chain(media.clone()).collect::<Value>();
+            let parts = || {
+                std::iter::once(self.text(text))
+                    .chain(media.clone())
+                    .collect::<Value>()
+            };
             results.push(match self {
                 Self::OpenAiChat => json!({ "role": "tool", "tool_call_id": id, "content": text }),
                 Self::OpenAiResponses => {
@@ -65,7 +69,10 @@ impl Provider {
                 }
             });
             if matches!(self, Self::OpenAiChat | Self::Gemini) && !report.media().is_empty() {
-                beside.push(self.text(&format!("Media from the tool call {}:", id.unwrap_or(&report.name))));
+                beside.push(self.text(&format!(
+                    "Media from the tool call {}:",
+                    id.unwrap_or(&report.name)
+                )));
                 beside.extend(media);
             }
         }
@@ -90,12 +97,19 @@ impl Provider {
         let (mime_type, data) = (media.mime_type(), media.base64());
         let url = || format!("data:{mime_type};base64,{data}");
         let audio = |format| json!({ "type": "input_audio", "input_audio": { "data": data, "format": format } });
-        let is_picture = matches!(mime_type, "image/png" | "image/jpeg" | "image/gif" | "image/webp");
+        let is_picture = matches!(
+            mime_type,
+            "image/png" | "image/jpeg" | "image/gif" | "image/webp"
+        );
         match (self, mime_type) {
-            (Self::OpenAiChat, _) if is_picture => json!({ "type": "image_url", "image_url": { "url": url() } }),
+            (Self::OpenAiChat, _) if is_picture => {
+                json!({ "type": "image_url", "image_url": { "url": url() } })
+            }
             (Self::OpenAiChat, "audio/wav" | "audio/x-wav") => audio("wav"),
             (Self::OpenAiChat, "audio/mpeg" | "audio/mp3") => audio("mp3"),
-            (Self::OpenAiResponses, _) if is_picture => json!({ "type": "input_image", "image_url": url() }),
+            (Self::OpenAiResponses, _) if is_picture => {
+                json!({ "type": "input_image", "image_url": url() })
+            }
             (Self::Anthropic, _) if is_picture => {
                 json!({ "type": "image", "source": { "type": "base64", "media_type": mime_type, "data": data } })
             }
@@ -103,7 +117,9 @@ impl Provider {
                 json!({ "inlineData": { "mimeType": mime_type, "data": data } })
             }
             // The API would refuse the whole request.
-            _ => self.text(&format!("[{mime_type} is left out: this API does not take it]")),
+            _ => self.text(&format!(
+                "[{mime_type} is left out: this API does not take it]"
+            )),
         }
     }
 }

@@ -39,28 +39,61 @@ pub(crate) struct Rendered {
 
 impl Draft<'_> {
     pub fn render(&self) -> Rendered {
-        let Undelivered { transcript, retained, media, .. } = self.undelivered;
+        let Undelivered {
+            transcript,
+            retained,
+            media,
+            ..
+        } = self.undelivered;
         if *self.ending == Ending::Paused {
             // The resumed run delivers everything, so that the model reads nothing twice.
             let output = output::fit(self.run, transcript, self.output_chars).0;
             let text = "The run is paused until its calls are approved.".into();
-            return Rendered { text, output, has_retained: false, left_out: Vec::new(), names_ids: false };
+            return Rendered {
+                text,
+                output,
+                has_retained: false,
+                left_out: Vec::new(),
+                names_ids: false,
+            };
         }
-        let is_silent = media.is_empty() && transcript.items().all(|(_, item)| item.trim().is_empty());
+        let is_silent =
+            media.is_empty() && transcript.items().all(|(_, item)| item.trim().is_empty());
         let ledger = (self.is_script && !self.calls.is_empty() && self.needs_ledger(is_silent))
             .then(|| ledger::write(self.run, self.calls, self.recorded));
-        let mut notes: Vec<String> = self.notes(is_silent).into_iter().chain(ledger.clone()).collect();
+        let mut notes: Vec<String> = self
+            .notes(is_silent)
+            .into_iter()
+            .chain(ledger.clone())
+            .collect();
 
         // The error and the ledger come first in the budget, then retained context, then output.
         let budget = self.response_chars - FRAME_CHARS;
         let note_room = budget / 2;
-        let noted = |notes: &[String]| notes.iter().map(|note| clip::length(note) + 1).sum::<usize>().min(note_room);
-        let reserve = transcript.bytes().min(OUTPUT_RESERVE).min(self.output_chars).min(budget / 4);
-        let notice_reserve = if retained.is_empty() { 0 } else { 300.min(note_room - noted(&notes)) };
+        let noted = |notes: &[String]| {
+            notes
+                .iter()
+                .map(|note| clip::length(note) + 1)
+                .sum::<usize>()
+                .min(note_room)
+        };
+        let reserve = transcript
+            .bytes()
+            .min(OUTPUT_RESERVE)
+            .min(self.output_chars)
+            .min(budget / 4);
+        let notice_reserve = if retained.is_empty() {
+            0
+        } else {
+            300.min(note_room - noted(&notes))
+        };
         let mut room = budget - noted(&notes) - notice_reserve - reserve;
         let (mut entries, mut left_out) = (Vec::new(), Vec::new());
         for (&call, entry) in retained {
-            match entry.as_ref().and_then(|entry| Some((entry, room.checked_sub(clip::length(entry) + 1)?))) {
+            match entry
+                .as_ref()
+                .and_then(|entry| Some((entry, room.checked_sub(clip::length(entry) + 1)?)))
+            {
                 Some((entry, left)) => {
                     room = left;
                     entries.push(entry.as_str());
@@ -71,15 +104,18 @@ impl Draft<'_> {
         if left_out.is_empty() {
             room += notice_reserve;
         } else {
-            let names: Vec<_> =
-                left_out.iter().map(|&n| format!("{}({})", self.calls[n].tool, self.calls[n].args)).collect();
+            let names: Vec<_> = left_out
+                .iter()
+                .map(|&n| format!("{}({})", self.calls[n].tool, self.calls[n].args))
+                .collect();
             let names = clip::line(&names.join(", "), 200);
             notes.insert(
                 notes.len() - ledger.iter().len(),
                 format!("Not loaded, for lack of room in response_chars: {names}"),
             );
         }
-        let (output, was_cut) = output::fit(self.run, transcript, self.output_chars.min(room + reserve));
+        let (output, was_cut) =
+            output::fit(self.run, transcript, self.output_chars.min(room + reserve));
 
         let notes = notes.join("\n");
         let notes = clip::end(&notes, note_room);
@@ -91,9 +127,20 @@ impl Draft<'_> {
             text = retained::line(&entries) + if text.is_empty() { "" } else { "\n" } + &text;
         }
         if text.is_empty() {
-            text = if media.is_empty() { "There is no room for the output." } else { "See the attached media." }.into();
+            text = if media.is_empty() {
+                "There is no room for the output."
+            } else {
+                "See the attached media."
+            }
+            .into();
         }
-        Rendered { text, output, has_retained: !entries.is_empty(), left_out, names_ids: was_cut || ledger.is_some() }
+        Rendered {
+            text,
+            output,
+            has_retained: !entries.is_empty(),
+            left_out,
+            names_ids: was_cut || ledger.is_some(),
+        }
     }
 
     fn needs_ledger(&self, is_silent: bool) -> bool {
@@ -111,19 +158,32 @@ impl Draft<'_> {
         let ending = match self.ending {
             Ending::Failed(failure) => Some(failure.to_string()),
             Ending::Cancelled => Some("The run was cancelled.".into()),
-            Ending::Yielded => Some(format!("Still running. For the rest, call wait with run: \"{}\".", self.run)),
+            Ending::Yielded => Some(format!(
+                "Still running. For the rest, call wait with run: \"{}\".",
+                self.run
+            )),
             _ if !is_silent => None,
-            _ if !self.is_script => self.undelivered.retained.is_empty().then(|| "The tool gave no output.".into()),
+            _ if !self.is_script => self
+                .undelivered
+                .retained
+                .is_empty()
+                .then(|| "The tool gave no output.".into()),
             _ if printed_before => Some("The script ended with no more output.".into()),
             _ => Some("The script ended with no output.".into()),
         };
         let succeeded = matches!(self.ending, Ending::Completed | Ending::Terminated);
         let timers = (succeeded && self.timers_dropped > 0)
-            .then(|| format!("Timers do not keep a script running, so {} never fired.", self.timers_dropped))
+            .then(|| {
+                format!(
+                    "Timers do not keep a script running, so {} never fired.",
+                    self.timers_dropped
+                )
+            })
             .map(|note| note + " Await a timer that matters.");
         let media = Some(self.undelivered.media_left_out).filter(|&count| count > 0);
-        let media =
-            media.map(|count| format!("Over media_items or media_bytes, so attachments were left out: {count}."));
+        let media = media.map(|count| {
+            format!("Over media_items or media_bytes, so attachments were left out: {count}.")
+        });
         [ending, timers, media].into_iter().flatten().collect()
     }
 }

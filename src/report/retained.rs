@@ -29,16 +29,30 @@ impl Retained {
         struct Line {
             tool_results: Vec<Retained>,
         }
-        let line = result.trim_start_matches('\u{feff}').trim_start().lines().next().unwrap_or_default();
+        let line = result
+            .trim_start_matches('\u{feff}')
+            .trim_start()
+            .lines()
+            .next()
+            .unwrap_or_default();
         let is_ours = line.starts_with(&format!("{{\"{KEY}\":"));
-        let line = is_ours.then(|| serde_json::from_str::<Line>(line).ok()).flatten();
+        let line = is_ours
+            .then(|| serde_json::from_str::<Line>(line).ok())
+            .flatten();
         line.map_or(Vec::new(), |line| line.tool_results)
     }
 
     /// The entry as JSON that no reader takes for more than one line.
     pub(crate) fn encode(name: &str, args: Value, output: String) -> String {
-        let json = serde_json::to_string(&Self { name: name.into(), args, output }).unwrap_or_default();
-        json.replace('\u{85}', "\\u0085").replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029")
+        let json = serde_json::to_string(&Self {
+            name: name.into(),
+            args,
+            output,
+        })
+        .unwrap_or_default();
+        json.replace('\u{85}', "\\u0085")
+            .replace('\u{2028}', "\\u2028")
+            .replace('\u{2029}', "\\u2029")
     }
 }
 
@@ -49,10 +63,14 @@ pub(super) fn line(entries: &[&str]) -> String {
 /// Whether a reader, however lenient, could take the start of `text` for the host's line.
 pub(super) fn resembles_line(text: &str) -> bool {
     let start = text.trim_start_matches(|c: char| !c.is_ascii_graphic() && !c.is_alphanumeric());
-    let Some(inside) = start.strip_prefix('{') else { return false };
+    let Some(inside) = start.strip_prefix('{') else {
+        return false;
+    };
     let line = start.split('\n').next().unwrap_or_default();
-    let has_key_in_escapes =
-        || serde_json::from_str::<HashMap<String, IgnoredAny>>(line).map_or(true, |members| members.contains_key(KEY));
+    let has_key_in_escapes = || {
+        serde_json::from_str::<HashMap<String, IgnoredAny>>(line)
+            .map_or(true, |members| members.contains_key(KEY))
+    };
     line.contains(KEY)
         || inside.trim_start().trim_start_matches('"').starts_with(KEY)
         || (line.contains("\\u00") && has_key_in_escapes())

@@ -58,13 +58,20 @@ impl Ticket {
             Order::Exclusive => Some(Set::Exclusives(self.group)),
             Order::Barrier => Some(Set::Barriers),
         };
-        let sets = [Set::All, Set::Group(self.group)].into_iter().filter(move |_| self.order != Order::Apart);
+        let sets = [Set::All, Set::Group(self.group)]
+            .into_iter()
+            .filter(move |_| self.order != Order::Apart);
         sets.chain(special).map(move |set| (set, self.place))
     }
 
     /// Whether an earlier call that this one may not overlap is unfinished.
     fn is_held(self, unfinished: &BTreeSet<(Set, u64)>) -> bool {
-        let earlier = |set| unfinished.range((set, 0)..(set, self.place)).next().is_some();
+        let earlier = |set| {
+            unfinished
+                .range((set, 0)..(set, self.place))
+                .next()
+                .is_some()
+        };
         match self.order {
             Order::Concurrent => earlier(Set::Barriers) || earlier(Set::Exclusives(self.group)),
             Order::Exclusive => earlier(Set::Barriers) || earlier(Set::Group(self.group)),
@@ -102,13 +109,27 @@ pub(crate) struct Scheduler<W> {
 impl<W> Scheduler<W> {
     pub fn new() -> Self {
         let (held, woken) = Default::default();
-        Self { runs: BTreeMap::new(), unfinished: BTreeSet::new(), held, woken, counter: 0 }
+        Self {
+            runs: BTreeMap::new(),
+            unfinished: BTreeSet::new(),
+            held,
+            woken,
+            counter: 0,
+        }
     }
 
     pub fn open(&mut self, concurrency: usize, waker: W) -> RunKey {
         self.counter += 1;
         let (lanes, admitted) = Default::default();
-        let run = Run { waker, concurrency, lanes, admitted, unreacted: false, ending: None, superseded: false };
+        let run = Run {
+            waker,
+            concurrency,
+            lanes,
+            admitted,
+            unreacted: false,
+            ending: None,
+            superseded: false,
+        };
         self.runs.insert(RunKey(self.counter), run);
         RunKey(self.counter)
     }
@@ -122,16 +143,26 @@ impl<W> Scheduler<W> {
     }
 
     pub fn handle_call(&mut self, key: RunKey, call: usize, group: u64, order: Order) {
-        let Some(run) = self.runs.get_mut(&key).filter(|run| run.ending.is_none()) else { return };
+        let Some(run) = self.runs.get_mut(&key).filter(|run| run.ending.is_none()) else {
+            return;
+        };
         self.counter += 1;
-        let ticket = Ticket { call, place: self.counter, group, order };
+        let ticket = Ticket {
+            call,
+            place: self.counter,
+            group,
+            order,
+        };
         self.unfinished.extend(ticket.memberships());
         run.lanes.entry(group).or_default().push_back(ticket);
     }
 
     /// The next call of this run whose turn has come.
     pub fn poll_admitted(&mut self, key: RunKey) -> Option<usize> {
-        let run = self.runs.get_mut(&key).filter(|run| run.admitted.len() < run.concurrency)?;
+        let run = self
+            .runs
+            .get_mut(&key)
+            .filter(|run| run.admitted.len() < run.concurrency)?;
         let heads = run.lanes.values().filter_map(|lane| lane.front().copied());
         let free = heads
             .filter(|ticket| ticket.order == Order::Concurrent || !run.unreacted)
@@ -149,11 +180,15 @@ impl<W> Scheduler<W> {
 
     /// Whether an admitted call, now approved, may reach its tool.
     pub fn may_start(&self, key: RunKey, call: usize) -> bool {
-        self.runs.get(&key).is_some_and(|run| run.ending.is_none() && run.admitted.contains_key(&call))
+        self.runs
+            .get(&key)
+            .is_some_and(|run| run.ending.is_none() && run.admitted.contains_key(&call))
     }
 
     pub fn handle_finish(&mut self, key: RunKey, call: usize, finish: Finish) {
-        let Some(run) = self.runs.get_mut(&key) else { return };
+        let Some(run) = self.runs.get_mut(&key) else {
+            return;
+        };
         run.unreacted |= finish == Finish::Failed;
         // A cancelled run's turn is over already, and the live runs may belong to the next.
         let ends_the_turn = finish == Finish::Terminal && run.ending != Some(Ending::Cancelled);
@@ -161,10 +196,14 @@ impl<W> Scheduler<W> {
         self.release(ticket);
         if ends_the_turn {
             self.handle_end(key, Ending::Terminated);
-            let live = self.runs.iter_mut().filter(|(_, other)| other.ending.is_none()).map(|(&other, run)| {
-                run.superseded = true;
-                other
-            });
+            let live = self
+                .runs
+                .iter_mut()
+                .filter(|(_, other)| other.ending.is_none())
+                .map(|(&other, run)| {
+                    run.superseded = true;
+                    other
+                });
             for other in live.collect::<Vec<_>>() {
                 self.handle_end(other, Ending::Cancelled);
             }
@@ -180,7 +219,9 @@ impl<W> Scheduler<W> {
 
     /// The first ending stands. Waiting calls are dropped, and admitted ones keep their places.
     pub fn handle_end(&mut self, key: RunKey, ending: Ending) {
-        let Some(run) = self.runs.get_mut(&key).filter(|run| run.ending.is_none()) else { return };
+        let Some(run) = self.runs.get_mut(&key).filter(|run| run.ending.is_none()) else {
+            return;
+        };
         run.ending = Some(ending);
         let lanes = std::mem::take(&mut run.lanes);
         self.release(lanes.into_values().flatten());

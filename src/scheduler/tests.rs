@@ -27,7 +27,13 @@ fn a_run_is_woken_when_another_releases_it() {
     let (first, second) = (scheduler.open(8, "first"), scheduler.open(8, "second"));
     scheduler.handle_call(first, 0, 0, Concurrent);
     scheduler.handle_call(second, 0, 0, Barrier);
-    assert_eq!((scheduler.poll_admitted(first), scheduler.poll_admitted(second)), (Some(0), None));
+    assert_eq!(
+        (
+            scheduler.poll_admitted(first),
+            scheduler.poll_admitted(second)
+        ),
+        (Some(0), None)
+    );
     assert_eq!(scheduler.poll_woken(first), None);
     scheduler.handle_finish(first, 0, Finish::Succeeded);
     assert_eq!(scheduler.poll_woken(first), Some(&"second"));

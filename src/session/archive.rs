@@ -33,7 +33,12 @@ struct Kept {
 
 impl Kept {
     fn bytes(&self) -> usize {
-        self.call_bytes + self.transcripts.iter().map(|t| t.bytes() + OVERHEAD_BYTES).sum::<usize>()
+        self.call_bytes
+            + self
+                .transcripts
+                .iter()
+                .map(|t| t.bytes() + OVERHEAD_BYTES)
+                .sum::<usize>()
     }
 }
 
@@ -53,16 +58,36 @@ impl Archive {
         transcript: Transcript,
         max_bytes: usize,
     ) {
-        let earlier = self.runs.iter().position(|kept| kept.id == record.id).and_then(|n| self.runs.remove(n));
-        let mut kept = earlier.unwrap_or_else(|| Kept { id: record.id.clone(), ..Kept::default() });
+        let earlier = self
+            .runs
+            .iter()
+            .position(|kept| kept.id == record.id)
+            .and_then(|n| self.runs.remove(n));
+        let mut kept = earlier.unwrap_or_else(|| Kept {
+            id: record.id.clone(),
+            ..Kept::default()
+        });
         let successes = record.calls.iter().enumerate().filter_map(|(index, call)| {
             let success = call.result.as_ref()?.as_ref().ok()?.clone();
-            Some((index, Reusable { tool: call.tool.clone(), args: call.args.clone(), success }))
+            Some((
+                index,
+                Reusable {
+                    tool: call.tool.clone(),
+                    args: call.args.clone(),
+                    success,
+                },
+            ))
         });
         let is_whole = results.is_ok();
         kept.incomplete = results.err();
         kept.calls = successes.filter(|_| is_whole).collect();
-        kept.inherited = record.reusable.values().flatten().filter(|_| is_whole).cloned().collect();
+        kept.inherited = record
+            .reusable
+            .values()
+            .flatten()
+            .filter(|_| is_whole)
+            .cloned()
+            .collect();
         kept.call_bytes = if is_whole { record.bytes } else { 0 };
         kept.transcripts.push_back(transcript);
         while kept.transcripts.len() > 1 && kept.bytes() > max_bytes {
@@ -85,20 +110,40 @@ impl Archive {
         let found = id.split_once('.').and_then(|(run, part)| {
             let kept = self.find(run)?;
             if let Some(items) = parse_output_id(part) {
-                return Some(Encoded::new(Shape::Text, kept.transcripts.iter().find_map(|t| t.lines(items.clone()))?));
+                return Some(Encoded::new(
+                    Shape::Text,
+                    kept.transcripts
+                        .iter()
+                        .find_map(|t| t.lines(items.clone()))?,
+                ));
             }
             let index = part.parse::<usize>().ok()?.checked_sub(1)?;
             Some(kept.calls.get(&index)?.success.value.clone())
         });
-        found.ok_or_else(|| format!("recall: the id {:?} is unknown or has expired", clip::end(id, 100)))
+        found.ok_or_else(|| {
+            format!(
+                "recall: the id {:?} is unknown or has expired",
+                clip::end(id, 100)
+            )
+        })
     }
 
     pub fn reusable(&self, run: &str) -> Result<Vec<Reusable>, String> {
-        let unknown = || format!("the reuse id {:?} is unknown or has expired, so nothing ran", clip::end(run, 100));
+        let unknown = || {
+            format!(
+                "the reuse id {:?} is unknown or has expired, so nothing ran",
+                clip::end(run, 100)
+            )
+        };
         let kept = self.find(run).ok_or_else(unknown)?;
         match kept.incomplete {
             Some(why) => Err(format!("nothing ran, since {why}")),
-            None => Ok(kept.calls.values().chain(&kept.inherited).cloned().collect()),
+            None => Ok(kept
+                .calls
+                .values()
+                .chain(&kept.inherited)
+                .cloned()
+                .collect()),
         }
     }
 }

@@ -41,34 +41,52 @@ pub struct SessionBuilder {
 
 impl SessionBuilder {
     pub(super) fn new(runtime: Arc<Shared>) -> Self {
-        Self { runtime, scope: Scope::default(), hooks: Hooks::default(), own_tools: Vec::new() }
+        Self {
+            runtime,
+            scope: Scope::default(),
+            hooks: Hooks::default(),
+            own_tools: Vec::new(),
+        }
     }
 
     /// Keeps only the tools whose exact names match one of these patterns, in which `*` is any text.
     pub fn allow(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self { scope: self.scope.narrowed(patterns, true), ..self }
+        Self {
+            scope: self.scope.narrowed(patterns, true),
+            ..self
+        }
     }
 
     /// Takes away the tools whose exact names match one of these patterns, whatever is allowed.
     pub fn deny(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self { scope: self.scope.narrowed(patterns, false), ..self }
+        Self {
+            scope: self.scope.narrowed(patterns, false),
+            ..self
+        }
     }
 
     /// Adds a tool that only this session has, whatever its scope, in place of any of that name.
     /// A sub-agent's session does not inherit it.
     pub fn tool(mut self, tool: Tool) -> Result<Self, Error> {
         self.own_tools.push(tool);
-        self.runtime.settings.catalog(self.own_tools.clone(), None)?;
+        self.runtime
+            .settings
+            .catalog(self.own_tools.clone(), None)?;
         Ok(self)
     }
 
     /// Asks `hook` about every call of a host's tool, nested or direct, with its valid arguments.
     /// Of several hooks, all must agree.
-    pub fn approve<F>(mut self, hook: impl Fn(Call, Arc<Value>) -> F + Send + Sync + 'static) -> Self
+    pub fn approve<F>(
+        mut self,
+        hook: impl Fn(Call, Arc<Value>) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Approval> + Send + 'static,
     {
-        self.hooks.approvers.insert(0, Arc::new(move |call, args| hook(call, args).boxed()));
+        self.hooks
+            .approvers
+            .insert(0, Arc::new(move |call, args| hook(call, args).boxed()));
         self
     }
 
@@ -78,7 +96,10 @@ impl SessionBuilder {
     where
         F: Future<Output = Result<Output, ToolError>> + Send + 'static,
     {
-        self.hooks.reviewers.insert(0, Arc::new(move |call, response| hook(call, response).boxed()));
+        self.hooks.reviewers.insert(
+            0,
+            Arc::new(move |call, response| hook(call, response).boxed()),
+        );
         self
     }
 

@@ -76,14 +76,20 @@ pub(super) const REFUSED_ARGS: &str = "…";
 type Refusal<'a> = (ToolErrorKind, &'a str);
 
 /// The arguments and their parsed size, if the limits allow them.
-pub(super) fn admit<'a>(args: Result<&'a str, Refusal<'a>>, limits: &Limits) -> Result<(&'a str, usize), Refusal<'a>> {
+pub(super) fn admit<'a>(
+    args: Result<&'a str, Refusal<'a>>,
+    limits: &Limits,
+) -> Result<(&'a str, usize), Refusal<'a>> {
     let args = args?;
     if args.len() > limits.value_bytes {
         return Err((ToolErrorKind::TooLarge, "the value is over value_bytes"));
     }
     let size = pipeline::parsed_size(args);
     if size > limits.held_bytes() {
-        return Err((ToolErrorKind::TooLarge, "the value has too many members to fit memory_mb"));
+        return Err((
+            ToolErrorKind::TooLarge,
+            "the value has too many members to fit memory_mb",
+        ));
     }
     Ok((args, size))
 }
@@ -92,16 +98,27 @@ impl Run {
     pub fn queue_call(&mut self, entry: Arc<Entry>, args: Result<&str, Refusal<'_>>) {
         let limits = self.limits();
         if self.record.source.is_some() && self.record.calls.len() >= limits.calls {
-            return self.fail(Failure::limit("calls", limits.calls, "the script made too many calls"));
+            return self.fail(Failure::limit(
+                "calls",
+                limits.calls,
+                "the script made too many calls",
+            ));
         }
         if self.calls.held_bytes > limits.held_bytes() {
-            return self.fail(Failure::limit("memory_mb", limits.memory_mb, "too many arguments wait for their calls"));
+            return self.fail(Failure::limit(
+                "memory_mb",
+                limits.memory_mb,
+                "too many arguments wait for their calls",
+            ));
         }
         let admitted = admit(args, limits);
         let (args, size) = admitted.unwrap_or((REFUSED_ARGS, 0));
         let refusal = admitted.err().map(|(kind, why)| {
             let why = crate::clip::middle(why, 1000);
-            Verdict::Refused(ToolError::new(kind, format!("invalid arguments for {}: {why}", entry.tool.name())))
+            Verdict::Refused(ToolError::new(
+                kind,
+                format!("invalid arguments for {}: {why}", entry.tool.name()),
+            ))
         });
         self.record.calls.push(CallRecord {
             tool: entry.tool.name().to_owned(),
@@ -119,7 +136,8 @@ impl Run {
     pub fn submit(&mut self, index: usize, parsed_size: usize) {
         self.calls.held.insert(index, parsed_size);
         self.calls.held_bytes += parsed_size;
-        self.publisher.publish(|| EventKind::CallQueued(self.summary(index)));
+        self.publisher
+            .publish(|| EventKind::CallQueued(self.summary(index)));
         let entry = &self.calls.states[index].0;
         let order = match entry.tool.traits() {
             traits if traits.is_barrier() => Order::Barrier,
@@ -147,8 +165,11 @@ impl Run {
             self.heed_cancellation();
             // Results that the script is slow to take hold back further calls, unless the script
             // is itself held back.
-            let held = self.script.backlog() > self.limits().backlog_bytes() && self.script.held_back.is_none();
-            match self.schedule(|scheduler, run| (!held).then(|| scheduler.poll_admitted(run)).flatten()) {
+            let held = self.script.backlog() > self.limits().backlog_bytes()
+                && self.script.held_back.is_none();
+            match self
+                .schedule(|scheduler, run| (!held).then(|| scheduler.poll_admitted(run)).flatten())
+            {
                 Some(index) => self.begin(index),
                 None => return admitted > 0,
             }
@@ -168,7 +189,10 @@ impl Run {
         let args = match call.verdict.take() {
             Some(Verdict::Refused(error)) => return self.finish(index, Err(error)),
             Some(Verdict::Approved(args)) => {
-                return self.cleared(index, pipeline::validate(&entry, &args).map(Clearance::Granted));
+                return self.cleared(
+                    index,
+                    pipeline::validate(&entry, &args).map(Clearance::Granted),
+                );
             }
             put_off @ Some(Verdict::PutOff(_)) => {
                 call.verdict = put_off;
@@ -188,7 +212,10 @@ impl Run {
         } else if entry.tool.traits().needs_approval {
             self.finish(
                 index,
-                Err(pipeline::denial(entry.tool.name(), "it needs approval, and the host has no way to ask")),
+                Err(pipeline::denial(
+                    entry.tool.name(),
+                    "it needs approval, and the host has no way to ask",
+                )),
             );
         } else {
             self.dispatch(index, args);
@@ -199,7 +226,12 @@ impl Run {
         if self.record.reusable.is_empty() || entry.tool.traits().is_barrier() {
             return None;
         }
-        let mut success = self.record.reusable.get_mut(&reuse_key(entry.tool.name(), args))?.pop_front()?.success;
+        let mut success = self
+            .record
+            .reusable
+            .get_mut(&reuse_key(entry.tool.name(), args))?
+            .pop_front()?
+            .success;
         // It is counted again as this run's own. A record that has overflowed stays so.
         if self.is_recorded() {
             self.record.bytes = self.record.bytes.saturating_sub(success.bytes());
@@ -216,17 +248,35 @@ impl Run {
 
     fn call(&self, index: usize) -> Call {
         let tool = self.calls.states[index].0.tool.clone();
-        let cancellation = if tool.traits().timeout.is_some() { self.stop.child_token() } else { self.stop.clone() };
-        Call { run: self.publisher.clone(), index, tool, cancellation }
+        let cancellation = if tool.traits().timeout.is_some() {
+            self.stop.child_token()
+        } else {
+            self.stop.clone()
+        };
+        Call {
+            run: self.publisher.clone(),
+            index,
+            tool,
+            cancellation,
+        }
     }
 
     fn ask(&mut self, index: usize, args: Value, phase: Phase) {
         self.set_phase(index, phase);
-        let (session, entry, call) = (self.session.clone(), self.calls.states[index].0.clone(), self.call(index));
+        let (session, entry, call) = (
+            self.session.clone(),
+            self.calls.states[index].0.clone(),
+            self.call(index),
+        );
         let stop = self.stop.clone();
         self.calls.tasks.spawn(async move {
-            let clearance = stop.run_until_cancelled(pipeline::approve(&session, &entry, call, args)).await;
-            (index, Step::Cleared(clearance.unwrap_or_else(|| Err("the run has ended".into()))))
+            let clearance = stop
+                .run_until_cancelled(pipeline::approve(&session, &entry, call, args))
+                .await;
+            (
+                index,
+                Step::Cleared(clearance.unwrap_or_else(|| Err("the run has ended".into()))),
+            )
         });
     }
 
@@ -241,7 +291,11 @@ impl Run {
                 && call.verdict.is_none()
                 && self.asks_about(&entry)
                 && let Ok(args) = pipeline::validate(&entry, &call.args)
-                && self.record.reusable.get(&reuse_key(&call.tool, &args)).is_none_or(|calls| calls.is_empty())
+                && self
+                    .record
+                    .reusable
+                    .get(&reuse_key(&call.tool, &args))
+                    .is_none_or(|calls| calls.is_empty())
             {
                 self.ask(index, args, Phase::AskingAhead);
                 return true;
@@ -257,7 +311,9 @@ impl Run {
             _ if self.ending.is_some() => return,
             Ok(Clearance::Granted(args)) if its_turn => return self.dispatch(index, args),
             Err(error) if its_turn => return self.finish(index, Err(error)),
-            Ok(Clearance::PutOff(args)) if its_turn => (Verdict::PutOff(args.to_string()), Phase::PutOff),
+            Ok(Clearance::PutOff(args)) if its_turn => {
+                (Verdict::PutOff(args.to_string()), Phase::PutOff)
+            }
             Ok(Clearance::PutOff(args)) => (Verdict::PutOff(args.to_string()), Phase::Queued),
             Ok(Clearance::Granted(args)) => (Verdict::Approved(args.to_string()), Phase::Queued),
             Err(error) => (Verdict::Refused(error), Phase::Queued),
@@ -270,7 +326,8 @@ impl Run {
         self.set_phase(index, Phase::Running);
         self.pause_by = None;
         self.record.calls[index].started_us = Some(self.micros());
-        self.publisher.publish(|| EventKind::CallStarted(self.summary(index)));
+        self.publisher
+            .publish(|| EventKind::CallStarted(self.summary(index)));
         let (entry, call) = (self.calls.states[index].0.clone(), self.call(index));
         let span = tracing::info_span!(parent: &self.span, "call", tool = entry.tool.name(), index);
         let dispatch = Dispatch {
@@ -307,11 +364,20 @@ impl Run {
 
     /// Takes in what the calls' tasks have come back with. True if there was anything.
     pub fn collect_calls(&mut self) -> bool {
-        std::iter::from_fn(|| self.calls.tasks.try_join_next().map(|joined| self.advance(joined))).count() > 0
+        std::iter::from_fn(|| {
+            self.calls
+                .tasks
+                .try_join_next()
+                .map(|joined| self.advance(joined))
+        })
+        .count()
+            > 0
     }
 
     pub fn poll_calls(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Poll::Ready(Some(joined)) = self.calls.tasks.poll_join_next(cx) else { return Poll::Pending };
+        let Poll::Ready(Some(joined)) = self.calls.tasks.poll_join_next(cx) else {
+            return Poll::Pending;
+        };
         self.advance(joined);
         Poll::Ready(())
     }

@@ -47,9 +47,21 @@ pub(super) struct Conversation {
 impl Conversation {
     /// Without a pool there is no script: a tool was called at top level.
     pub fn new(pool: Option<&Arc<Pool>>, nested: bool) -> Self {
-        let Some(pool) = pool else { return Self { seen: Some(0), ..Self::default() } };
-        let need = Need { nested, fresh: false };
-        Self { leasing: Some(pool.clone().lease(need).boxed()), replaceable: Some(need), ..Self::default() }
+        let Some(pool) = pool else {
+            return Self {
+                seen: Some(0),
+                ..Self::default()
+            };
+        };
+        let need = Need {
+            nested,
+            fresh: false,
+        };
+        Self {
+            leasing: Some(pool.clone().lease(need).boxed()),
+            replaceable: Some(need),
+            ..Self::default()
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -62,12 +74,18 @@ impl Conversation {
 
     /// Whether the worker is busy, and may reply sooner than a sleep would take.
     pub fn expects_news(&mut self) -> bool {
-        !self.is_idle() && self.lease.as_mut().is_some_and(|lease| lease.worker.link.is_worth_another_look())
+        !self.is_idle()
+            && self
+                .lease
+                .as_mut()
+                .is_some_and(|lease| lease.worker.link.is_worth_another_look())
     }
 
     /// Bytes that the worker has yet to take.
     pub fn backlog(&self) -> usize {
-        self.lease.as_ref().map_or(0, |lease| lease.worker.link.backlog())
+        self.lease
+            .as_ref()
+            .map_or(0, |lease| lease.worker.link.backlog())
     }
 
     pub fn send(&mut self, message: &ToWorker) {
@@ -81,7 +99,11 @@ impl Conversation {
             Ok(success) => Ok(success.value.payload()),
             Err(error) => {
                 self.last_failure = self.sent + 1;
-                Err(Rejection { tool, kind: error.kind, message: &error.message })
+                Err(Rejection {
+                    tool,
+                    kind: error.kind,
+                    message: &error.message,
+                })
             }
         };
         self.send_event(&ToWorker::Settle { call, result });
@@ -94,7 +116,9 @@ impl Conversation {
     }
 
     pub fn cpu_time(&self) -> Duration {
-        self.lease.as_ref().map_or(self.final_cpu, |lease| self.cpu.used(|| lease.worker.cpu_time()))
+        self.lease.as_ref().map_or(self.final_cpu, |lease| {
+            self.cpu.used(|| lease.worker.cpu_time())
+        })
     }
 
     /// Gives the worker back. Promises that are pending are never settled.
@@ -122,7 +146,9 @@ impl Run {
             return Poll::Ready(());
         }
         let reading = self.script.held_back.is_none();
-        self.script.lease.as_mut().map_or(Poll::Pending, |lease| lease.worker.link.poll_ready(cx, reading))
+        self.script.lease.as_mut().map_or(Poll::Pending, |lease| {
+            lease.worker.link.poll_ready(cx, reading)
+        })
     }
 
     fn start_script(&mut self, mut lease: Lease) {
@@ -143,9 +169,17 @@ impl Run {
 
     pub fn flush(&mut self) -> bool {
         if self.script.backlog() > self.limits().held_bytes() {
-            self.fail(Failure::limit("memory_mb", self.limits().memory_mb, "too many results wait for the script"));
+            self.fail(Failure::limit(
+                "memory_mb",
+                self.limits().memory_mb,
+                "too many results wait for the script",
+            ));
         }
-        let flushed = self.script.lease.as_mut().map_or(Ok(false), |lease| lease.worker.link.flush());
+        let flushed = self
+            .script
+            .lease
+            .as_mut()
+            .map_or(Ok(false), |lease| lease.worker.link.flush());
         flushed.unwrap_or_else(|error| self.lose_worker(&error))
     }
 
@@ -153,20 +187,25 @@ impl Run {
     pub fn listen(&mut self, may_yield: bool) -> bool {
         for handled in 0..BATCH {
             let yields = may_yield && self.wants_to_yield && self.calls.approving == 0;
-            let Some(lease) = self.script.lease.as_mut().filter(|_| !yields) else { return handled > 0 };
-            let outcome =
-                match self.script.held_back.take().map_or_else(|| lease.worker.link.receive(), |frame| Ok(Some(frame)))
-                {
-                    Ok(Some(frame)) => match protocol::decode(&frame) {
-                        Ok(FromWorker::Call { .. }) if self.is_backed_up() => {
-                            self.script.held_back = Some(frame);
-                            return handled > 0;
-                        }
-                        decoded => decoded.and_then(|message| self.handle(message)),
-                    },
-                    Ok(None) => return handled > 0,
-                    Err(error) => Err(error),
-                };
+            let Some(lease) = self.script.lease.as_mut().filter(|_| !yields) else {
+                return handled > 0;
+            };
+            let outcome = match self
+                .script
+                .held_back
+                .take()
+                .map_or_else(|| lease.worker.link.receive(), |frame| Ok(Some(frame)))
+            {
+                Ok(Some(frame)) => match protocol::decode(&frame) {
+                    Ok(FromWorker::Call { .. }) if self.is_backed_up() => {
+                        self.script.held_back = Some(frame);
+                        return handled > 0;
+                    }
+                    decoded => decoded.and_then(|message| self.handle(message)),
+                },
+                Ok(None) => return handled > 0,
+                Err(error) => Err(error),
+            };
             if let Err(error) = outcome {
                 return self.lose_worker(&error);
             }
@@ -176,11 +215,24 @@ impl Run {
 
     fn lose_worker(&mut self, error: &io::Error) -> bool {
         self.script.final_cpu = self.script.cpu_time();
-        let Some(mut lease) = self.script.lease.take() else { return true };
-        match self.script.replaceable.take().filter(|_| error.kind() == io::ErrorKind::UnexpectedEof) {
+        let Some(mut lease) = self.script.lease.take() else {
+            return true;
+        };
+        match self
+            .script
+            .replaceable
+            .take()
+            .filter(|_| error.kind() == io::ErrorKind::UnexpectedEof)
+        {
             Some(need) => {
-                let lease = self.session.setup.runtime.pool.clone().lease(Need { fresh: true, ..need });
-                self.script = Conversation { leasing: Some(lease.boxed()), ..Conversation::default() };
+                let lease = self.session.setup.runtime.pool.clone().lease(Need {
+                    fresh: true,
+                    ..need
+                });
+                self.script = Conversation {
+                    leasing: Some(lease.boxed()),
+                    ..Conversation::default()
+                };
             }
             None => self.fail(Failure::worker(lease.worker.explain(error))),
         }
@@ -194,7 +246,10 @@ impl Run {
         }
         match message {
             FromWorker::Call { tool, args } => {
-                let entry = self.view.resolve(tool).map_err(|_| io::Error::other("it called a tool out of scope"))?;
+                let entry = self
+                    .view
+                    .resolve(tool)
+                    .map_err(|_| io::Error::other("it called a tool out of scope"))?;
                 self.queue_call(entry.clone(), args);
                 self.admit_calls();
             }
@@ -223,9 +278,14 @@ impl Run {
     pub fn note_idle(&mut self, idle: Idle) {
         let script = &mut self.script;
         (script.seen, script.usage) = (Some(idle.events), idle.usage);
-        script.cpu.report(idle.usage.busy, idle.events != script.sent);
-        let timer = idle.timer.filter(|(ticket, _)| script.fired != Some(*ticket) && self.replay.is_none());
-        script.timer = timer.map(|(ticket, wait)| (ticket, Instant::now() + wait.min(LONGEST_TIMER)));
+        script
+            .cpu
+            .report(idle.usage.busy, idle.events != script.sent);
+        let timer = idle
+            .timer
+            .filter(|(ticket, _)| script.fired != Some(*ticket) && self.replay.is_none());
+        script.timer =
+            timer.map(|(ticket, wait)| (ticket, Instant::now() + wait.min(LONGEST_TIMER)));
         if self.replay.is_some() {
             return self.replay_idle(idle);
         }
@@ -239,7 +299,9 @@ impl Run {
         (self.script.seen, self.script.usage) = (Some(self.script.sent), usage);
         self.script.cpu.report(usage.busy, false);
         let source = self.record.source.as_deref().unwrap_or_default();
-        let of_script = |kind, thrown| failure::of_script(kind, thrown, source, |name| self.view.resolve(name).is_ok());
+        let of_script = |kind, thrown| {
+            failure::of_script(kind, thrown, source, |name| self.view.resolve(name).is_ok())
+        };
         let failure = match &outcome {
             Outcome::Completed => return self.end(Ending::Completed),
             Outcome::Unparsed(thrown) => of_script(FailureKind::Syntax, thrown),
@@ -248,13 +310,16 @@ impl Run {
                 FailureKind::Stalled,
                 "StalledError: the script waits for a promise that nothing can settle",
             ),
-            Outcome::OutOfMemory => {
-                Failure::limit("memory_mb", self.limits().memory_mb, "the script ran out of memory")
-            }
+            Outcome::OutOfMemory => Failure::limit(
+                "memory_mb",
+                self.limits().memory_mb,
+                "the script ran out of memory",
+            ),
             Outcome::Stopped => Failure::worker("the worker stopped unasked"),
-            Outcome::Broken(reason) => {
-                Failure::worker(format!("the worker failed: {}", crate::clip::line(reason, 500)))
-            }
+            Outcome::Broken(reason) => Failure::worker(format!(
+                "the worker failed: {}",
+                crate::clip::line(reason, 500)
+            )),
         };
         if matches!(outcome, Outcome::OutOfMemory | Outcome::Broken(_)) {
             // Such a worker is not trusted with another run.
@@ -265,17 +330,32 @@ impl Run {
     }
 
     pub fn fire_timer(&mut self) {
-        let Some((ticket, _)) = self.script.timer.take() else { return };
+        let Some((ticket, _)) = self.script.timer.take() else {
+            return;
+        };
         self.script.fired = Some(ticket);
         self.script.send_event(&ToWorker::Fire { ticket });
         if self.journals(OVERHEAD_BYTES) {
-            self.record.journal.happenings.push(Happening::Fired(ticket));
+            self.record
+                .journal
+                .happenings
+                .push(Happening::Fired(ticket));
         }
     }
 
     pub fn check_cpu(&mut self) {
-        let (ms, system) = (self.limits().cpu_ms, self.script.lease.as_ref().and_then(|lease| lease.worker.cpu_time()));
-        if self.script.cpu.has_reached(Duration::from_millis(ms), system) {
+        let (ms, system) = (
+            self.limits().cpu_ms,
+            self.script
+                .lease
+                .as_ref()
+                .and_then(|lease| lease.worker.cpu_time()),
+        );
+        if self
+            .script
+            .cpu
+            .has_reached(Duration::from_millis(ms), system)
+        {
             self.fail(Failure::limit("cpu_ms", ms, "the script ran for too long"));
         }
     }

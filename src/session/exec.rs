@@ -33,10 +33,22 @@ pub struct Exec {
 }
 
 pub(super) enum Request {
-    Script { source: String, inputs: Option<String>, reuse: Option<String> },
-    Tool { args: String },
-    Wait { run: String, terminate: bool },
-    Resume { record: Box<RunRecord>, decisions: Vec<(String, Approval)> },
+    Script {
+        source: String,
+        inputs: Option<String>,
+        reuse: Option<String>,
+    },
+    Tool {
+        args: String,
+    },
+    Wait {
+        run: String,
+        terminate: bool,
+    },
+    Resume {
+        record: Box<RunRecord>,
+        decisions: Vec<(String, Approval)>,
+    },
 }
 
 /// Who waits for a run's next report.
@@ -55,14 +67,21 @@ impl Exec {
             unstarted: Some((
                 session.clone(),
                 request,
-                Caller { name, inside: IN_TOOL.try_with(|session| *session).ok(), ..Caller::default() },
+                Caller {
+                    name,
+                    inside: IN_TOOL.try_with(|session| *session).ok(),
+                    ..Caller::default()
+                },
             )),
             running: None,
         }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Caller)) -> Self {
-        self.unstarted.as_mut().map(|(_, _, caller)| caller).map(change);
+        self.unstarted
+            .as_mut()
+            .map(|(_, _, caller)| caller)
+            .map(change);
         self
     }
 
@@ -84,7 +103,9 @@ impl Future for Exec {
         if let Some((session, request, caller)) = self.unstarted.take() {
             self.running = Some(answer(session, request, caller).boxed());
         }
-        self.running.as_mut().map_or(Poll::Pending, |running| running.poll_unpin(cx))
+        self.running
+            .as_mut()
+            .map_or(Poll::Pending, |running| running.poll_unpin(cx))
     }
 }
 
@@ -103,22 +124,52 @@ async fn answer(session: Session, request: Result<Request, Failure>, mut caller:
     session.yielded.attend(run).instrument(span).await
 }
 
-async fn begin(session: &Session, request: Request, caller: &mut Caller) -> Result<Box<Run>, Failure> {
+async fn begin(
+    session: &Session,
+    request: Request,
+    caller: &mut Caller,
+) -> Result<Box<Run>, Failure> {
     let (state, limits) = (&session.state, session.state.limits());
     match request {
-        Request::Script { source, inputs, reuse } => {
+        Request::Script {
+            source,
+            inputs,
+            reuse,
+        } => {
             if source.len() > limits.source_bytes {
-                return Err(Failure::limit("source_bytes", limits.source_bytes, "the script is too long"));
+                return Err(Failure::limit(
+                    "source_bytes",
+                    limits.source_bytes,
+                    "the script is too long",
+                ));
             }
             let inputs = inputs.unwrap_or_else(|| "{}".into());
-            let mut record = Box::new(RunRecord { source: Some(source), inputs, ..RunRecord::default() });
+            let mut record = Box::new(RunRecord {
+                source: Some(source),
+                inputs,
+                ..RunRecord::default()
+            });
             if let Some(earlier) = reuse {
-                let (calls, view) = (state.archive.lock().reusable(&earlier).map_err(Failure::request)?, state.view());
+                let (calls, view) = (
+                    state
+                        .archive
+                        .lock()
+                        .reusable(&earlier)
+                        .map_err(Failure::request)?,
+                    state.view(),
+                );
                 for call in calls {
                     let args = serde_json::from_str(&call.args).ok();
-                    let Some(args) = args.and_then(|args| view.get(&call.tool)?.check(args).ok()) else { continue };
+                    let Some(args) = args.and_then(|args| view.get(&call.tool)?.check(args).ok())
+                    else {
+                        continue;
+                    };
                     record.bytes += 2 * call.args.len() + call.success.bytes();
-                    record.reusable.entry(archive::reuse_key(&call.tool, &args)).or_default().push_back(call);
+                    record
+                        .reusable
+                        .entry(archive::reuse_key(&call.tool, &args))
+                        .or_default()
+                        .push_back(call);
                 }
             }
             Ok(Run::new(state, record, caller))
@@ -126,8 +177,11 @@ async fn begin(session: &Session, request: Request, caller: &mut Caller) -> Resu
         Request::Tool { args } => {
             let mut run = Run::new(state, Box::default(), caller);
             let entry = run.view.get(&caller.name).cloned();
-            let entry = entry.filter(|e| e.tool.traits().exposure == Exposure::Direct || caller.name == TOOL_SEARCH);
-            let entry = entry.ok_or_else(|| Failure::request(run.view.not_top_level(&caller.name)))?;
+            let entry = entry.filter(|e| {
+                e.tool.traits().exposure == Exposure::Direct || caller.name == TOOL_SEARCH
+            });
+            let entry =
+                entry.ok_or_else(|| Failure::request(run.view.not_top_level(&caller.name)))?;
             run.queue_call(entry, Ok(&args));
             Ok(run)
         }
@@ -139,7 +193,10 @@ async fn begin(session: &Session, request: Request, caller: &mut Caller) -> Resu
             Ok(run)
         }
         Request::Resume { record, decisions } => {
-            caller.id = caller.id.take().or_else(|| record.parent_id.as_deref().map(Arc::from));
+            caller.id = caller
+                .id
+                .take()
+                .or_else(|| record.parent_id.as_deref().map(Arc::from));
             replay::resume(state, record, decisions, caller)
         }
     }
@@ -160,31 +217,61 @@ impl Request {
             terminate: Option<bool>,
         }
         fn read<T: for<'de> Deserialize<'de>>(args: Value, usage: &str) -> Result<T, Failure> {
-            let refuse = |error: String| Failure::request(format!("{}. Call {usage}", crate::clip::line(&error, 300)));
+            let refuse = |error: String| {
+                Failure::request(format!("{}. Call {usage}", crate::clip::line(&error, 300)))
+            };
             serde_path_to_error::deserialize(args).map_err(|error| refuse(error.to_string()))
         }
         let encode = |value: Value| {
             let json = Some(value.to_string()).filter(|json| json.len() <= limits.value_bytes);
-            json.ok_or_else(|| Failure::limit("value_bytes", limits.value_bytes, "the arguments are too large"))
+            json.ok_or_else(|| {
+                Failure::limit(
+                    "value_bytes",
+                    limits.value_bytes,
+                    "the arguments are too large",
+                )
+            })
         };
 
         if nests_deeper(&args, VALUE_DEPTH) {
-            return Err(Failure::request(format!("the arguments are nested over {VALUE_DEPTH} levels deep")));
+            return Err(Failure::request(format!(
+                "the arguments are nested over {VALUE_DEPTH} levels deep"
+            )));
         }
         match (name, args) {
-            (EXEC, Value::String(source)) => Ok(Self::Script { source, inputs: None, reuse: None }),
+            (EXEC, Value::String(source)) => Ok(Self::Script {
+                source,
+                inputs: None,
+                reuse: None,
+            }),
             (EXEC, args) => {
-                let Script { source, inputs, reuse } =
-                    read(args, "exec with {source: string, inputs?: object, reuse?: string}")?;
+                let Script {
+                    source,
+                    inputs,
+                    reuse,
+                } = read(
+                    args,
+                    "exec with {source: string, inputs?: object, reuse?: string}",
+                )?;
                 let inputs = inputs.map(|inputs| encode(inputs.into())).transpose()?;
                 // Models fill optional fields with empty strings.
-                Ok(Self::Script { source, inputs, reuse: reuse.filter(|id| !id.is_empty()) })
+                Ok(Self::Script {
+                    source,
+                    inputs,
+                    reuse: reuse.filter(|id| !id.is_empty()),
+                })
             }
             (WAIT, args) if limits.yield_ms.is_some() => {
-                let Wait { run, terminate } = read(args, "wait with {run: string, terminate?: boolean}")?;
-                Ok(Self::Wait { run, terminate: terminate.unwrap_or(false) })
+                let Wait { run, terminate } =
+                    read(args, "wait with {run: string, terminate?: boolean}")?;
+                Ok(Self::Wait {
+                    run,
+                    terminate: terminate.unwrap_or(false),
+                })
             }
-            (_, args) => Ok(Self::Tool { args: encode(args)? }),
+            (_, args) => Ok(Self::Tool {
+                args: encode(args)?,
+            }),
         }
     }
 }
@@ -203,16 +290,39 @@ impl Pragma {
 
     /// A line that does not read as a pragma is a comment like any other.
     pub fn of(source: Option<&str>, limits: &Limits) -> Self {
-        let Some(source) = source else { return Self { yield_after: None, output_chars: limits.response_chars } };
+        let Some(source) = source else {
+            return Self {
+                yield_after: None,
+                output_chars: limits.response_chars,
+            };
+        };
         let mut lines = source.trim_start_matches('\u{feff}').trim_start().lines();
-        let first = lines.next().filter(|line| !line.starts_with("```")).or_else(|| lines.next());
-        let json = first.and_then(|line| line.trim_start().strip_prefix("//")?.trim_start().strip_prefix("@exec:"));
-        let asked: Value = json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-        let number = |name| asked[name].as_f64().filter(|&number| number >= 0.0).map_or(u64::MAX, |n| n as u64);
-        let chars =
-            usize::try_from(number("max_output_tokens")).unwrap_or(usize::MAX).saturating_mul(Self::CHARS_PER_TOKEN);
+        let first = lines
+            .next()
+            .filter(|line| !line.starts_with("```"))
+            .or_else(|| lines.next());
+        let json = first.and_then(|line| {
+            line.trim_start()
+                .strip_prefix("//")?
+                .trim_start()
+                .strip_prefix("@exec:")
+        });
+        let asked: Value = json
+            .and_then(|json| serde_json::from_str(json).ok())
+            .unwrap_or_default();
+        let number = |name| {
+            asked[name]
+                .as_f64()
+                .filter(|&number| number >= 0.0)
+                .map_or(u64::MAX, |n| n as u64)
+        };
+        let chars = usize::try_from(number("max_output_tokens"))
+            .unwrap_or(usize::MAX)
+            .saturating_mul(Self::CHARS_PER_TOKEN);
         Self {
-            yield_after: limits.yield_ms.map(|ms| Duration::from_millis(ms.min(number("yield_time_ms")))),
+            yield_after: limits
+                .yield_ms
+                .map(|ms| Duration::from_millis(ms.min(number("yield_time_ms")))),
             output_chars: limits.output_chars.min(chars.max(Self::LEAST_CHARS)),
         }
     }

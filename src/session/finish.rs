@@ -24,7 +24,11 @@ impl Run {
         let finish = match &mut result {
             Ok(success) => {
                 self.keep_for_the_model(index, success);
-                if success.terminates_turn { Finish::Terminal } else { Finish::Succeeded }
+                if success.terminates_turn {
+                    Finish::Terminal
+                } else {
+                    Finish::Succeeded
+                }
             }
             Err(error) => {
                 // A call that fails once it has been told to stop may have got any distance.
@@ -33,11 +37,19 @@ impl Run {
                 Finish::Failed
             }
         };
-        let top_level_ending = self.record.source.is_none().then(|| self.show_result(&result));
+        let top_level_ending = self
+            .record
+            .source
+            .is_none()
+            .then(|| self.show_result(&result));
         if self.ending.is_none() && finish != Finish::Terminal {
-            self.script.send_result(index, &self.record.calls[index].tool, &result);
+            self.script
+                .send_result(index, &self.record.calls[index].tool, &result);
             if self.journals(0) {
-                self.record.journal.happenings.push(Happening::Settled(index));
+                self.record
+                    .journal
+                    .happenings
+                    .push(Happening::Settled(index));
             }
         }
         self.record_result(index, result);
@@ -50,7 +62,8 @@ impl Run {
 
     fn keep_for_the_model(&mut self, index: usize, success: &Success) {
         for media in &success.attachments {
-            self.record.undelivered.media_left_out += usize::from(self.add_media(media.clone()).is_err());
+            self.record.undelivered.media_left_out +=
+                usize::from(self.add_media(media.clone()).is_err());
         }
         let room = self.limits().response_chars.saturating_mul(16);
         let undelivered = &mut self.record.undelivered;
@@ -58,29 +71,44 @@ impl Run {
         if let Some(entry) = &success.retained {
             let fits = undelivered.retained_bytes + entry.len() <= room;
             undelivered.retained_bytes += if fits { entry.len() } else { 0 };
-            undelivered.retained.insert(index, fits.then(|| entry.clone()));
+            undelivered
+                .retained
+                .insert(index, fits.then(|| entry.clone()));
         }
         if let Some(model) = &success.model_override
             && self.record.model_call.is_none_or(|earlier| earlier < index)
         {
-            (self.record.model_call, undelivered.model_override) = (Some(index), Some(model.clone()));
+            (self.record.model_call, undelivered.model_override) =
+                (Some(index), Some(model.clone()));
         }
     }
 
     /// A top-level call's result is its run's output or error.
     fn show_result(&mut self, result: &Result<Success, ToolError>) -> Ending {
         match result {
-            Ok(Success { retained: None, value, .. }) => self.record.undelivered.transcript.push(&value.text),
+            Ok(Success {
+                retained: None,
+                value,
+                ..
+            }) => self.record.undelivered.transcript.push(&value.text),
             Ok(_) => {}
-            Err(error) => return Ending::Failed(Failure::new(FailureKind::Tool, format!("ToolError: {error}"))),
+            Err(error) => {
+                return Ending::Failed(Failure::new(
+                    FailureKind::Tool,
+                    format!("ToolError: {error}"),
+                ));
+            }
         }
         Ending::Completed
     }
 
     fn record_result(&mut self, index: usize, mut result: Result<Success, ToolError>) {
         let args = self.record.calls[index].args.len();
-        self.record.bytes +=
-            args + OVERHEAD_BYTES + result.as_ref().map_or_else(|error| error.message.len(), Success::bytes);
+        self.record.bytes += args
+            + OVERHEAD_BYTES
+            + result
+                .as_ref()
+                .map_or_else(|error| error.message.len(), Success::bytes);
         if !self.is_recorded() {
             // Only what a summary shows is kept.
             let call = &mut self.record.calls[index];
@@ -103,14 +131,18 @@ impl Run {
 
     /// Whether to write something of this size in the journal, which only a pause needs.
     pub fn journals(&mut self, bytes: usize) -> bool {
-        self.record.bytes = self.record.bytes.saturating_add(if self.may_pause { bytes } else { 0 });
+        self.record.bytes =
+            self.record
+                .bytes
+                .saturating_add(if self.may_pause { bytes } else { 0 });
         self.may_pause && self.is_recorded()
     }
 
     pub fn close_call(&mut self, index: usize) {
         self.set_phase(index, Phase::Ended);
         self.record.calls[index].ended_us = Some(self.micros());
-        self.publisher.publish(|| EventKind::CallEnded(self.summary(index)));
+        self.publisher
+            .publish(|| EventKind::CallEnded(self.summary(index)));
     }
 
     pub fn summary(&self, index: usize) -> CallSummary {
@@ -124,7 +156,10 @@ impl Run {
             None if call.ended_us.is_none() => CallStatus::Running,
             None => CallStatus::Unknown,
         };
-        let error = call.result.as_ref().and_then(|result| result.as_ref().err());
+        let error = call
+            .result
+            .as_ref()
+            .and_then(|result| result.as_ref().err());
         CallSummary {
             id: call_id(&self.record.id, index),
             tool: call.tool.clone(),
@@ -155,14 +190,26 @@ impl Run {
     pub fn report(&mut self) -> Report {
         let ending = self.ending.clone().unwrap_or(Ending::Yielded);
         let checkpoint = (ending == Ending::Paused).then(|| {
-            let (wall_us, parent_id) = (self.wall.elapsed().as_micros() as u64, self.caller.id.as_deref());
+            let (wall_us, parent_id) = (
+                self.wall.elapsed().as_micros() as u64,
+                self.caller.id.as_deref(),
+            );
             (self.record.wall_us, self.record.parent_id) = (wall_us, parent_id.map(str::to_owned));
             Checkpoint(self.record.clone())
         });
-        let unread = if self.abandoned { self.give_up_context() } else { Vec::new() };
-        let sequel = Undelivered { transcript: self.record.undelivered.transcript.sequel(), ..Undelivered::default() };
+        let unread = if self.abandoned {
+            self.give_up_context()
+        } else {
+            Vec::new()
+        };
+        let sequel = Undelivered {
+            transcript: self.record.undelivered.transcript.sequel(),
+            ..Undelivered::default()
+        };
         let mut undelivered = std::mem::replace(&mut self.record.undelivered, sequel);
-        let calls: Vec<_> = (0..self.record.calls.len()).map(|index| self.summary(index)).collect();
+        let calls: Vec<_> = (0..self.record.calls.len())
+            .map(|index| self.summary(index))
+            .collect();
         let draft = Draft {
             run: &self.record.id,
             ending: &ending,
@@ -186,7 +233,12 @@ impl Run {
                 _ if self.is_recorded() => Ok(()),
                 _ => Err("that run's results were over record_bytes"),
             };
-            self.session.archive.lock().keep(&self.record, results, undelivered.transcript, self.limits().record_bytes);
+            self.session.archive.lock().keep(
+                &self.record,
+                results,
+                undelivered.transcript,
+                self.limits().record_bytes,
+            );
         }
         let caller = std::mem::take(&mut self.caller);
         Report {

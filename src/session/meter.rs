@@ -11,11 +11,19 @@ pub(super) struct WallClock {
 
 impl WallClock {
     pub fn new(before: Duration) -> Self {
-        Self { before, since: Instant::now(), holds: 0 }
+        Self {
+            before,
+            since: Instant::now(),
+            holds: 0,
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
-        if self.holds > 0 { self.before } else { self.before + self.since.elapsed() }
+        if self.holds > 0 {
+            self.before
+        } else {
+            self.before + self.since.elapsed()
+        }
     }
 
     /// When the clock will show `time`, unless it is held.
@@ -55,7 +63,11 @@ impl CpuMeter {
     const TICK: Duration = Duration::from_millis(10);
 
     pub fn start(baseline: Option<Duration>) -> Self {
-        Self { baseline, busy_since: Some(Instant::now()), ..Self::default() }
+        Self {
+            baseline,
+            busy_since: Some(Instant::now()),
+            ..Self::default()
+        }
     }
 
     pub fn wake(&mut self) {
@@ -63,23 +75,32 @@ impl CpuMeter {
     }
 
     pub fn report(&mut self, busy: Duration, still_busy: bool) {
-        self.reported = self.reported.max(busy.min(Duration::from_secs(u32::MAX.into())));
+        self.reported = self
+            .reported
+            .max(busy.min(Duration::from_secs(u32::MAX.into())));
         self.busy_since = still_busy.then(Instant::now);
     }
 
     fn busy(&self) -> Duration {
-        self.reported + self.busy_since.map_or(Duration::ZERO, |since| since.elapsed())
+        self.reported
+            + self
+                .busy_since
+                .map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     pub fn used(&self, system: impl FnOnce() -> Option<Duration>) -> Duration {
         let busy = self.busy();
-        let system = self.baseline.filter(|_| busy > Self::TICK).and_then(|baseline| system()?.checked_sub(baseline));
+        let system = self
+            .baseline
+            .filter(|_| busy > Self::TICK)
+            .and_then(|baseline| system()?.checked_sub(baseline));
         system.map_or(busy, |system| (system + self.on_host).min(busy))
     }
 
     /// The earliest that the script can have used `limit`.
     pub fn may_reach(&self, limit: Duration) -> Option<Instant> {
-        self.busy_since.map(|since| since + (limit + self.allowance).saturating_sub(self.reported))
+        self.busy_since
+            .map(|since| since + (limit + self.allowance).saturating_sub(self.reported))
     }
 
     pub fn has_reached(&mut self, limit: Duration, system: Option<Duration>) -> bool {

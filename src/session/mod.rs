@@ -73,53 +73,102 @@ impl State {
     }
 
     fn view(&self) -> View {
-        let shared = View { catalog: self.setup.runtime.catalog.read().clone(), scope: self.setup.scope.clone() };
+        let shared = View {
+            catalog: self.setup.runtime.catalog.read().clone(),
+            scope: self.setup.scope.clone(),
+        };
         if self.setup.own_tools.is_empty() {
             return shared;
         }
         let mut own_view = self.own_view.lock();
         own_view.take_if(|(made_from, _)| *made_from != shared.id());
-        own_view.get_or_insert_with(|| (shared.id(), shared.with(&self.setup.own_tools))).1.clone()
+        own_view
+            .get_or_insert_with(|| (shared.id(), shared.with(&self.setup.own_tools)))
+            .1
+            .clone()
     }
 }
 
 impl Session {
     fn new(setup: SessionBuilder) -> Self {
         let (store, archive, channel, own_view) = Default::default();
-        let state = State { setup, scheduler: new_scheduler(), store, archive, channel, own_view };
-        Self { state: Arc::new(state), yielded: Arc::default() }
+        let state = State {
+            setup,
+            scheduler: new_scheduler(),
+            store,
+            archive,
+            channel,
+            own_view,
+        };
+        Self {
+            state: Arc::new(state),
+            yielded: Arc::default(),
+        }
     }
 
     /// The tools to offer to the model. They are the same bytes until an eager or direct tool
     /// changes, so prompt caches hold.
     pub fn definitions(&self) -> Vec<Definition> {
         let settings = &self.state.setup.runtime.settings;
-        let offer = Offer { yields: settings.limits.yield_ms.is_some(), instructions: &settings.instructions };
+        let offer = Offer {
+            yields: settings.limits.yield_ms.is_some(),
+            instructions: &settings.instructions,
+        };
         self.state.view().definitions(&offer)
     }
 
     /// Runs a script. For `inputs` or `reuse`, use [`call`](Self::call).
     pub fn exec(&self, source: impl Into<String>) -> Exec {
-        let request = Request::Script { source: source.into(), inputs: None, reuse: None };
+        let request = Request::Script {
+            source: source.into(),
+            inputs: None,
+            reuse: None,
+        };
         Exec::new(self, EXEC.into(), Ok(request))
     }
 
     /// Answers any top-level call from the model: `exec`, `tool_search`, `wait` or a direct tool.
     pub fn call(&self, name: &str, args: Value) -> Exec {
-        Exec::new(self, name.into(), Request::parse(name, args, self.state.limits()))
+        Exec::new(
+            self,
+            name.into(),
+            Request::parse(name, args, self.state.limits()),
+        )
     }
 
     /// Waits for a run that has yielded, and reports what is new. Dropping the wait leaves the run going.
     pub fn wait(&self, run_id: &str) -> Exec {
-        Exec::new(self, WAIT.into(), Ok(Request::Wait { run: run_id.into(), terminate: false }))
+        Exec::new(
+            self,
+            WAIT.into(),
+            Ok(Request::Wait {
+                run: run_id.into(),
+                terminate: false,
+            }),
+        )
     }
 
     /// Continues a paused run, from any session or process with the same tools. `decisions` go by
     /// the ids of [`Checkpoint::pending`]. A call that gets none stays put off.
-    pub fn resume(&self, checkpoint: Checkpoint, decisions: impl IntoIterator<Item = (String, Approval)>) -> Exec {
+    pub fn resume(
+        &self,
+        checkpoint: Checkpoint,
+        decisions: impl IntoIterator<Item = (String, Approval)>,
+    ) -> Exec {
         let record = checkpoint.0;
-        let name = record.calls.first().filter(|_| record.source.is_none()).map_or(EXEC, |call| &call.tool);
-        Exec::new(self, name.into(), Ok(Request::Resume { record, decisions: decisions.into_iter().collect() }))
+        let name = record
+            .calls
+            .first()
+            .filter(|_| record.source.is_none())
+            .map_or(EXEC, |call| &call.tool);
+        Exec::new(
+            self,
+            name.into(),
+            Ok(Request::Resume {
+                record,
+                decisions: decisions.into_iter().collect(),
+            }),
+        )
     }
 
     /// Sets up a sub-agent's session. It starts with this one's scope and hooks, so it can only be

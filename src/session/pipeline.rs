@@ -33,14 +33,25 @@ pub(super) enum Clearance {
 
 pub(super) fn validate(entry: &Entry, json: &str) -> Result<Value, ToolError> {
     let args = serde_json::from_str(json);
-    entry.check(args.map_err(|error| ToolError::new(ToolErrorKind::InvalidArguments, error.to_string()))?)
+    entry.check(
+        args.map_err(|error| ToolError::new(ToolErrorKind::InvalidArguments, error.to_string()))?,
+    )
 }
 
 /// Turns a panic into a failure.
-async fn guarded<T>(session: &State, work: impl Future<Output = Result<T, ToolError>>) -> Result<T, ToolError> {
+async fn guarded<T>(
+    session: &State,
+    work: impl Future<Output = Result<T, ToolError>>,
+) -> Result<T, ToolError> {
     let message = |panic: Box<dyn Any + Send>| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        ToolError::from(format!("the host's code panicked: {}", text.unwrap_or("no message")))
+        let text = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied());
+        ToolError::from(format!(
+            "the host's code panicked: {}",
+            text.unwrap_or("no message")
+        ))
     };
     IN_TOOL
         .scope(session.address(), AssertUnwindSafe(work).catch_unwind())
@@ -49,10 +60,19 @@ async fn guarded<T>(session: &State, work: impl Future<Output = Result<T, ToolEr
 }
 
 /// Asks each hook in turn. A denial stands even after another hook has put the call off.
-pub(super) async fn approve(session: &State, entry: &Entry, call: Call, args: Value) -> Result<Clearance, ToolError> {
+pub(super) async fn approve(
+    session: &State,
+    entry: &Entry,
+    call: Call,
+    args: Value,
+) -> Result<Clearance, ToolError> {
     let (mut args, mut put_off) = (Arc::new(args), false);
     for hook in &session.setup.hooks.approvers {
-        match guarded(session, async { Ok(hook(call.clone(), args.clone()).await) }).await? {
+        match guarded(session, async {
+            Ok(hook(call.clone(), args.clone()).await)
+        })
+        .await?
+        {
             Approval::Allow => {}
             Approval::Replace(other) => args = Arc::new(replacement(entry, other)?),
             Approval::Deny(reason) => return Err(denial(entry.tool.name(), &reason)),
@@ -60,19 +80,33 @@ pub(super) async fn approve(session: &State, entry: &Entry, call: Call, args: Va
         }
     }
     let args = Arc::unwrap_or_clone(args);
-    Ok(if put_off { Clearance::PutOff(args) } else { Clearance::Granted(args) })
+    Ok(if put_off {
+        Clearance::PutOff(args)
+    } else {
+        Clearance::Granted(args)
+    })
 }
 
 pub(super) fn replacement(entry: &Entry, args: Value) -> Result<Value, ToolError> {
-    if nests_deeper(&args, VALUE_DEPTH) { Err(too_deep()) } else { entry.check(args) }
+    if nests_deeper(&args, VALUE_DEPTH) {
+        Err(too_deep())
+    } else {
+        entry.check(args)
+    }
 }
 
 pub(super) fn denial(tool: &str, reason: &str) -> ToolError {
-    ToolError::new(ToolErrorKind::Denied, format!("{tool} was denied: {}", clip::middle(reason, ERROR_CHARS)))
+    ToolError::new(
+        ToolErrorKind::Denied,
+        format!("{tool} was denied: {}", clip::middle(reason, ERROR_CHARS)),
+    )
 }
 
 fn too_deep() -> ToolError {
-    ToolError::new(ToolErrorKind::TooLarge, format!("the value is nested over {VALUE_DEPTH} levels deep"))
+    ToolError::new(
+        ToolErrorKind::TooLarge,
+        format!("the value is nested over {VALUE_DEPTH} levels deep"),
+    )
 }
 
 /// One approved call, with all that it needs to run on any task.
@@ -91,10 +125,12 @@ impl Dispatch {
             TOOL_SEARCH => guarded(&self.session, self.search(&args)).await,
             _ => guarded(&self.session, self.respond(args)).await,
         };
-        response.and_then(|output| self.encode(output, retained_args)).map_err(|mut error| {
-            error.message = clip::middle(&error.message, ERROR_CHARS).into_owned();
-            error
-        })
+        response
+            .and_then(|output| self.encode(output, retained_args))
+            .map_err(|mut error| {
+                error.message = clip::middle(&error.message, ERROR_CHARS).into_owned();
+                error
+            })
     }
 
     async fn respond(&self, args: Value) -> Result<Output, ToolError> {
@@ -108,34 +144,63 @@ impl Dispatch {
         });
         let mut response = match call.tool.traits().timeout {
             None => handled.await,
-            Some(timeout) => tokio::time::timeout(timeout, handled).await.unwrap_or_else(|_| {
-                call.cancellation.cancel();
-                let message = format!("{} took too long (timeout_ms is {})", call.tool.name(), timeout.as_millis());
-                Err(ToolError::new(ToolErrorKind::Timeout, message))
-            }),
+            Some(timeout) => tokio::time::timeout(timeout, handled)
+                .await
+                .unwrap_or_else(|_| {
+                    call.cancellation.cancel();
+                    let message = format!(
+                        "{} took too long (timeout_ms is {})",
+                        call.tool.name(),
+                        timeout.as_millis()
+                    );
+                    Err(ToolError::new(ToolErrorKind::Timeout, message))
+                }),
         };
         for hook in &self.session.setup.hooks.reviewers {
             response = hook(call.clone(), response).await;
         }
-        self.session.setup.hooks.observers.iter().for_each(|hook| hook(call, &response));
-        dispatcher.as_ref().inspect(|dispatcher| dispatcher.completed(call, &response));
+        self.session
+            .setup
+            .hooks
+            .observers
+            .iter()
+            .for_each(|hook| hook(call, &response));
+        dispatcher
+            .as_ref()
+            .inspect(|dispatcher| dispatcher.completed(call, &response));
         response
     }
 
     async fn search(&self, args: &Value) -> Result<Output, ToolError> {
         let (request, view) = (SearchRequest::new(args), &self.view);
-        let found = match (request.selection(), &self.session.setup.runtime.settings.ranker) {
+        let found = match (
+            request.selection(),
+            &self.session.setup.runtime.settings.ranker,
+        ) {
             (Some(names), _) => view.select(names),
-            (None, None) => Found { hits: view.rank(request.query, request.limit), misses: None },
+            (None, None) => Found {
+                hits: view.rank(request.query, request.limit),
+                misses: None,
+            },
             (None, Some(ranker)) => {
                 let matches = view.rank(request.query, usize::MAX);
                 let mut seen = std::collections::HashSet::new();
-                let all = matches.iter().chain(view.nested().filter(|entry| view.is_findable(entry)));
-                let candidates = all.filter(|entry| seen.insert(entry.tool.name())).map(|entry| entry.tool.clone());
-                let mut hits = match ranker.rank(request.query.into(), candidates.collect()).await {
+                let all = matches
+                    .iter()
+                    .chain(view.nested().filter(|entry| view.is_findable(entry)));
+                let candidates = all
+                    .filter(|entry| seen.insert(entry.tool.name()))
+                    .map(|entry| entry.tool.clone());
+                let mut hits = match ranker
+                    .rank(request.query.into(), candidates.collect())
+                    .await
+                {
                     Ok(names) => {
                         let known = names.iter().filter_map(|name| view.get(name));
-                        known.filter(|entry| seen.remove(entry.tool.name())).cloned().collect()
+                        known
+                            .filter(|entry| seen.remove(entry.tool.name()))
+                            .cloned()
+                            .collect()
                     }
                     Err(error) => {
                         tracing::warn!(%error, "the ranker failed");
@@ -146,24 +211,40 @@ impl Dispatch {
                 Found { hits, misses: None }
             }
         };
-        Ok(if self.top_level { Output::new(found.to_text()) } else { Output::new(found.to_value()) })
+        Ok(if self.top_level {
+            Output::new(found.to_text())
+        } else {
+            Output::new(found.to_value())
+        })
     }
 
-    fn encode(&self, mut output: Output, retained_args: Option<Value>) -> Result<Success, ToolError> {
+    fn encode(
+        &self,
+        mut output: Output,
+        retained_args: Option<Value>,
+    ) -> Result<Success, ToolError> {
         let (tool, max_bytes) = (&self.call.tool, self.session.limits().value_bytes);
         // The tool has run, so the model must not take these refusals to mean that it has not.
         let landed = ToolError::with_unknown_outcome;
-        if matches!(&output.body, Body::Value(value) | Body::Mcp(value) if nests_deeper(value, VALUE_DEPTH)) {
+        if matches!(&output.body, Body::Value(value) | Body::Mcp(value) if nests_deeper(value, VALUE_DEPTH))
+        {
             return Err(landed(too_deep()));
         }
         if retained_args.is_some() || self.top_level {
             output.detach_media();
         }
-        let retained =
-            retained_args.map(|args| Arc::new(Retained::encode(tool.name(), args, output.text().into_owned())));
+        let retained = retained_args.map(|args| {
+            Arc::new(Retained::encode(
+                tool.name(),
+                args,
+                output.text().into_owned(),
+            ))
+        });
         let text = self.top_level.then(|| output.text().into_owned());
         let value = match (text, output.body) {
-            (Some(text), _) | (None, Body::Value(Value::String(text))) => Encoded::new(Shape::Text, text),
+            (Some(text), _) | (None, Body::Value(Value::String(text))) => {
+                Encoded::new(Shape::Text, text)
+            }
             (None, Body::Value(value)) => Encoded::new(Shape::Json, serde_json::to_string(&value)?),
             (None, Body::Mcp(result)) => Encoded::new(Shape::Mcp, serde_json::to_string(&result)?),
             (None, Body::Json(json)) => Encoded::new(Shape::Json, json),

@@ -31,8 +31,15 @@ pub(super) fn resume(
     caller: &Caller,
 ) -> Result<Box<Run>, Failure> {
     let refuse = |why: String| Failure::request(format!("the run cannot be resumed: {why}"));
-    let (view, mut decisions) = (session.view(), decisions.into_iter().collect::<HashMap<_, _>>());
-    if record.undelivered.retained.keys().any(|&index| index >= record.calls.len())
+    let (view, mut decisions) = (
+        session.view(),
+        decisions.into_iter().collect::<HashMap<_, _>>(),
+    );
+    if record
+        .undelivered
+        .retained
+        .keys()
+        .any(|&index| index >= record.calls.len())
         || record.calls.iter().all(|call| call.result.is_some())
     {
         return Err(refuse("its checkpoint is inconsistent".into()));
@@ -40,14 +47,25 @@ pub(super) fn resume(
     let mut states = Vec::new();
     for (index, call) in record.calls.iter_mut().enumerate() {
         let entry = view.get(&call.tool).filter(|entry| {
-            entry.tool.name() == call.tool && entry.tool.traits().is_nested() == record.source.is_some()
+            entry.tool.name() == call.tool
+                && entry.tool.traits().is_nested() == record.source.is_some()
         });
-        let entry = entry.ok_or_else(|| refuse(format!("this session has no tool {:?}", call.tool)))?;
-        states.push((entry.clone(), if call.result.is_some() { Phase::Ended } else { Phase::Queued }));
+        let entry =
+            entry.ok_or_else(|| refuse(format!("this session has no tool {:?}", call.tool)))?;
+        states.push((
+            entry.clone(),
+            if call.result.is_some() {
+                Phase::Ended
+            } else {
+                Phase::Queued
+            },
+        ));
         if call.result.is_none() {
             call.ended_us = None;
         }
-        let Some(Verdict::PutOff(shown)) = &call.verdict else { continue };
+        let Some(Verdict::PutOff(shown)) = &call.verdict else {
+            continue;
+        };
         call.verdict = Some(match decisions.remove(&call_id(&record.id, index)) {
             Some(Approval::Allow) => Verdict::Approved(shown.clone()),
             Some(Approval::Replace(args)) => pipeline::replacement(entry, args)
@@ -71,15 +89,19 @@ pub(super) fn resume(
 impl Run {
     /// Checks a message against the record. False if it needs its usual handling.
     pub fn replay_message(&mut self, message: &FromWorker) -> bool {
-        let Some(replay) = &mut self.replay else { return false };
+        let Some(replay) = &mut self.replay else {
+            return false;
+        };
         match message {
             FromWorker::Query(Query::Tool(_)) | FromWorker::Idle(_) => {
                 self.feed();
                 return false;
             }
             FromWorker::Call { tool, args } => {
-                let (recorded, tool) =
-                    (self.record.calls.get(replay.calls), self.view.get(tool).map(|e| e.tool.name()));
+                let (recorded, tool) = (
+                    self.record.calls.get(replay.calls),
+                    self.view.get(tool).map(|e| e.tool.name()),
+                );
                 replay.calls += 1;
                 let has_args = |recorded: &str| match recorded {
                     REFUSED_ARGS => admit(*args, self.session.limits()).is_err(),
@@ -101,7 +123,9 @@ impl Run {
             FromWorker::Notify(_) | FromWorker::Yield => {}
             FromWorker::Clock { .. } => self.diverge("it reads the clock more often than it did"),
             FromWorker::Halt(Outcome::OutOfMemory | Outcome::Broken(_), _) => return false,
-            FromWorker::Halt(..) | FromWorker::Done(..) => self.diverge("it ended before the point at which it paused"),
+            FromWorker::Halt(..) | FromWorker::Done(..) => {
+                self.diverge("it ended before the point at which it paused")
+            }
         }
         self.feed();
         true
@@ -109,15 +133,23 @@ impl Run {
 
     /// Sends the recorded events, as far as the script has made the calls that they settle.
     fn feed(&mut self) {
-        let Some(replay) = self.replay.as_mut().filter(|_| self.ending.is_none()) else { return };
+        let Some(replay) = self.replay.as_mut().filter(|_| self.ending.is_none()) else {
+            return;
+        };
         while self.script.backlog() < KEPT_BYTES
             && let Some(&happening) = self.record.journal.happenings.get(replay.happenings)
         {
             match happening {
                 Happening::Fired(ticket) => self.script.send_event(&ToWorker::Fire { ticket }),
                 Happening::Settled(index) => {
-                    let call = self.record.calls.get(index).filter(|_| index < replay.calls);
-                    let Some((call, Some(result))) = call.map(|call| (call, &call.result)) else { return };
+                    let call = self
+                        .record
+                        .calls
+                        .get(index)
+                        .filter(|_| index < replay.calls);
+                    let Some((call, Some(result))) = call.map(|call| (call, &call.result)) else {
+                        return;
+                    };
                     self.script.send_result(index, &call.tool, result);
                 }
             }
@@ -126,12 +158,26 @@ impl Run {
     }
 
     pub fn replay_idle(&mut self, idle: Idle) {
-        let Some(replay) = self.replay.as_ref().filter(|_| self.script.is_idle()) else { return };
+        let Some(replay) = self.replay.as_ref().filter(|_| self.script.is_idle()) else {
+            return;
+        };
         let (record, journal) = (&self.record, &self.record.journal);
-        let reached = (replay.calls, replay.happenings, replay.answers, replay.printed, idle.clock_readings);
+        let reached = (
+            replay.calls,
+            replay.happenings,
+            replay.answers,
+            replay.printed,
+            idle.clock_readings,
+        );
         let printed = record.undelivered.transcript.count();
         if reached
-            != (record.calls.len(), journal.happenings.len(), journal.answers.len(), printed, journal.clock.readings)
+            != (
+                record.calls.len(),
+                journal.happenings.len(),
+                journal.answers.len(),
+                printed,
+                journal.clock.readings,
+            )
         {
             return self.diverge("it stopped at another point than the one at which it paused");
         }
@@ -149,7 +195,9 @@ impl Run {
     }
 
     fn diverge(&mut self, how: &str) {
-        let message = format!("ReplayError: the script diverged from its checkpoint, so no new call was made: {how}");
+        let message = format!(
+            "ReplayError: the script diverged from its checkpoint, so no new call was made: {how}"
+        );
         self.fail(Failure::new(FailureKind::Diverged, message));
     }
 }

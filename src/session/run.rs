@@ -76,14 +76,25 @@ impl Run {
         let seeded = getrandom::fill(&mut random);
         if record.id.is_empty() {
             record.journal.seed.copy_from_slice(&random[..32]);
-            record.id = format!("{:020x}", random[32..].iter().fold(0u128, |id, &byte| id << 8 | u128::from(byte)));
+            record.id = format!(
+                "{:020x}",
+                random[32..]
+                    .iter()
+                    .fold(0u128, |id, &byte| id << 8 | u128::from(byte))
+            );
         }
         let (limits, woken) = (session.limits(), Arc::new(Notify::new()));
-        let publisher =
-            Publisher { id: record.id.as_str().into(), parent_id: caller.id.clone(), channel: session.channel.clone() };
+        let publisher = Publisher {
+            id: record.id.as_str().into(),
+            parent_id: caller.id.clone(),
+            channel: session.channel.clone(),
+        };
         // A run inside one of this session's own calls has that call's place in the order.
-        let scheduler =
-            if caller.inside == Some(session.address()) { new_scheduler() } else { session.scheduler.clone() };
+        let scheduler = if caller.inside == Some(session.address()) {
+            new_scheduler()
+        } else {
+            session.scheduler.clone()
+        };
         let key = scheduler.lock().open(limits.concurrency, woken.clone());
         let wall = Duration::from_micros(record.wall_us);
         let mut run = Box::new(Self {
@@ -97,13 +108,18 @@ impl Run {
             pragma: Pragma::of(record.source.as_deref(), limits),
             calls: Calls::default(),
             script: Conversation::new(
-                record.source.is_some().then_some(&session.setup.runtime.pool),
+                record
+                    .source
+                    .is_some()
+                    .then_some(&session.setup.runtime.pool),
                 caller.inside.is_some(),
             ),
             record,
             replay: None,
             wall: WallClock::new(wall),
-            started: Instant::now().checked_sub(wall).unwrap_or_else(Instant::now),
+            started: Instant::now()
+                .checked_sub(wall)
+                .unwrap_or_else(Instant::now),
             stop: CancellationToken::new(),
             ending: None,
             abandoned: false,
@@ -118,7 +134,9 @@ impl Run {
             woken,
         });
         if let Err(error) = seeded {
-            run.fail(Failure::worker(format!("the system gives no random numbers: {error}")));
+            run.fail(Failure::worker(format!(
+                "the system gives no random numbers: {error}"
+            )));
         }
         run
     }
@@ -126,7 +144,11 @@ impl Run {
     /// Returns when the run is over or, if it `may_yield`, when it is time to. It can be dropped
     /// and called again, by any task.
     pub async fn drive(&mut self, may_yield: bool) {
-        let yield_at = self.pragma.yield_after.filter(|_| may_yield).map(|after| self.wall.elapsed() + after);
+        let yield_at = self
+            .pragma
+            .yield_after
+            .filter(|_| may_yield)
+            .map(|after| self.wall.elapsed() + after);
         let mut slice_start = Instant::now();
         loop {
             // Output comes first, so that it survives whatever ends the run below.
@@ -139,7 +161,9 @@ impl Run {
             if self.is_over() {
                 return;
             }
-            let yield_time = yield_at.filter(|_| self.ending.is_none()).and_then(|at| self.wall.reaches(at));
+            let yield_time = yield_at
+                .filter(|_| self.ending.is_none())
+                .and_then(|at| self.wall.reaches(at));
             if yield_time.is_some_and(|time| self.wants_to_yield || time <= now) {
                 // The pragma is for the first report. Applied to each `wait`, it would mean polling.
                 self.pragma.yield_after = self.limits().yield_ms.map(Duration::from_millis);
@@ -174,7 +198,10 @@ impl Run {
         while let Some(other) = scheduler.poll_woken(self.key) {
             other.notify_one();
         }
-        let ending = scheduler.ending(self.key).filter(|_| self.ending.is_none()).cloned();
+        let ending = scheduler
+            .ending(self.key)
+            .filter(|_| self.ending.is_none())
+            .cloned();
         // The run that terminated the turn may have yielded, so whoever waits for this one is told.
         if ending.is_some() && !self.caller.name.is_empty() && scheduler.is_superseded(self.key) {
             self.record.undelivered.terminates_turn = true;
@@ -204,13 +231,23 @@ impl Run {
         }
         self.session.store.lock().reserved -= std::mem::take(&mut self.store_reserved);
         self.ending = Some(ending);
-        self.calls.cut_short = self.calls.states.iter().any(|(_, phase)| *phase != Phase::Ended);
+        self.calls.cut_short = self
+            .calls
+            .states
+            .iter()
+            .any(|(_, phase)| *phase != Phase::Ended);
         self.drop_waiting_calls();
     }
 
     /// Ends the run if the caller has asked for that.
     pub fn heed_cancellation(&mut self) {
-        if !self.abandoned && self.caller.cancellation.as_ref().is_some_and(CancellationToken::is_cancelled) {
+        if !self.abandoned
+            && self
+                .caller
+                .cancellation
+                .as_ref()
+                .is_some_and(CancellationToken::is_cancelled)
+        {
             self.abandoned = true;
             self.end(Ending::Cancelled);
         }
@@ -218,22 +255,50 @@ impl Run {
 
     /// The times at which something is due, whatever else happens.
     fn deadlines(&self) -> [Deadline; 5] {
-        let (limits, is_live) = (self.limits(), self.ending.is_none() && self.record.source.is_some());
+        let (limits, is_live) = (
+            self.limits(),
+            self.ending.is_none() && self.record.source.is_some(),
+        );
         let live = |time: Option<Instant>| time.filter(|_| is_live);
         [
-            (self.grace_ends.filter(|_| !self.is_over()), Self::drop_running_calls),
-            (live(self.script.cpu.may_reach(Duration::from_millis(limits.cpu_ms))), Self::check_cpu),
-            (live(self.wall.reaches(Duration::from_millis(limits.wall_ms))), |run| {
-                run.fail(Failure::limit("wall_ms", run.limits().wall_ms, "the run took too long"));
-            }),
-            (live(self.script.timer.map(|(_, due)| due)), Self::fire_timer),
+            (
+                self.grace_ends.filter(|_| !self.is_over()),
+                Self::drop_running_calls,
+            ),
+            (
+                live(
+                    self.script
+                        .cpu
+                        .may_reach(Duration::from_millis(limits.cpu_ms)),
+                ),
+                Self::check_cpu,
+            ),
+            (
+                live(self.wall.reaches(Duration::from_millis(limits.wall_ms))),
+                |run| {
+                    run.fail(Failure::limit(
+                        "wall_ms",
+                        run.limits().wall_ms,
+                        "the run took too long",
+                    ));
+                },
+            ),
+            (
+                live(self.script.timer.map(|(_, due)| due)),
+                Self::fire_timer,
+            ),
             (live(self.react_by), Self::note_reaction),
         ]
     }
 
     fn keep_time(&mut self, now: Instant) -> bool {
-        let due = self.deadlines().into_iter().find(|(time, _)| time.is_some_and(|time| time <= now));
-        let Some((_, act)) = due else { return self.pause_if_stuck(now) };
+        let due = self
+            .deadlines()
+            .into_iter()
+            .find(|(time, _)| time.is_some_and(|time| time <= now));
+        let Some((_, act)) = due else {
+            return self.pause_if_stuck(now);
+        };
         act(self);
         true
     }
@@ -244,7 +309,8 @@ impl Run {
     }
 
     fn pause_if_stuck(&mut self, now: Instant) -> bool {
-        if self.ending.is_some() || !self.calls.waits_only_for_approval() || !self.script.is_idle() {
+        if self.ending.is_some() || !self.calls.waits_only_for_approval() || !self.script.is_idle()
+        {
             return false;
         }
         let pause_by = *self.pause_by.get_or_insert(now + PAUSE_WITHIN);
@@ -266,11 +332,21 @@ impl Run {
 
     /// Waits until anything happens.
     async fn sleep(&mut self, yield_time: Option<Instant>) {
-        let alarm = self.deadlines().into_iter().filter_map(|(time, _)| time).chain(yield_time).min();
-        let (woken, cancellation) = (self.woken.clone(), self.caller.cancellation.clone().filter(|_| !self.abandoned));
-        let news = std::future::poll_fn(|cx| match self.poll_worker(cx).is_ready() || self.poll_calls(cx).is_ready() {
-            true => Poll::Ready(()),
-            false => Poll::Pending,
+        let alarm = self
+            .deadlines()
+            .into_iter()
+            .filter_map(|(time, _)| time)
+            .chain(yield_time)
+            .min();
+        let (woken, cancellation) = (
+            self.woken.clone(),
+            self.caller.cancellation.clone().filter(|_| !self.abandoned),
+        );
+        let news = std::future::poll_fn(|cx| {
+            match self.poll_worker(cx).is_ready() || self.poll_calls(cx).is_ready() {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            }
         });
         tokio::select! {
             biased;

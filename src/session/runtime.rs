@@ -22,7 +22,11 @@ pub trait Ranker: Send + Sync + 'static {
     /// The names of the tools to show, best first. `candidates` are all the tools in the session's
     /// scope, starting with the built-in ranking's matches in its order. That order also stands
     /// if this fails.
-    fn rank(&self, query: String, candidates: Vec<Tool>) -> BoxFuture<'_, Result<Vec<String>, ToolError>>;
+    fn rank(
+        &self,
+        query: String,
+        candidates: Vec<Tool>,
+    ) -> BoxFuture<'_, Result<Vec<String>, ToolError>>;
 }
 
 impl<T, F> Ranker for T
@@ -30,7 +34,11 @@ where
     T: Fn(String, Vec<Tool>) -> F + Send + Sync + 'static,
     F: Future<Output = Result<Vec<String>, ToolError>> + Send + 'static,
 {
-    fn rank(&self, query: String, candidates: Vec<Tool>) -> BoxFuture<'_, Result<Vec<String>, ToolError>> {
+    fn rank(
+        &self,
+        query: String,
+        candidates: Vec<Tool>,
+    ) -> BoxFuture<'_, Result<Vec<String>, ToolError>> {
         self(query, candidates).boxed()
     }
 }
@@ -59,11 +67,21 @@ pub(super) struct Settings {
 impl Settings {
     fn check(&self, tool: &Tool) -> Result<(), Error> {
         let unserved = tool.handler().is_none() && self.dispatcher.is_none();
-        let fault = catalog::fault(tool).or(unserved.then_some("it has no handler, and there is no dispatcher"));
-        fault.map_or(Ok(()), |reason| Err(Error::Tool { name: tool.name().into(), reason }))
+        let fault = catalog::fault(tool)
+            .or(unserved.then_some("it has no handler, and there is no dispatcher"));
+        fault.map_or(Ok(()), |reason| {
+            Err(Error::Tool {
+                name: tool.name().into(),
+                reason,
+            })
+        })
     }
 
-    pub fn catalog(&self, mut tools: Vec<Tool>, previous: Option<&Catalog>) -> Result<Arc<Catalog>, Error> {
+    pub fn catalog(
+        &self,
+        mut tools: Vec<Tool>,
+        previous: Option<&Catalog>,
+    ) -> Result<Arc<Catalog>, Error> {
         tools.iter().try_for_each(|tool| self.check(tool))?;
         tools.extend((!self.without_search).then(catalog::search_tool));
         Catalog::new(tools, previous).map(Arc::new)
@@ -129,11 +147,20 @@ impl RuntimeBuilder {
 
     /// Checks the tools and the limits, and starts a worker in the background.
     pub fn build(self) -> Result<Runtime, Error> {
-        let Self { tools, isolation, settings } = self;
+        let Self {
+            tools,
+            isolation,
+            settings,
+        } = self;
         settings.limits.check()?;
         let pool = Pool::new(isolation, &settings.limits)?;
         let catalog = RwLock::new(settings.catalog(tools, None)?);
-        Ok(Runtime(Arc::new(Shared { catalog, updating: Mutex::default(), pool, settings })))
+        Ok(Runtime(Arc::new(Shared {
+            catalog,
+            updating: Mutex::default(),
+            pool,
+            settings,
+        })))
     }
 }
 
@@ -172,7 +199,13 @@ impl Runtime {
 
     /// The host's tools, by name.
     pub fn tools(&self) -> Vec<Tool> {
-        self.0.catalog.read().tools().filter(|tool| tool.name() != TOOL_SEARCH).cloned().collect()
+        self.0
+            .catalog
+            .read()
+            .tools()
+            .filter(|tool| tool.name() != TOOL_SEARCH)
+            .cloned()
+            .collect()
     }
 
     /// The limits.
@@ -183,6 +216,8 @@ impl Runtime {
 
 impl std::fmt::Debug for Runtime {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Runtime").field("limits", self.limits()).finish_non_exhaustive()
+        f.debug_struct("Runtime")
+            .field("limits", self.limits())
+            .finish_non_exhaustive()
     }
 }

@@ -22,7 +22,8 @@ pub(super) struct Store {
 }
 
 pub(super) fn size(key: &str, json: &Json) -> usize {
-    json.as_ref().map_or(0, |json| key.len() + json.len() + OVERHEAD_BYTES)
+    json.as_ref()
+        .map_or(0, |json| key.len() + json.len() + OVERHEAD_BYTES)
 }
 
 impl Store {
@@ -43,18 +44,29 @@ impl Store {
     }
 
     pub fn export(&self) -> Map<String, Value> {
-        self.values.iter().filter_map(|(key, json)| Some((key.clone(), serde_json::from_str(json).ok()?))).collect()
+        self.values
+            .iter()
+            .filter_map(|(key, json)| Some((key.clone(), serde_json::from_str(json).ok()?)))
+            .collect()
     }
 
     pub fn import(&mut self, values: &Map<String, Value>, limits: &Limits) -> Result<(), Error> {
-        let mut store = Self { reserved: self.reserved, ..Self::default() };
+        let mut store = Self {
+            reserved: self.reserved,
+            ..Self::default()
+        };
         for (key, value) in values {
             if nests_deeper(value, VALUE_DEPTH) {
-                return Err(Error::Store(format!("{key:?} is nested over {VALUE_DEPTH} levels deep")));
+                return Err(Error::Store(format!(
+                    "{key:?} is nested over {VALUE_DEPTH} levels deep"
+                )));
             }
             store.set(key.clone(), Some(Arc::new(value.to_string())));
             if store.bytes > limits.store_bytes {
-                return Err(Error::Store(format!("it is too large (store_bytes is {})", limits.store_bytes)));
+                return Err(Error::Store(format!(
+                    "it is too large (store_bytes is {})",
+                    limits.store_bytes
+                )));
             }
         }
         *self = store;

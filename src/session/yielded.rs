@@ -65,7 +65,11 @@ impl Drop for Attended<'_> {
 impl Yielded {
     /// Drives `run` until it ends or yields.
     pub async fn attend(&self, run: Box<Run>) -> Report {
-        let mut attended = Attended { owned: Owned(None), outlives_caller: run.has_yielded, home: self };
+        let mut attended = Attended {
+            owned: Owned(None),
+            outlives_caller: run.has_yielded,
+            home: self,
+        };
         let run = attended.owned.0.insert(run);
         run.drive(true).await;
         if !run.is_over() && !self.make_room() {
@@ -81,7 +85,10 @@ impl Yielded {
         if parked.len() < KEPT {
             return true;
         }
-        let expired = parked.iter().position(|run| run.task.is_finished()).and_then(|n| parked.remove(n));
+        let expired = parked
+            .iter()
+            .position(|run| run.task.is_finished())
+            .and_then(|n| parked.remove(n));
         drop(parked);
         expired.is_some()
     }
@@ -101,14 +108,24 @@ impl Yielded {
     }
 
     pub async fn take(&self, id: &str) -> Result<Box<Run>, Failure> {
-        let unknown =
-            || Failure::request(format!("no run {:?} is waiting: it is unknown, or was collected", clip::end(id, 100)));
+        let unknown = || {
+            Failure::request(format!(
+                "no run {:?} is waiting: it is unknown, or was collected",
+                clip::end(id, 100)
+            ))
+        };
         let parked = {
             let mut parked = self.0.lock();
-            parked.iter().position(|run| *run.id == *id).and_then(|n| parked.remove(n))
+            parked
+                .iter()
+                .position(|run| *run.id == *id)
+                .and_then(|n| parked.remove(n))
         };
         let Parked { recall, task, .. } = parked.ok_or_else(unknown)?;
         let _ = recall.send(());
-        task.await.ok().and_then(|mut owned| owned.0.take()).ok_or_else(unknown)
+        task.await
+            .ok()
+            .and_then(|mut owned| owned.0.take())
+            .ok_or_else(unknown)
     }
 }

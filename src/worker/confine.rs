@@ -5,7 +5,8 @@ use std::io;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
 };
 
 /// Memory, time, the wake-up socket, and leaving.
@@ -58,7 +59,8 @@ pub(super) fn detach(host: u32, name: &std::ffi::CStr) -> io::Result<()> {
 pub(super) fn this_process(host: u32, memory_cap: u64) -> io::Result<()> {
     detach(host, c"toolscript-js")?;
     lower(Resource::Data, memory_cap)?;
-    seccompiler::apply_filter_all_threads(&filter().map_err(io::Error::other)?).map_err(io::Error::other)?;
+    seccompiler::apply_filter_all_threads(&filter().map_err(io::Error::other)?)
+        .map_err(io::Error::other)?;
     match is_confined() {
         true => Ok(()),
         false => Err(io::Error::other("it can still open a file or a socket")),
@@ -67,15 +69,25 @@ pub(super) fn this_process(host: u32, memory_cap: u64) -> io::Result<()> {
 
 fn lower(resource: Resource, to: u64) -> io::Result<()> {
     let limit = Some(to.min(getrlimit(resource).maximum.unwrap_or(u64::MAX)));
-    Ok(setrlimit(resource, Rlimit { current: limit, maximum: limit })?)
+    Ok(setrlimit(
+        resource,
+        Rlimit {
+            current: limit,
+            maximum: limit,
+        },
+    )?)
 }
 
 fn close_inherited() -> io::Result<()> {
     // SAFETY: nothing in this process has opened anything above the standard three.
     if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } != 0 {
         // Kernels before 5.9 lack the call.
-        let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
-        let open: Vec<i32> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
+        let names = std::fs::read_dir("/proc/self/fd")?
+            .flatten()
+            .map(|entry| entry.file_name());
+        let open: Vec<i32> = names
+            .filter_map(|name| name.to_str()?.parse().ok())
+            .collect();
         for fd in open.into_iter().filter(|&fd| fd > 2) {
             // SAFETY: as above.
             unsafe { libc::close(fd) };
@@ -85,21 +97,37 @@ fn close_inherited() -> io::Result<()> {
 }
 
 fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
-    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = ALLOWED.iter().map(|&call| (call as _, Vec::new())).collect();
+    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = ALLOWED
+        .iter()
+        .map(|&call| (call as _, Vec::new()))
+        .collect();
     let executable = SeccompCmpOp::MaskedEq(libc::PROT_EXEC as u64);
-    let never_executable = SeccompRule::new(vec![SeccompCondition::new(2, SeccompCmpArgLen::Dword, executable, 0)?])?;
+    let never_executable = SeccompRule::new(vec![SeccompCondition::new(
+        2,
+        SeccompCmpArgLen::Dword,
+        executable,
+        0,
+    )?])?;
     for call in [libc::SYS_mmap, libc::SYS_mprotect] {
         rules.insert(call as _, vec![never_executable.clone()]);
     }
     // An error rather than a kill, since the host's allocator may try calls that it can do without.
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
-    SeccompFilter::new(rules, refuse, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?.try_into()
+    SeccompFilter::new(
+        rules,
+        refuse,
+        SeccompAction::Allow,
+        std::env::consts::ARCH.try_into()?,
+    )?
+    .try_into()
 }
 
 /// Every worker tries for itself.
 fn is_confined() -> bool {
-    let refused = |error: Option<io::Error>| error.and_then(|e| e.raw_os_error()) == Some(libc::EPERM);
-    refused(std::fs::File::open("/").err()) && refused(std::os::unix::net::UnixDatagram::unbound().err())
+    let refused =
+        |error: Option<io::Error>| error.and_then(|e| e.raw_os_error()) == Some(libc::EPERM);
+    refused(std::fs::File::open("/").err())
+        && refused(std::os::unix::net::UnixDatagram::unbound().err())
 }
 
 #[cfg(test)]
@@ -112,8 +140,10 @@ mod tests {
     fn a_confined_process_can_open_no_file_or_socket_and_start_no_program() {
         if std::env::var_os(CHILD).is_none() {
             let name = std::thread::current().name().unwrap().to_owned();
-            let child =
-                Command::new(std::env::current_exe().unwrap()).args([&name, "--exact"]).env(CHILD, "1").output();
+            let child = Command::new(std::env::current_exe().unwrap())
+                .args([&name, "--exact"])
+                .env(CHILD, "1")
+                .output();
             assert_eq!(child.unwrap().status.code(), Some(42));
             return;
         }
@@ -124,7 +154,11 @@ mod tests {
             std::net::TcpListener::bind("127.0.0.1:0").err(),
             Command::new("/bin/true").status().err(),
         ];
-        assert!(errors.iter().all(|error| error.as_ref().unwrap().raw_os_error() == Some(libc::EPERM)));
+        assert!(
+            errors
+                .iter()
+                .all(|error| error.as_ref().unwrap().raw_os_error() == Some(libc::EPERM))
+        );
         assert_eq!(std::env::vars_os().count(), 0);
         std::process::exit(42);
     }

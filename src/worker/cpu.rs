@@ -15,7 +15,9 @@ impl Clock {
         let mut id = 0;
         // SAFETY: `id` is a valid place for the result.
         let found = unsafe { libc::clock_getcpuclockid(pid as libc::pid_t, &mut id) } == 0;
-        Self { id: found.then_some(id) }
+        Self {
+            id: found.then_some(id),
+        }
     }
 
     pub fn of_thread(thread: &JoinHandle<()>) -> Self {
@@ -23,12 +25,18 @@ impl Clock {
 
         let mut id = 0;
         // SAFETY: the handle keeps the thread's id valid, and `id` is a valid place for the result.
-        let found = unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t() as _, &mut id) } == 0;
-        Self { id: found.then_some(id) }
+        let found =
+            unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t() as _, &mut id) } == 0;
+        Self {
+            id: found.then_some(id),
+        }
     }
 
     pub fn read(self) -> Option<Duration> {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
         // SAFETY: `time` is a valid place for the result.
         let read = unsafe { libc::clock_gettime(self.id?, &mut time) } == 0;
         read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))

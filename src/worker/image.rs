@@ -4,15 +4,25 @@
 pub(super) fn is_main_program(code: *const ()) -> bool {
     use std::ffi::{c_int, c_void};
 
-    unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, code: *mut c_void) -> c_int {
+    unsafe extern "C" fn visit(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        code: *mut c_void,
+    ) -> c_int {
         // SAFETY: the loader passes a valid description, with that many program headers.
         let (base, headers) = unsafe {
             let object = &*object;
-            (object.dlpi_addr as usize, std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()))
+            (
+                object.dlpi_addr as usize,
+                std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()),
+            )
         };
-        let mut segments = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        let mut segments = headers
+            .iter()
+            .filter(|header| header.p_type == libc::PT_LOAD);
         let inside = segments.any(|segment| {
-            (code as usize).wrapping_sub(base.wrapping_add(segment.p_vaddr as usize)) < segment.p_memsz as usize
+            (code as usize).wrapping_sub(base.wrapping_add(segment.p_vaddr as usize))
+                < segment.p_memsz as usize
         });
         // Either answer ends the walk at the first object, which is the main program.
         if inside { 1 } else { -1 }

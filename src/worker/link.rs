@@ -31,7 +31,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(region: Arc<Region>, bell: impl HostBell + 'static, frame_bytes: usize) -> Self {
+    pub(super) fn new(
+        region: Arc<Region>,
+        bell: impl HostBell + 'static,
+        frame_bytes: usize,
+    ) -> Self {
         Self {
             end: End::host(region),
             bell: Box::new(bell),
@@ -63,7 +67,8 @@ impl Link {
         self.flushed += written;
         if self.flushed >= self.backlog() {
             self.outgoing.drain(..std::mem::take(&mut self.flushed));
-            self.outgoing.shrink_to(KEPT_BYTES.max(2 * self.outgoing.len()));
+            self.outgoing
+                .shrink_to(KEPT_BYTES.max(2 * self.outgoing.len()));
         }
         Ok(self.moved(written, DATA))
     }
@@ -76,7 +81,11 @@ impl Link {
             }
             let read = self.end.read(&mut self.frames.received)?;
             if !self.moved(read, ROOM) {
-                return if self.closed { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(None) };
+                return if self.closed {
+                    Err(io::ErrorKind::UnexpectedEof.into())
+                } else {
+                    Ok(None)
+                };
             }
         }
     }
@@ -100,7 +109,11 @@ impl Link {
     pub fn poll_ready(&mut self, cx: &mut Context<'_>, reading: bool) -> Poll<()> {
         let wanted = if reading { DATA } else { 0 } | if self.backlog() > 0 { ROOM } else { 0 };
         if self.closed {
-            return if reading { Poll::Ready(()) } else { Poll::Pending };
+            return if reading {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            };
         }
         if !self.end.may_sleep(wanted) {
             return Poll::Ready(());

@@ -55,7 +55,9 @@ impl Body {
         match self {
             Self::Process(child) => drop(child.kill()),
             #[cfg(target_os = "linux")]
-            Self::Copy(pid) => rustix::process::kill_process(*pid, rustix::process::Signal::KILL).unwrap_or(()),
+            Self::Copy(pid) => {
+                rustix::process::kill_process(*pid, rustix::process::Signal::KILL).unwrap_or(())
+            }
             Self::None => {}
         }
     }
@@ -68,7 +70,9 @@ impl Body {
                 let waited = rustix::io::retry_on_intr(|| {
                     rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty())
                 });
-                Some(std::os::unix::process::ExitStatusExt::from_raw(waited.ok()??.1.as_raw()))
+                Some(std::os::unix::process::ExitStatusExt::from_raw(
+                    waited.ok()??.1.as_raw(),
+                ))
             }
             Self::None => None,
         }
@@ -99,7 +103,9 @@ impl Worker {
         }
         // It has closed its socket, so it is on its way out and the wait is short.
         self.body.kill();
-        self.body.reap().map_or("the worker died".into(), |status| format!("the worker died ({status})"))
+        self.body.reap().map_or("the worker died".into(), |status| {
+            format!("the worker died ({status})")
+        })
     }
 }
 
@@ -107,6 +113,9 @@ impl Drop for Worker {
     fn drop(&mut self) {
         self.link.set_stopped(true);
         self.body.kill();
-        let _ = self.keeper.send(pool::Job::Reap(std::mem::replace(&mut self.body, Body::None)));
+        let _ = self.keeper.send(pool::Job::Reap(std::mem::replace(
+            &mut self.body,
+            Body::None,
+        )));
     }
 }

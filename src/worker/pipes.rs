@@ -17,7 +17,10 @@ const CHUNK_BYTES: usize = 64 << 10;
 
 pub(super) fn start(program: &Path, limits: &Limits) -> io::Result<(Link, Child)> {
     let (link, [mut inward, mut outward]) = thread::connect(limits)?;
-    let mut child = process::command(program, "pipes", limits).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut child = process::command(program, "pipes", limits)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
     let (Some(mut stdin), Some(stdout)) = (child.stdin.take(), child.stdout.take()) else {
         return Err(io::ErrorKind::BrokenPipe.into());
     };
@@ -27,14 +30,18 @@ pub(super) fn start(program: &Path, limits: &Limits) -> io::Result<(Link, Child)
             bytes.clear();
         }
     })?;
-    std::thread::Builder::new().spawn(move || for_each_chunk(stdout, |chunk| inward.write(chunk).is_ok()))?;
+    std::thread::Builder::new()
+        .spawn(move || for_each_chunk(stdout, |chunk| inward.write(chunk).is_ok()))?;
     Ok((link, child))
 }
 
 /// Until the stream ends or `take` refuses.
 fn for_each_chunk(mut stream: impl Read, mut take: impl FnMut(&[u8]) -> bool) {
     let mut chunk = vec![0; CHUNK_BYTES];
-    while stream.read(&mut chunk).is_ok_and(|count| count > 0 && take(&chunk[..count])) {}
+    while stream
+        .read(&mut chunk)
+        .is_ok_and(|count| count > 0 && take(&chunk[..count]))
+    {}
 }
 
 /// The worker's whole life.
@@ -60,7 +67,10 @@ impl Port for Pipes {
     }
 
     fn read(&mut self, into: &mut BytesMut) -> io::Result<()> {
-        self.chunks.recv().map(|chunk| into.extend_from_slice(&chunk)).map_err(io::Error::other)
+        self.chunks
+            .recv()
+            .map(|chunk| into.extend_from_slice(&chunk))
+            .map_err(io::Error::other)
     }
 }
 
@@ -71,7 +81,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_script_runs_over_pipes_and_a_death_is_noticed() {
-        let (mut link, mut child) = start(&process::own_program().unwrap(), &Limits::default()).unwrap();
+        let (mut link, mut child) =
+            start(&process::own_program().unwrap(), &Limits::default()).unwrap();
         let inputs = format!("{{\"long\":\"{}\"}}", "x".repeat(1_000_000));
         link.send(&ToWorker::Start(Start {
             source: "text(inputs.long + '!'); for (;;) {}",
@@ -88,7 +99,9 @@ mod tests {
                 std::future::poll_fn(|cx| link.poll_ready(cx, true)).await;
                 continue;
             };
-            let FromWorker::Text(text) = protocol::decode(&frame).unwrap() else { panic!("not text") };
+            let FromWorker::Text(text) = protocol::decode(&frame).unwrap() else {
+                panic!("not text")
+            };
             printed = text.len();
             child.kill().unwrap();
         }

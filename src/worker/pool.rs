@@ -85,12 +85,17 @@ impl Pool {
             alive: 0,
         };
         let thread = std::thread::Builder::new().name("toolscript-pool".into());
-        thread.spawn(move || keeper.run(&jobs)).map_err(Error::Pool)?;
+        thread
+            .spawn(move || keeper.run(&jobs))
+            .map_err(Error::Pool)?;
         Ok(pool)
     }
 
     pub async fn lease(self: Arc<Self>, need: Need) -> Result<Lease, Failure> {
-        let seat = self.seat(need).await.ok_or_else(|| Failure::limit("workers", self.size, "no worker is free"))?;
+        let seat = self
+            .seat(need)
+            .await
+            .ok_or_else(|| Failure::limit("workers", self.size, "no worker is free"))?;
         self.turns.fetch_add(1, Relaxed);
         let idle = self.idle.lock().pop().filter(|_| !need.fresh);
         let worker = match idle {
@@ -98,11 +103,18 @@ impl Pool {
             None => {
                 let (reply, started) = oneshot::channel();
                 let _ = self.keeper.send(Job::Start(reply));
-                let started = started.await.unwrap_or_else(|closed| Err(io::Error::other(closed)));
-                started.map_err(|error| Failure::worker(format!("cannot start a worker: {error}")))?
+                let started = started
+                    .await
+                    .unwrap_or_else(|closed| Err(io::Error::other(closed)));
+                started
+                    .map_err(|error| Failure::worker(format!("cannot start a worker: {error}")))?
             }
         };
-        Ok(Lease { worker, pool: self, _seat: seat })
+        Ok(Lease {
+            worker,
+            pool: self,
+            _seat: seat,
+        })
     }
 
     async fn seat(&self, need: Need) -> Option<OwnedSemaphorePermit> {
@@ -114,7 +126,11 @@ impl Pool {
         {
             return Some(seat);
         }
-        let seats = if need.nested { &self.reserve } else { &self.seats };
+        let seats = if need.nested {
+            &self.reserve
+        } else {
+            &self.seats
+        };
         let mut seat = std::pin::pin!(seats.clone().acquire_owned());
         loop {
             let turns = self.turns.load(Relaxed);
@@ -146,7 +162,12 @@ impl Lease {
     pub fn stop(mut self) {
         self.worker.link.set_stopped(true);
         self.worker.link.send(&ToWorker::Stop);
-        let (Ok(_), Ok(tokio)) = (self.worker.link.flush(), tokio::runtime::Handle::try_current()) else { return };
+        let (Ok(_), Ok(tokio)) = (
+            self.worker.link.flush(),
+            tokio::runtime::Handle::try_current(),
+        ) else {
+            return;
+        };
         tokio.spawn(async move {
             if let Ok(Ok(heavy)) = tokio::time::timeout(STOP_WITHIN, self.skip_to_done()).await {
                 self.release(heavy);
@@ -198,7 +219,9 @@ impl Keeper {
                 Ok(Job::Reap(mut body)) => {
                     body.reap();
                     self.alive -= 1;
-                    self.starter.iter_mut().for_each(|starter| starter.shrink(self.alive));
+                    self.starter
+                        .iter_mut()
+                        .for_each(|starter| starter.shrink(self.alive));
                 }
                 Ok(Job::Sweep) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -214,23 +237,41 @@ impl Keeper {
     }
 
     fn start(&mut self) -> io::Result<Worker> {
-        let keeper = self.pool.upgrade().ok_or(io::ErrorKind::NotConnected)?.keeper.clone();
+        let keeper = self
+            .pool
+            .upgrade()
+            .ok_or(io::ErrorKind::NotConnected)?
+            .keeper
+            .clone();
         let (link, body, clock) = match &mut self.starter {
             Some(starter) => starter.start(&self.limits, self.alive)?,
             None => thread::start(&self.limits)?,
         };
         self.alive += 1;
-        Ok(Worker { link, body, clock, keeper, used: false, heavy: false })
+        Ok(Worker {
+            link,
+            body,
+            clock,
+            keeper,
+            used: false,
+            heavy: false,
+        })
     }
 
     /// Retires idle workers, and says whether there may be more to retire later.
     fn sweep(&self) -> bool {
-        let Some(pool) = self.pool.upgrade() else { return false };
+        let Some(pool) = self.pool.upgrade() else {
+            return false;
+        };
         let mut idle = pool.idle.lock();
         let mut later = idle.len();
         let is_expired = |(worker, since): &mut (Worker, Instant)| {
             later -= 1;
-            if worker.heavy { since.elapsed() > KEEP_HEAVY } else { later > 0 && since.elapsed() > KEEP_IDLE }
+            if worker.heavy {
+                since.elapsed() > KEEP_HEAVY
+            } else {
+                later > 0 && since.elapsed() > KEEP_IDLE
+            }
         };
         let retired: Vec<_> = idle.extract_if(.., is_expired).collect();
         let must_sweep = self.alive > 1 || idle.iter().any(|idle| idle.0.heavy);

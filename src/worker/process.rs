@@ -15,8 +15,14 @@ use crate::limits::Limits;
 /// on memory.
 const MARKER: &str = "TOOLSCRIPT_WORKER";
 /// All that a worker inherits: what its program needs to load, and the time zone.
-const INHERITED: [&str; 6] =
-    ["TZ", "TZDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH", "SYSTEMROOT"];
+const INHERITED: [&str; 6] = [
+    "TZ",
+    "TZDIR",
+    "LD_LIBRARY_PATH",
+    "DYLD_LIBRARY_PATH",
+    "DYLD_FALLBACK_LIBRARY_PATH",
+    "SYSTEMROOT",
+];
 
 static CONSTRUCTOR_RAN: AtomicBool = AtomicBool::new(false);
 
@@ -33,7 +39,9 @@ ctor::declarative::ctor! {
 /// Returns only if the marker is another version's, whose constructor may yet run.
 fn become_worker(marker: &str) {
     let fields: Vec<&str> = marker.split(' ').collect();
-    let [env!("CARGO_PKG_VERSION"), transport, _host, _memory_cap] = fields[..] else { return };
+    let [env!("CARGO_PKG_VERSION"), transport, _host, _memory_cap] = fields[..] else {
+        return;
+    };
     stacker::grow(engine::STACK_BYTES, || match transport {
         #[cfg(target_os = "linux")]
         "shared" | "template" => {
@@ -43,7 +51,8 @@ fn become_worker(marker: &str) {
             } else {
                 super::template::serve(host)
             };
-            ends.into_iter().for_each(|ends| super::shared::serve(ends, host, memory_cap));
+            ends.into_iter()
+                .for_each(|ends| super::shared::serve(ends, host, memory_cap));
         }
         #[cfg(any(test, not(target_os = "linux")))]
         "pipes" => super::pipes::serve(),
@@ -68,7 +77,9 @@ pub(super) fn own_program() -> Result<PathBuf, Error> {
         return Err(Error::Isolation("toolscript's constructor did not run"));
     }
     if !super::image::is_main_program(become_worker as *const ()) {
-        return Err(Error::Isolation("toolscript is in a shared library, not in the program itself"));
+        return Err(Error::Isolation(
+            "toolscript is in a shared library, not in the program itself",
+        ));
     }
     // This link stays true when the file is replaced or deleted.
     let link = Path::new("/proc/self/exe");
@@ -81,11 +92,24 @@ pub(super) fn own_program() -> Result<PathBuf, Error> {
 pub(super) fn command(program: &Path, transport: &str, limits: &Limits) -> Command {
     // Beside the heap: the allocator's waste, messages in flight, the stacks, and the program.
     let stacks = engine::STACK_BYTES + engine::PARSER_STACK_BYTES;
-    let cap = 2 * limits.memory_bytes() as u64 + 4 * limits.frame_bytes() as u64 + stacks as u64 + (64 << 20);
-    let marker = format!("{} {transport} {} {cap}", env!("CARGO_PKG_VERSION"), std::process::id());
-    let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let cap = 2 * limits.memory_bytes() as u64
+        + 4 * limits.frame_bytes() as u64
+        + stacks as u64
+        + (64 << 20);
+    let marker = format!(
+        "{} {transport} {} {cap}",
+        env!("CARGO_PKG_VERSION"),
+        std::process::id()
+    );
+    let inherited = INHERITED
+        .iter()
+        .filter_map(|name| Some((name, std::env::var_os(name)?)));
     let mut command = Command::new(program);
-    command.env_clear().envs(inherited).env(MARKER, marker).stderr(Stdio::null());
+    command
+        .env_clear()
+        .envs(inherited)
+        .env(MARKER, marker)
+        .stderr(Stdio::null());
     // In a group of its own, a worker does not get the terminal's Ctrl-C.
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
@@ -114,15 +138,25 @@ impl Starter {
         }
     }
 
-    pub fn start(&mut self, limits: &Limits, _alive: usize) -> io::Result<(Link, Body, cpu::Clock)> {
+    pub fn start(
+        &mut self,
+        limits: &Limits,
+        _alive: usize,
+    ) -> io::Result<(Link, Body, cpu::Clock)> {
         #[cfg(target_os = "linux")]
         if _alive >= Self::LARGE_POOL
-            && let Ok(mut template) =
-                self.template.take().map_or_else(|| super::template::Template::start(&self.program, limits), Ok)
+            && let Ok(mut template) = self.template.take().map_or_else(
+                || super::template::Template::start(&self.program, limits),
+                Ok,
+            )
             && let Ok((link, pid)) = template.copy(limits)
         {
             self.template = Some(template);
-            return Ok((link, Body::Copy(pid), cpu::Clock::of_process(pid.as_raw_pid() as u32)));
+            return Ok((
+                link,
+                Body::Copy(pid),
+                cpu::Clock::of_process(pid.as_raw_pid() as u32),
+            ));
         }
         #[cfg(target_os = "linux")]
         let (link, child) = super::shared::start(&self.program, limits)?;

@@ -63,7 +63,10 @@ impl Region {
 
     pub fn new(mapping: memmap2::MmapRaw) -> io::Result<Arc<Self>> {
         let start = NonNull::new(mapping.as_mut_ptr()).filter(|_| mapping.len() >= REGION_BYTES);
-        Ok(Arc::new(Self { start: start.ok_or(io::ErrorKind::InvalidInput)?, _mapping: mapping }))
+        Ok(Arc::new(Self {
+            start: start.ok_or(io::ErrorKind::InvalidInput)?,
+            _mapping: mapping,
+        }))
     }
 
     fn header(&self) -> &Header {
@@ -82,11 +85,21 @@ pub(super) struct End {
 
 impl End {
     pub fn host(region: Arc<Region>) -> Self {
-        Self { region, side: 0, written: 0, read: 0 }
+        Self {
+            region,
+            side: 0,
+            written: 0,
+            read: 0,
+        }
     }
 
     pub fn worker(region: Arc<Region>) -> Self {
-        Self { region, side: 1, written: 0, read: 0 }
+        Self {
+            region,
+            side: 1,
+            written: 0,
+            read: 0,
+        }
     }
 
     fn ours(&self) -> &Side {
@@ -101,7 +114,10 @@ impl End {
     fn place(&self, side: usize, position: u32) -> (*mut u8, usize) {
         let offset = position as usize % CAPACITY;
         let from_start = size_of::<Header>() + side * CAPACITY + offset;
-        (self.region.start.as_ptr().wrapping_add(from_start), CAPACITY - offset)
+        (
+            self.region.start.as_ptr().wrapping_add(from_start),
+            CAPACITY - offset,
+        )
     }
 
     fn queued(written: u32, read: u32) -> io::Result<usize> {
@@ -151,7 +167,8 @@ impl End {
     pub fn has(&self, wanted: u32) -> bool {
         let theirs = self.theirs();
         (wanted & DATA != 0 && theirs.written.0.load(SeqCst) != self.read)
-            || (wanted & ROOM != 0 && self.written.wrapping_sub(theirs.read.0.load(SeqCst)) != CAPACITY as u32)
+            || (wanted & ROOM != 0
+                && self.written.wrapping_sub(theirs.read.0.load(SeqCst)) != CAPACITY as u32)
     }
 
     /// Asks to be woken for `wanted`. False if it has come meanwhile.
@@ -211,7 +228,11 @@ pub(super) struct RingPort<B> {
 
 impl<B: Bell> RingPort<B> {
     pub fn new(region: Arc<Region>, bell: B) -> Self {
-        Self { end: End::worker(region), bell, patience: Patience::default() }
+        Self {
+            end: End::worker(region),
+            bell,
+            patience: Patience::default(),
+        }
     }
 
     fn wait_for(&mut self, wanted: u32) -> io::Result<()> {

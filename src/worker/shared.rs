@@ -24,22 +24,40 @@ use crate::limits::Limits;
 
 pub(super) fn start(program: &Path, limits: &Limits) -> io::Result<(Link, Child)> {
     let (link, [socket, memory]) = connect(limits)?;
-    Ok((link, process::command(program, "shared", limits).stdin(socket).stdout(memory).spawn()?))
+    Ok((
+        link,
+        process::command(program, "shared", limits)
+            .stdin(socket)
+            .stdout(memory)
+            .spawn()?,
+    ))
 }
 
 /// A link, and the socket and the memory for the worker's end of it.
 pub(super) fn connect(limits: &Limits) -> io::Result<(Link, [OwnedFd; 2])> {
-    let mut memory =
-        File::from(rustix::fs::memfd_create("toolscript", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+    let mut memory = File::from(rustix::fs::memfd_create(
+        "toolscript",
+        MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+    )?);
     memory.set_len(REGION_BYTES as u64)?;
     // A worker that could shrink it would crash the host.
-    rustix::fs::fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    rustix::fs::fcntl_add_seals(
+        &memory,
+        SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL,
+    )?;
     // At the end, whatever another constructor of the program prints is refused.
     io::Seek::seek(&mut memory, io::SeekFrom::End(0))?;
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
-    let bell = SocketBell { socket: Arc::new(ours), registration: None };
-    let link = Link::new(Region::new(MmapRaw::map_raw(&memory)?)?, bell, limits.frame_bytes());
+    let bell = SocketBell {
+        socket: Arc::new(ours),
+        registration: None,
+    };
+    let link = Link::new(
+        Region::new(MmapRaw::map_raw(&memory)?)?,
+        bell,
+        limits.frame_bytes(),
+    );
     Ok((link, [theirs.into(), memory.into()]))
 }
 
@@ -51,7 +69,9 @@ pub(super) fn standard_streams() -> [OwnedFd; 2] {
 
 /// The worker's whole life.
 pub(super) fn serve([socket, memory]: [OwnedFd; 2], host: u32, memory_cap: u64) {
-    let Ok(region) = MmapRaw::map_raw(&File::from(memory)).and_then(Region::new) else { return };
+    let Ok(region) = MmapRaw::map_raw(&File::from(memory)).and_then(Region::new) else {
+        return;
+    };
     let port = Box::new(RingPort::new(region, UnixStream::from(socket)));
     keep_freed_memory();
     match confine::this_process(host, memory_cap) {
@@ -99,15 +119,24 @@ impl HostBell for SocketBell {
 
     fn poll_rung(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         let runtime = Handle::current().id();
-        if self.registration.as_ref().is_none_or(|(registered, _)| *registered != runtime) {
+        if self
+            .registration
+            .as_ref()
+            .is_none_or(|(registered, _)| *registered != runtime)
+        {
             self.registration = None;
             // SAFETY: the registration shares ownership of the socket, which is never replaced.
-            let registered = unsafe { AsyncFd::register_with_interest(self.socket.clone(), Interest::READABLE) };
+            let registered =
+                unsafe { AsyncFd::register_with_interest(self.socket.clone(), Interest::READABLE) };
             self.registration = registered.ok().map(|socket| (runtime, socket));
         }
-        let Some((_, socket)) = &self.registration else { return Poll::Ready(false) };
+        let Some((_, socket)) = &self.registration else {
+            return Poll::Ready(false);
+        };
         loop {
-            let Ok(mut readable) = ready!(socket.poll_read_ready(cx)) else { return Poll::Ready(false) };
+            let Ok(mut readable) = ready!(socket.poll_read_ready(cx)) else {
+                return Poll::Ready(false);
+            };
             if let Ok(rung) = readable.try_io(|socket| socket.get_ref().wait()) {
                 return Poll::Ready(rung.is_ok());
             }

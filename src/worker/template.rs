@@ -13,7 +13,8 @@ use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
 };
 use rustix::process::Pid;
 
@@ -32,20 +33,33 @@ impl Template {
     pub fn start(program: &Path, limits: &Limits) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(Duration::from_secs(5)))?;
-        let child =
-            process::command(program, "template", limits).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+        let child = process::command(program, "template", limits)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .spawn()?;
         Ok(Self { child, socket })
     }
 
     pub fn copy(&mut self, limits: &Limits) -> io::Result<(Link, Pid)> {
         let (link, ends) = shared::connect(limits)?;
-        let (ends, mut space) = (ends.each_ref().map(AsFd::as_fd), [MaybeUninit::uninit(); CONTROL_BYTES]);
+        let (ends, mut space) = (
+            ends.each_ref().map(AsFd::as_fd),
+            [MaybeUninit::uninit(); CONTROL_BYTES],
+        );
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&ends));
-        rustix::net::sendmsg(&self.socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+        rustix::net::sendmsg(
+            &self.socket,
+            &[IoSlice::new(&[0])],
+            &mut control,
+            SendFlags::NOSIGNAL,
+        )?;
         let mut pid = [0; 4];
         self.socket.read_exact(&mut pid)?;
-        Ok((link, Pid::from_raw(i32::from_ne_bytes(pid).max(0)).ok_or(io::ErrorKind::Other)?))
+        Ok((
+            link,
+            Pid::from_raw(i32::from_ne_bytes(pid).max(0)).ok_or(io::ErrorKind::Other)?,
+        ))
     }
 }
 
@@ -59,17 +73,38 @@ impl Drop for Template {
 pub(super) fn serve(host: u32) -> Option<[OwnedFd; 2]> {
     confine::detach(host, c"toolscript-fork").ok()?;
     // A copy has only the calling thread, and could inherit a lock that another holds.
-    std::fs::read_dir("/proc/self/task").ok()?.nth(1).is_none().then_some(())?;
+    std::fs::read_dir("/proc/self/task")
+        .ok()?
+        .nth(1)
+        .is_none()
+        .then_some(())?;
     // SAFETY: the host set this descriptor up, and nothing else in this process uses it.
     let mut socket = unsafe { UnixStream::from_raw_fd(0) };
     loop {
         let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty()).ok()?;
-        let Some(RecvAncillaryMessage::ScmRights(mut ends)) = control.drain().next() else { return None };
+        rustix::net::recvmsg(
+            &socket,
+            &mut [IoSliceMut::new(&mut [0])],
+            &mut control,
+            RecvFlags::empty(),
+        )
+        .ok()?;
+        let Some(RecvAncillaryMessage::ScmRights(mut ends)) = control.drain().next() else {
+            return None;
+        };
         let ends = [ends.next()?, ends.next()?];
         // SAFETY: a fork of a process with one thread, whose child goes to our parent.
-        match unsafe { libc::syscall(libc::SYS_clone, libc::CLONE_PARENT | libc::SIGCHLD, 0, 0, 0, 0) } {
+        match unsafe {
+            libc::syscall(
+                libc::SYS_clone,
+                libc::CLONE_PARENT | libc::SIGCHLD,
+                0,
+                0,
+                0,
+                0,
+            )
+        } {
             0 => {
                 // Standard input becomes the worker's own socket, as if the host had started it.
                 rustix::stdio::dup2_stdin(&ends[0]).ok()?;

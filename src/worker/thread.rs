@@ -14,22 +14,35 @@ use crate::limits::Limits;
 
 pub(super) fn start(limits: &Limits) -> io::Result<(Link, Body, cpu::Clock)> {
     let (link, [port]) = connect(limits)?;
-    let thread = std::thread::Builder::new().name("toolscript-worker".into()).stack_size(engine::STACK_BYTES);
+    let thread = std::thread::Builder::new()
+        .name("toolscript-worker".into())
+        .stack_size(engine::STACK_BYTES);
     let thread = thread.spawn(move || engine::serve(Box::new(port)))?;
     Ok((link, Body::None, cpu::Clock::of_thread(&thread)))
 }
 
 /// A link, and a port for each of the threads that share the worker's end.
-pub(super) fn connect<const N: usize>(limits: &Limits) -> io::Result<(Link, [RingPort<ThreadBell>; N])> {
+pub(super) fn connect<const N: usize>(
+    limits: &Limits,
+) -> io::Result<(Link, [RingPort<ThreadBell>; N])> {
     let region = Region::private()?;
     let (to_host, rung) = mpsc::unbounded_channel();
     let mut threads = Vec::new();
     let ports = std::array::from_fn(|_| {
         let (to_thread, rung) = sync_channel(1);
         threads.push(to_thread);
-        RingPort::new(region.clone(), ThreadBell { to_host: to_host.clone(), rung })
+        RingPort::new(
+            region.clone(),
+            ThreadBell {
+                to_host: to_host.clone(),
+                rung,
+            },
+        )
     });
-    Ok((Link::new(region, ChannelBell { threads, rung }, limits.frame_bytes()), ports))
+    Ok((
+        Link::new(region, ChannelBell { threads, rung }, limits.frame_bytes()),
+        ports,
+    ))
 }
 
 pub(super) struct ThreadBell {

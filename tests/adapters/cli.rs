@@ -44,11 +44,19 @@ fn the_readme_s_script_summarizes_this_repository() {
 #[test]
 fn the_exit_code_tells_success_from_failure_from_misuse() {
     let here = folder(&[("ok.js", "\u{feff}1 + 1\r\n")]);
-    assert_eq!(toolscript(here.path(), &["run", "ok.js"]), (0, "2\n".into(), String::new()));
+    assert_eq!(
+        toolscript(here.path(), &["run", "ok.js"]),
+        (0, "2\n".into(), String::new())
+    );
     let (code, stdout, _) = toolscript(here.path(), &["run", "--json", "-e", "text(1);\nnull.a"]);
     let report: Value = serde_json::from_str(&stdout).unwrap();
     assert_eq!(
-        (code, &report["ending"], &report["output"], &report["error"]["line"]),
+        (
+            code,
+            &report["ending"],
+            &report["output"],
+            &report["error"]["line"]
+        ),
         (1, &json!("failed"), &json!("1"), &json!(2))
     );
     for (args, named) in [
@@ -76,11 +84,15 @@ fn the_file_tools_read_files_as_they_are_saved_and_stay_inside_the_root() {
     }
     let run = |source| toolscript(here.path(), &["run", "--root", "root", "-e", source]).1;
     assert_eq!(
-        run("[await tools.glob('**/*.txt'), await tools.glob('up/*'), await tools.read_file('a.txt')]"),
+        run(
+            "[await tools.glob('**/*.txt'), await tools.glob('up/*'), await tools.read_file('a.txt')]"
+        ),
         "[[\"a.txt\",\"d/b.txt\"],[],\"one\\r\\ntwo\\r\\n\"]\n"
     );
     assert_eq!(
-        run("(await tools.grep({pattern: '^(two|x)$', glob: '*.txt'})).map(Object.values).join(' ')"),
+        run(
+            "(await tools.grep({pattern: '^(two|x)$', glob: '*.txt'})).map(Object.values).join(' ')"
+        ),
         "a.txt,2,two d/b.txt,1,two\n"
     );
     for escape in [
@@ -96,17 +108,25 @@ fn the_file_tools_read_files_as_they_are_saved_and_stay_inside_the_root() {
 
 #[test]
 fn configured_servers_can_be_run_listed_and_searched() {
-    let config = json!({ "mcpServers": { "m": entry("handshake", json!({ "args": ["${WORD}"] })) } });
+    let config =
+        json!({ "mcpServers": { "m": entry("handshake", json!({ "args": ["${WORD}"] })) } });
     let here = folder(&[("c.json", &config.to_string())]);
     let run = |args: &[&str]| {
-        output(Command::new(TOOLSCRIPT).args(args).args(["--config", "c.json"]).env("WORD", "a b").current_dir(&here))
+        output(
+            Command::new(TOOLSCRIPT)
+                .args(args)
+                .args(["--config", "c.json"])
+                .env("WORD", "a b")
+                .current_dir(&here),
+        )
     };
     let script = "(await tools.mcp__m__look()).json().args";
     assert_has(&run(&["run", "-e", script]).1, &["denied", "--yes"]);
     assert_eq!(run(&["run", "-e", script, "--yes"]).1, "[\"a b\"]\n");
     assert_has(&run(&["tools"]).1, &["Servers: m.", "Listing the 75 tools"]);
     assert_eq!(
-        serde_json::from_str::<Value>(&run(&["search", "counting", "--json"]).1).unwrap()["tools"][0]["name"],
+        serde_json::from_str::<Value>(&run(&["search", "counting", "--json"]).1).unwrap()["tools"]
+            [0]["name"],
         "mcp__m__count"
     );
 }
@@ -114,14 +134,20 @@ fn configured_servers_can_be_run_listed_and_searched() {
 #[test]
 fn an_entry_that_points_back_at_toolscript_does_not_recurse() {
     let config = json!({ "mcpServers": { "me": { "command": TOOLSCRIPT, "args": ["serve", "--config", "c.json"] } } });
-    let (code, stdout, stderr) =
-        toolscript(folder(&[("c.json", &config.to_string())]).path(), &["run", "-e", "1", "--config", "c.json"]);
-    assert!(code == 0 && stdout == "1\n" && stderr.contains("points back at toolscript"), "{stderr}");
+    let (code, stdout, stderr) = toolscript(
+        folder(&[("c.json", &config.to_string())]).path(),
+        &["run", "-e", "1", "--config", "c.json"],
+    );
+    assert!(
+        code == 0 && stdout == "1\n" && stderr.contains("points back at toolscript"),
+        "{stderr}"
+    );
 }
 
 #[test]
 fn no_server_outlives_a_signal() {
-    let config = json!({ "mcpServers": { "m": entry("stubborn", json!({ "approval": "allow" })) } });
+    let config =
+        json!({ "mcpServers": { "m": entry("stubborn", json!({ "approval": "allow" })) } });
     let here = folder(&[("c.json", &config.to_string())]);
     for name in ["INT", "TERM", "QUIT"] {
         let mut serve = Command::new(TOOLSCRIPT);
@@ -142,10 +168,18 @@ fn no_server_outlives_a_signal() {
             )
             .unwrap();
         }
-        let answer: Value =
-            serde_json::from_str(&BufReader::new(serve.stdout.as_mut().unwrap()).lines().nth(1).unwrap().unwrap())
-                .unwrap();
-        let (pid, _open) = (answer["result"]["content"][0]["text"].as_str().unwrap(), serve.stdin.take());
+        let answer: Value = serde_json::from_str(
+            &BufReader::new(serve.stdout.as_mut().unwrap())
+                .lines()
+                .nth(1)
+                .unwrap()
+                .unwrap(),
+        )
+        .unwrap();
+        let (pid, _open) = (
+            answer["result"]["content"][0]["text"].as_str().unwrap(),
+            serve.stdin.take(),
+        );
         assert!(is_alive(pid));
         signal(name, &serve.id().to_string());
         assert!(serve.wait().unwrap().success() && !is_alive(pid));
@@ -157,7 +191,12 @@ fn no_server_outlives_a_signal() {
 fn grep_reads_what_it_can_and_heeds_no_gitignore_above_the_repository() {
     use std::os::unix::{ffi::OsStrExt, fs::PermissionsExt};
 
-    let here = folder(&[(".gitignore", "*"), ("repo/.git/HEAD", ""), ("repo/a", "x"), ("repo/locked", "y")]);
+    let here = folder(&[
+        (".gitignore", "*"),
+        ("repo/.git/HEAD", ""),
+        ("repo/a", "x"),
+        ("repo/locked", "y"),
+    ]);
     let repo = here.path().join("repo");
     std::fs::write(repo.join(std::ffi::OsStr::from_bytes(b"b\xff")), "x").unwrap();
     std::fs::set_permissions(repo.join("locked"), PermissionsExt::from_mode(0o0)).unwrap();
@@ -172,12 +211,22 @@ fn what_is_typed_before_a_question_does_not_answer_it() {
 
     let config = json!({ "mcpServers": { "m": entry("handshake", json!({})) } });
     let here = folder(&[("c.json", &config.to_string())]);
-    let mut keyboard = std::fs::File::from(pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap());
+    let mut keyboard = std::fs::File::from(
+        pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap(),
+    );
     pty::unlockpt(&keyboard).unwrap();
-    let terminal = pty::ioctl_tiocgptpeer(&keyboard, pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
+    let terminal =
+        pty::ioctl_tiocgptpeer(&keyboard, pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY)
+            .unwrap();
     keyboard.write_all(b"y\n").unwrap();
     let run = Command::new(TOOLSCRIPT)
-        .args(["run", "--config", "c.json", "-e", "tools.mcp__m__count({a: [1]})"])
+        .args([
+            "run",
+            "--config",
+            "c.json",
+            "-e",
+            "tools.mcp__m__count({a: [1]})",
+        ])
         .current_dir(&here)
         .stdin(terminal.try_clone().unwrap())
         .stderr(terminal)
@@ -186,9 +235,19 @@ fn what_is_typed_before_a_question_does_not_answer_it() {
         .unwrap();
     let mut screen = Vec::new();
     while !screen.ends_with(b"[N]o:") {
-        assert_eq!(std::io::Read::read_to_end(&mut std::io::Read::take(&keyboard, 1), &mut screen).unwrap(), 1);
+        assert_eq!(
+            std::io::Read::read_to_end(&mut std::io::Read::take(&keyboard, 1), &mut screen)
+                .unwrap(),
+            1
+        );
     }
-    assert_has(&String::from_utf8_lossy(&screen), &["{\"a\":[1]}\r\nAllow \"mcp__m__count\"?"]);
+    assert_has(
+        &String::from_utf8_lossy(&screen),
+        &["{\"a\":[1]}\r\nAllow \"mcp__m__count\"?"],
+    );
     keyboard.write_all(b"n\n").unwrap();
-    assert_has(&String::from_utf8_lossy(&run.wait_with_output().unwrap().stdout), &["did not approve"]);
+    assert_has(
+        &String::from_utf8_lossy(&run.wait_with_output().unwrap().stdout),
+        &["did not approve"],
+    );
 }

@@ -13,7 +13,11 @@ pub async fn start(config: Value) -> Result<Gateway, Error> {
 }
 
 async fn one(role: &str) -> Gateway {
-    start(json!({ "mcpServers": { "m": entry(role, json!({ "prefix": "", "approval": "allow" })) } })).await.unwrap()
+    start(
+        json!({ "mcpServers": { "m": entry(role, json!({ "prefix": "", "approval": "allow" })) } }),
+    )
+    .await
+    .unwrap()
 }
 
 #[tokio::test]
@@ -21,7 +25,13 @@ async fn paged_lists_and_their_changes_arrive_in_both_eras() {
     for role in ["handshake", "stateless"] {
         let gateway = one(role).await;
         let session = gateway.session_builder().build();
-        assert_eq!(session.exec("await tools.grow(); [ALL_TOOLS.length, 'added' in tools]").await.text(), "[76,false]");
+        assert_eq!(
+            session
+                .exec("await tools.grow(); [ALL_TOOLS.length, 'added' in tools]")
+                .await
+                .text(),
+            "[76,false]"
+        );
         eventually(|| gateway.runtime().tools().len() == 76).await;
         assert_eq!(session.exec("'added' in tools").await.text(), "true");
     }
@@ -29,26 +39,50 @@ async fn paged_lists_and_their_changes_arrive_in_both_eras() {
 
 #[tokio::test]
 async fn an_http_server_gets_its_headers() {
-    use rmcp::transport::streamable_http_server::{StreamableHttpService, session::local::LocalSessionManager};
+    use rmcp::transport::streamable_http_server::{
+        StreamableHttpService, session::local::LocalSessionManager,
+    };
 
-    let service =
-        StreamableHttpService::new(|| Ok(Mock::default()), LocalSessionManager::default().into(), Default::default());
-    let guard = axum::middleware::from_fn(|request: axum::extract::Request, next: axum::middleware::Next| async move {
-        if request.headers().contains_key("x-key") {
-            Ok(next.run(request).await)
-        } else {
-            Err(axum::http::StatusCode::FORBIDDEN)
-        }
-    });
+    let service = StreamableHttpService::new(
+        || Ok(Mock::default()),
+        LocalSessionManager::default().into(),
+        Default::default(),
+    );
+    let guard = axum::middleware::from_fn(
+        |request: axum::extract::Request, next: axum::middleware::Next| async move {
+            if request.headers().contains_key("x-key") {
+                Ok(next.run(request).await)
+            } else {
+                Err(axum::http::StatusCode::FORBIDDEN)
+            }
+        },
+    );
     let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/", socket.local_addr().unwrap());
-    let socket = axum::serve::ListenerExt::tap_io(socket, |stream| stream.set_nodelay(true).unwrap());
-    tokio::spawn(axum::serve(socket, axum::Router::new().fallback_service(service).layer(guard)).into_future());
-    let servers =
-        json!({ "in": { "url": url, "headers": { "X-Key": "k" }, "approval": "allow" }, "out": { "url": url } });
+    let socket =
+        axum::serve::ListenerExt::tap_io(socket, |stream| stream.set_nodelay(true).unwrap());
+    tokio::spawn(
+        axum::serve(
+            socket,
+            axum::Router::new().fallback_service(service).layer(guard),
+        )
+        .into_future(),
+    );
+    let servers = json!({ "in": { "url": url, "headers": { "X-Key": "k" }, "approval": "allow" }, "out": { "url": url } });
     let gateway = start(json!({ "mcpServers": servers })).await.unwrap();
-    assert_eq!(gateway.session_builder().build().exec("(await tools.mcp__in__count()).output").await.text(), "1");
-    assert_has(&gateway.problems().borrow().concat(), &["\"out\" failed to start", "403"]);
+    assert_eq!(
+        gateway
+            .session_builder()
+            .build()
+            .exec("(await tools.mcp__in__count()).output")
+            .await
+            .text(),
+        "1"
+    );
+    assert_has(
+        &gateway.problems().borrow().concat(),
+        &["\"out\" failed to start", "403"],
+    );
 }
 
 #[tokio::test]
@@ -60,16 +94,28 @@ async fn a_server_that_fails_or_hangs_costs_only_its_own_tools() {
         "mute": { "command": "sleep", "args": ["600"], "startup_ms": 50 },
     });
     let gateway =
-        start(json!({ "mcpServers": servers, "tools": { "mcp__broken__x": { "barrier": true } } })).await.unwrap();
+        start(json!({ "mcpServers": servers, "tools": { "mcp__broken__x": { "barrier": true } } }))
+            .await
+            .unwrap();
     assert_has(
         &gateway.problems().borrow().concat(),
-        &["cannot start no-such-program", "no token", "\"mute\" is still starting"],
+        &[
+            "cannot start no-such-program",
+            "no token",
+            "\"mute\" is still starting",
+        ],
     );
     let session = gateway.session_builder().build();
-    assert_has(&session.definitions()[0].description, &["Servers: broken, good, missing, mute."]);
+    assert_has(
+        &session.definitions()[0].description,
+        &["Servers: broken, good, missing, mute."],
+    );
     // Only the read-only tool of a trusted server needs no approval.
     let report = session.exec("const {env} = (await tools.mcp__good__look()).json(); text(env.includes('PATH'), env.includes('CARGO')); tools.mcp__good__count()").await;
-    assert_eq!((report.output(), report.calls()[1].status), ("true false", CallStatus::Denied));
+    assert_eq!(
+        (report.output(), report.calls()[1].status),
+        ("true false", CallStatus::Denied)
+    );
     gateway.shutdown().await;
 }
 
@@ -79,7 +125,10 @@ async fn a_server_that_dies_leaves_an_unknown_outcome_and_restarts_on_its_next_u
     let session = gateway.session_builder().build();
     let report = session.exec("await tools.count(); await tools.die()").await;
     assert_has(report.text(), &["last words", "outcome unknown"]);
-    assert_eq!(session.exec("(await tools.count()).output").await.text(), "1");
+    assert_eq!(
+        session.exec("(await tools.count()).output").await.text(),
+        "1"
+    );
 }
 
 #[tokio::test]
@@ -93,29 +142,46 @@ async fn progress_comes_back_and_cancellation_is_passed_on() {
     }
     token.cancel();
     assert_eq!(run.await.unwrap().calls()[0].status, CallStatus::Unknown);
-    assert_eq!(session.exec("while (!(await tools.look()).json().cancelled); 'seen'").await.text(), "seen");
+    assert_eq!(
+        session
+            .exec("while (!(await tools.look()).json().cancelled); 'seen'")
+            .await
+            .text(),
+        "seen"
+    );
 }
 
 #[tokio::test]
 async fn a_tool_s_entry_beats_its_server_s_and_must_match_a_tool() {
-    let servers =
-        json!({ "m": entry("handshake", json!({ "approval": "deny", "trusted": true, "excludeTools": ["die"] })) });
+    let servers = json!({ "m": entry("handshake", json!({ "approval": "deny", "trusted": true, "excludeTools": ["die"] })) });
     let tools = json!({ "mcp__m__count": { "approval": "allow", "deferred": false }, "*filler*": { "hidden": true } });
-    let gateway = start(json!({ "mcpServers": servers, "tools": tools, "deny": ["*hang"] })).await.unwrap();
+    let gateway = start(json!({ "mcpServers": servers, "tools": tools, "deny": ["*hang"] }))
+        .await
+        .unwrap();
     let session = gateway.session_builder().build();
-    let script =
-        "[(await tools.mcp__m__count()).output, await tools.mcp__m__look().catch(e => e.kind), ALL_TOOLS.length]";
+    let script = "[(await tools.mcp__m__count()).output, await tools.mcp__m__look().catch(e => e.kind), ALL_TOOLS.length]";
     assert_eq!(session.exec(script).await.text(), r#"["1","denied",4]"#);
     assert_has(&session.definitions()[0].description, &["mcp__m__count("]);
-    let error = start(json!({ "mcpServers": servers, "tools": { "count": {} } })).await.unwrap_err();
-    assert_has(&error.to_string(), &["tools.count matches no tool", "mcp__m__count"]);
+    let error = start(json!({ "mcpServers": servers, "tools": { "count": {} } }))
+        .await
+        .unwrap_err();
+    assert_has(
+        &error.to_string(),
+        &["tools.count matches no tool", "mcp__m__count"],
+    );
 }
 
 #[tokio::test]
 async fn shutting_down_or_dropping_leaves_no_server_behind() {
     for shuts_down in [true, false] {
         let gateway = one("stubborn").await;
-        let pid = gateway.session_builder().build().exec("(await tools.look()).json().pid").await.text().to_owned();
+        let pid = gateway
+            .session_builder()
+            .build()
+            .exec("(await tools.look()).json().pid")
+            .await
+            .text()
+            .to_owned();
         assert!(is_alive(&pid));
         if shuts_down {
             gateway.shutdown().await;
@@ -129,10 +195,15 @@ async fn shutting_down_or_dropping_leaves_no_server_behind() {
 #[tokio::test]
 async fn the_strictest_pattern_decides_approval_unless_the_tool_is_named() {
     let tools = json!({ "mcp__m__*": { "approval": "allow" }, "*o*": { "approval": "deny" }, "mcp__m__look": { "approval": "allow" } });
-    let gateway = start(json!({ "mcpServers": { "m": entry("handshake", json!({})) }, "tools": tools })).await.unwrap();
-    let script =
-        "Promise.all(['count', 'look', 'filler0'].map(n => tools['mcp__m__' + n]().then(() => 'ran', e => e.kind)))";
-    assert_eq!(gateway.session_builder().build().exec(script).await.text(), r#"["denied","ran","ran"]"#);
+    let gateway =
+        start(json!({ "mcpServers": { "m": entry("handshake", json!({})) }, "tools": tools }))
+            .await
+            .unwrap();
+    let script = "Promise.all(['count', 'look', 'filler0'].map(n => tools['mcp__m__' + n]().then(() => 'ran', e => e.kind)))";
+    assert_eq!(
+        gateway.session_builder().build().exec(script).await.text(),
+        r#"["denied","ran","ran"]"#
+    );
 }
 
 #[tokio::test]
@@ -145,17 +216,36 @@ async fn a_rule_that_restricts_is_honoured_or_reported() {
         Ok(gateway) => gateway,
         Err(error) => return assert_has(&error.to_string(), &["cuont matches no tool"]),
     };
-    let expected = ["cuont matches no tool", "\"typo\" matches no tool", "envFile", "\"cwd\", gone"];
-    eventually(|| expected.iter().all(|part| gateway.problems().borrow().concat().contains(part))).await;
+    let expected = [
+        "cuont matches no tool",
+        "\"typo\" matches no tool",
+        "envFile",
+        "\"cwd\", gone",
+    ];
+    eventually(|| {
+        expected
+            .iter()
+            .all(|part| gateway.problems().borrow().concat().contains(part))
+    })
+    .await;
     assert_eq!(gateway.runtime().tools().len(), 3);
-    assert_has(&start(json!({})).await.unwrap().problems().borrow().concat(), &["no servers"]);
+    assert_has(
+        &start(json!({})).await.unwrap().problems().borrow().concat(),
+        &["no servers"],
+    );
 }
 
 #[tokio::test]
 async fn variables_can_be_folders_escaped_or_unset() {
     let more = json!({ "approval": "allow", "args": ["$${A}", "${workspaceFolder}"], "env": { "STAND_IN": "handshake", "PATH": null } });
-    let gateway = start(json!({ "mcpServers": { "m": entry("", more) } })).await.unwrap();
-    let script = "const {args, env} = (await tools.mcp__m__look()).json(); [...args, env.includes('PATH')]";
+    let gateway = start(json!({ "mcpServers": { "m": entry("", more) } }))
+        .await
+        .unwrap();
+    let script =
+        "const {args, env} = (await tools.mcp__m__look()).json(); [...args, env.includes('PATH')]";
     let expected = json!(["${A}", std::env::current_dir().unwrap(), false]);
-    assert_eq!(gateway.session_builder().build().exec(script).await.text(), expected.to_string());
+    assert_eq!(
+        gateway.session_builder().build().exec(script).await.text(),
+        expected.to_string()
+    );
 }

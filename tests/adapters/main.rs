@@ -19,12 +19,22 @@ const TOOLSCRIPT: &str = env!("CARGO_BIN_EXE_toolscript");
 
 /// Whether the process runs. One that has ended and waits to be reaped does not.
 fn is_alive(pid: &str) -> bool {
-    let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", pid]).output().unwrap().stdout;
+    let state = std::process::Command::new("ps")
+        .args(["-o", "stat=", "-p", pid])
+        .output()
+        .unwrap()
+        .stdout;
     !matches!(state.trim_ascii().first(), None | Some(b'Z'))
 }
 
 fn signal(name: &str, pid: &str) {
-    assert!(std::process::Command::new("sh").args(["-c", "kill -s $0 $1", name, pid]).status().unwrap().success());
+    assert!(
+        std::process::Command::new("sh")
+            .args(["-c", "kill -s $0 $1", name, pid])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 /// Another process writes the file: one that we had open could still be busy in another test's child.
@@ -32,7 +42,11 @@ fn write_program(path: &std::path::Path, script: &str) {
     let mut shell = std::process::Command::new("sh");
     assert!(
         shell
-            .args(["-c", "printf '#!/bin/sh\\n%s\\n' \"$0\" > \"$1\" && chmod +x \"$1\"", script])
+            .args([
+                "-c",
+                "printf '#!/bin/sh\\n%s\\n' \"$0\" > \"$1\" && chmod +x \"$1\"",
+                script
+            ])
             .arg(path)
             .status()
             .unwrap()

@@ -36,13 +36,22 @@ impl ClientHandler for User {
         _: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
         let message = json!(request)["message"].as_str().unwrap().to_owned();
-        let action = if message.contains("\"no\"") { ElicitationAction::Decline } else { ElicitationAction::Accept };
-        let answer = ElicitResult::new(action).with_content(json!({ "remember": message.contains("always") }));
+        let action = if message.contains("\"no\"") {
+            ElicitationAction::Decline
+        } else {
+            ElicitationAction::Accept
+        };
+        let answer = ElicitResult::new(action)
+            .with_content(json!({ "remember": message.contains("always") }));
         self.heard.lock().push(message);
         Ok(answer)
     }
 
-    async fn on_progress(&self, progress: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
+    async fn on_progress(
+        &self,
+        progress: ProgressNotificationParam,
+        _: NotificationContext<RoleClient>,
+    ) {
         self.heard.lock().extend(progress.message);
     }
 
@@ -56,37 +65,61 @@ type Client = RunningService<RoleClient, User>;
 fn eras() -> [ClientLifecycleMode; 2] {
     [
         ClientLifecycleMode::Initialize,
-        ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] },
+        ClientLifecycleMode::Discover {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+        },
     ]
 }
 
 async fn gateway() -> Gateway {
-    let server = entry("handshake", json!({ "prefix": "", "trusted": true, "deferred": false }));
-    crate::gateway::start(json!({ "mcpServers": { "m": server }, "limits": { "yield_ms": 60000 } })).await.unwrap()
+    let server = entry(
+        "handshake",
+        json!({ "prefix": "", "trusted": true, "deferred": false }),
+    );
+    crate::gateway::start(json!({ "mcpServers": { "m": server }, "limits": { "yield_ms": 60000 } }))
+        .await
+        .unwrap()
 }
 
 async fn over_streams(gateway: &Gateway, era: ClientLifecycleMode) -> Client {
     let (ours, theirs) = tokio::io::duplex(1 << 16);
     let (input, output) = tokio::io::split(theirs);
     tokio::spawn(Server::of_gateway(gateway).serve_streams(input, output));
-    User::default().serve_with_lifecycle(ours, era).await.unwrap()
+    User::default()
+        .serve_with_lifecycle(ours, era)
+        .await
+        .unwrap()
 }
 
 async fn listen(gateway: &Gateway) -> Listener {
-    Server::of_gateway(gateway).listen("127.0.0.1:0".parse().unwrap(), vec!["one".into(), "two".into()]).await.unwrap()
+    Server::of_gateway(gateway)
+        .listen(
+            "127.0.0.1:0".parse().unwrap(),
+            vec!["one".into(), "two".into()],
+        )
+        .await
+        .unwrap()
 }
 
 async fn over_http(listener: &Listener, token: &str, era: ClientLifecycleMode) -> Client {
     let config = StreamableHttpClientTransportConfig::with_uri(listener.url()).auth_header(token);
-    User::default().serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), era).await.unwrap()
+    User::default()
+        .serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), era)
+        .await
+        .unwrap()
 }
 
 fn call(name: &'static str, key: &str, value: &str) -> CallToolRequestParams {
-    CallToolRequestParams::new(name).with_arguments([(key.into(), value.into())].into_iter().collect())
+    CallToolRequestParams::new(name)
+        .with_arguments([(key.into(), value.into())].into_iter().collect())
 }
 
 async fn text(client: &Client, call: CallToolRequestParams) -> String {
-    client.call_tool(call).await.unwrap().content[0].as_text().unwrap().text.clone()
+    client.call_tool(call).await.unwrap().content[0]
+        .as_text()
+        .unwrap()
+        .text
+        .clone()
 }
 
 async fn exec(client: &Client, source: &str) -> String {
@@ -95,10 +128,17 @@ async fn exec(client: &Client, source: &str) -> String {
 
 #[tokio::test]
 async fn each_call_is_approved_by_elicitation_and_the_script_runs_once() {
-    for (era, http) in eras().into_iter().flat_map(|era| [(era.clone(), false), (era, true)]) {
+    for (era, http) in eras()
+        .into_iter()
+        .flat_map(|era| [(era.clone(), false), (era, true)])
+    {
         let gateway = gateway().await;
         let listener = listen(&gateway).await;
-        let client = if http { over_http(&listener, "one", era).await } else { over_streams(&gateway, era).await };
+        let client = if http {
+            over_http(&listener, "one", era).await
+        } else {
+            over_streams(&gateway, era).await
+        };
         let script = "await tools.look();
             Promise.all(['yes', 'no', 'always', 'no'].map(say => tools.count({say}).then(r => r.output, e => e.kind)))";
         assert_eq!(exec(&client, script).await, r#"["1","denied","2","3"]"#);
@@ -113,7 +153,14 @@ async fn a_yielded_run_asks_through_wait() {
     for era in eras() {
         let client = over_streams(&gateway().await, era).await;
         let yielded = exec(&client, "yield_control(); (await tools.count()).output").await;
-        assert_eq!(text(&client, call("wait", "run", yielded.split('"').nth(1).unwrap())).await, "1");
+        assert_eq!(
+            text(
+                &client,
+                call("wait", "run", yielded.split('"').nth(1).unwrap())
+            )
+            .await,
+            "1"
+        );
     }
 }
 
@@ -122,18 +169,35 @@ async fn a_request_state_works_once_and_only_unchanged() {
     let [_, stateless] = eras();
     let client = over_streams(&gateway().await, stateless).await;
     let request = call("exec", "source", "(await tools.count()).output");
-    let CallToolResponse::InputRequired(asked) = client.call_tool_once(request.clone()).await.unwrap() else {
+    let CallToolResponse::InputRequired(asked) =
+        client.call_tool_once(request.clone()).await.unwrap()
+    else {
         panic!()
     };
-    let answers: InputResponses =
-        asked.input_requests.unwrap().into_keys().map(|key| (key, json!({ "action": "accept" }))).collect();
+    let answers: InputResponses = asked
+        .input_requests
+        .unwrap()
+        .into_keys()
+        .map(|key| (key, json!({ "action": "accept" })))
+        .collect();
     let retry = |state: String| {
-        client.call_tool_once(request.clone().with_request_state(state).with_input_responses(answers.clone()))
+        client.call_tool_once(
+            request
+                .clone()
+                .with_request_state(state)
+                .with_input_responses(answers.clone()),
+        )
     };
     let state = asked.request_state.unwrap();
     assert!(retry(format!("{state}A")).await.is_err());
-    assert!(matches!(retry(state.clone()).await, Ok(CallToolResponse::Complete(_))));
-    assert_has(&retry(state).await.unwrap_err().to_string(), &["already used"]);
+    assert!(matches!(
+        retry(state.clone()).await,
+        Ok(CallToolResponse::Complete(_))
+    ));
+    assert_has(
+        &retry(state).await.unwrap_err().to_string(),
+        &["already used"],
+    );
 }
 
 #[tokio::test]
@@ -142,7 +206,14 @@ async fn progress_and_list_changes_reach_the_client() {
     let client = over_streams(&gateway().await, handshake).await;
     exec(&client, "notify('half way'); await tools.grow()").await;
     eventually(|| {
-        ["half way", "list changed"].iter().all(|news| client.service().heard.lock().iter().any(|heard| heard == news))
+        ["half way", "list changed"].iter().all(|news| {
+            client
+                .service()
+                .heard
+                .lock()
+                .iter()
+                .any(|heard| heard == news)
+        })
     })
     .await;
 }
@@ -151,12 +222,23 @@ async fn progress_and_list_changes_reach_the_client() {
 async fn http_clients_share_no_store_and_no_ids() {
     let listener = listen(&gateway().await).await;
     for (era, other_token) in eras().into_iter().zip(["one", "two"]) {
-        let (first, second) =
-            (over_http(&listener, "one", era.clone()).await, over_http(&listener, other_token, era).await);
-        let id =
-            exec(&first, "store('k', 1); await tools.look(); undefined").await.split('"').nth(1).unwrap().to_owned();
-        let peek = format!("let seen = true; try {{ recall('{id}') }} catch {{ seen = false }} [load('k'), seen]");
-        assert_eq!((exec(&first, &peek).await, exec(&second, &peek).await), ("[1,true]".into(), "[null,false]".into()));
+        let (first, second) = (
+            over_http(&listener, "one", era.clone()).await,
+            over_http(&listener, other_token, era).await,
+        );
+        let id = exec(&first, "store('k', 1); await tools.look(); undefined")
+            .await
+            .split('"')
+            .nth(1)
+            .unwrap()
+            .to_owned();
+        let peek = format!(
+            "let seen = true; try {{ recall('{id}') }} catch {{ seen = false }} [load('k'), seen]"
+        );
+        assert_eq!(
+            (exec(&first, &peek).await, exec(&second, &peek).await),
+            ("[1,true]".into(), "[null,false]".into())
+        );
     }
 }
 
@@ -165,21 +247,37 @@ async fn http_needs_a_token_a_local_origin_and_a_loopback_address() {
     let gateway = gateway().await;
     let listener = listen(&gateway).await;
     let hello = json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": User::default().get_info() });
-    for (token, origin, status) in
-        [("one", None, 200), ("", None, 401), ("onE", None, 401), ("one", Some("http://example.test"), 403)]
-    {
+    for (token, origin, status) in [
+        ("one", None, 200),
+        ("", None, 401),
+        ("onE", None, 401),
+        ("one", Some("http://example.test"), 403),
+    ] {
         let request = reqwest::Client::new()
             .post(listener.url())
             .json(&hello)
             .header("accept", "application/json, text/event-stream");
-        let request =
-            origin.into_iter().fold(request.bearer_auth(token), |request, origin| request.header("origin", origin));
+        let request = origin
+            .into_iter()
+            .fold(request.bearer_auth(token), |request, origin| {
+                request.header("origin", origin)
+            });
         assert_eq!(request.send().await.unwrap().status(), status);
     }
-    assert!(Server::of_gateway(&gateway).listen("0.0.0.0:0".parse().unwrap(), Vec::new()).await.is_err());
+    assert!(
+        Server::of_gateway(&gateway)
+            .listen("0.0.0.0:0".parse().unwrap(), Vec::new())
+            .await
+            .is_err()
+    );
     let itself = json!({ "url": listener.url(), "headers": { "Authorization": "Bearer one" } });
-    let looped = crate::gateway::start(json!({ "mcpServers": { "me": itself } })).await.unwrap();
-    assert_has(&looped.problems().borrow().concat(), &["this gateway itself"]);
+    let looped = crate::gateway::start(json!({ "mcpServers": { "me": itself } }))
+        .await
+        .unwrap();
+    assert_has(
+        &looped.problems().borrow().concat(),
+        &["this gateway itself"],
+    );
 }
 
 #[tokio::test]
@@ -187,11 +285,20 @@ async fn an_http_session_belongs_to_the_token_that_opened_it() {
     let listener = listen(&gateway().await).await;
     let hello = json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": User::default().get_info() });
     let http = reqwest::Client::new();
-    let opening = http.post(listener.url()).json(&hello).header("accept", "application/json, text/event-stream");
+    let opening = http
+        .post(listener.url())
+        .json(&hello)
+        .header("accept", "application/json, text/event-stream");
     let id = opening.bearer_auth("one").send().await.unwrap().headers()["mcp-session-id"].clone();
     for (token, is_let_in) in [("two", false), ("one", true)] {
-        let closing = http.delete(listener.url()).header("mcp-session-id", &id).bearer_auth(token);
-        assert_eq!(closing.send().await.unwrap().status().is_success(), is_let_in);
+        let closing = http
+            .delete(listener.url())
+            .header("mcp-session-id", &id)
+            .bearer_auth(token);
+        assert_eq!(
+            closing.send().await.unwrap().status().is_success(),
+            is_let_in
+        );
     }
 }
 
@@ -199,18 +306,34 @@ async fn an_http_session_belongs_to_the_token_that_opened_it() {
 async fn a_call_held_up_by_an_abandoned_question_asks_it_again() {
     let [_, stateless] = eras();
     let client = over_streams(&gateway().await, stateless).await;
-    let first = call("exec", "source", "(await tools.count({say: 'first'})).output");
-    let CallToolResponse::InputRequired(asked) = client.call_tool_once(first.clone()).await.unwrap() else { panic!() };
+    let first = call(
+        "exec",
+        "source",
+        "(await tools.count({say: 'first'})).output",
+    );
+    let CallToolResponse::InputRequired(asked) =
+        client.call_tool_once(first.clone()).await.unwrap()
+    else {
+        panic!()
+    };
     assert_eq!(exec(&client, "(await tools.count()).output").await, "2");
     assert_has(&client.service().heard.lock().concat(), &["first"]);
-    assert_eq!(text(&client, first.with_request_state(asked.request_state.unwrap())).await, "1");
+    assert_eq!(
+        text(
+            &client,
+            first.with_request_state(asked.request_state.unwrap())
+        )
+        .await,
+        "1"
+    );
 }
 
 #[tokio::test]
 async fn a_request_is_mended_a_question_is_withdrawn_and_a_hang_up_ends_the_runs() {
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-    let ((mut requests, input), (output, replies)) = (tokio::io::duplex(1 << 16), tokio::io::duplex(1 << 16));
+    let ((mut requests, input), (output, replies)) =
+        (tokio::io::duplex(1 << 16), tokio::io::duplex(1 << 16));
     let serving = tokio::spawn(Server::of_gateway(&gateway().await).serve_streams(input, output));
     let hello = json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": User::default().get_info() });
     let exec = |id: u8, source: &str| {
@@ -225,14 +348,29 @@ async fn a_request_is_mended_a_question_is_withdrawn_and_a_hang_up_ends_the_runs
         (exec(2, r"\x"), "-32600"),
         (exec(3, "await tools.count()"), "elicitation/create"),
         (
-            r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":3}}"#.into(),
+            r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":3}}"#
+                .into(),
             "notifications/cancelled",
         ),
         (exec(4, "for (;;) await tools.look()"), ""),
     ] {
-        requests.write_all(format!("{request}\n").as_bytes()).await.unwrap();
-        while !expected.is_empty() && !replies.next_line().await.unwrap().unwrap().contains(expected) {}
+        requests
+            .write_all(format!("{request}\n").as_bytes())
+            .await
+            .unwrap();
+        while !expected.is_empty()
+            && !replies
+                .next_line()
+                .await
+                .unwrap()
+                .unwrap()
+                .contains(expected)
+        {}
     }
     drop(requests);
-    tokio::time::timeout(std::time::Duration::from_secs(3), serving).await.unwrap().unwrap().unwrap();
+    tokio::time::timeout(std::time::Duration::from_secs(3), serving)
+        .await
+        .unwrap()
+        .unwrap()
+        .unwrap();
 }

@@ -34,8 +34,12 @@ ctor::declarative::ctor! {
 
 /// A configuration entry that starts the mock server.
 pub fn entry(role: &str, more: Value) -> Value {
-    let mut entry = json!({ "command": std::env::current_exe().unwrap(), "env": { "STAND_IN": role } });
-    entry.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    let mut entry =
+        json!({ "command": std::env::current_exe().unwrap(), "env": { "STAND_IN": role } });
+    entry
+        .as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
     entry
 }
 
@@ -50,11 +54,20 @@ pub struct Mock {
 
 impl ServerHandler for Mock {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build())
+        ServerConfig::new(
+            ServerCapabilities::builder()
+                .enable_tools()
+                .enable_tool_list_changed()
+                .build(),
+        )
     }
 
     fn supported_protocol_versions(&self) -> std::borrow::Cow<'static, [ProtocolVersion]> {
-        if self.stateless { vec![ProtocolVersion::V_2026_07_28].into() } else { ProtocolVersion::KNOWN_VERSIONS.into() }
+        if self.stateless {
+            vec![ProtocolVersion::V_2026_07_28].into()
+        } else {
+            ProtocolVersion::KNOWN_VERSIONS.into()
+        }
     }
 
     /// One tool a page, and more pages than rmcp reads by default.
@@ -63,10 +76,16 @@ impl ServerHandler for Mock {
         page: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let named =
-            ["look", "count", "die", "grow", "hang"].into_iter().chain(self.grown.load(Relaxed).then_some("added"));
-        let names: Vec<String> = (0..70).map(|n| format!("filler{n}")).chain(named.map(String::from)).collect();
-        let at = page.and_then(|page| page.cursor).map_or(0, |cursor| cursor.parse().unwrap());
+        let named = ["look", "count", "die", "grow", "hang"]
+            .into_iter()
+            .chain(self.grown.load(Relaxed).then_some("added"));
+        let names: Vec<String> = (0..70)
+            .map(|n| format!("filler{n}"))
+            .chain(named.map(String::from))
+            .collect();
+        let at = page
+            .and_then(|page| page.cursor)
+            .map_or(0, |cursor| cursor.parse().unwrap());
         let tool = Tool::new(names[at].clone(), "", JsonObject::new())
             .annotate(ToolAnnotations::new().read_only(names[at] == "look"));
         let mut list = ListToolsResult::with_all_items(vec![tool]);
@@ -98,9 +117,13 @@ impl ServerHandler for Mock {
                 }
             }
             "hang" => {
-                let progress = ProgressNotificationParam::new(context.meta.get_progress_token().unwrap(), 1.0);
+                let progress =
+                    ProgressNotificationParam::new(context.meta.get_progress_token().unwrap(), 1.0);
                 // This fails if the cancellation overtakes it.
-                let _ = context.peer.notify_progress(progress.with_message("hanging")).await;
+                let _ = context
+                    .peer
+                    .notify_progress(progress.with_message("hanging"))
+                    .await;
                 context.ct.cancelled().await;
                 self.cancelled.store(true, Relaxed);
             }
@@ -111,7 +134,10 @@ impl ServerHandler for Mock {
         Ok(CallToolResult::structured(state).into())
     }
 
-    fn accepted_subscription_filter(&self, asked: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+    fn accepted_subscription_filter(
+        &self,
+        asked: &SubscriptionFilter,
+    ) -> Option<SubscriptionFilter> {
         Some(asked.clone())
     }
 
@@ -125,12 +151,18 @@ impl ServerHandler for Mock {
 
 /// Runs its prompt as a script through the gateway in its settings, and prints what it was given.
 async fn task() {
-    let (args, path): (Vec<String>, _) =
-        (std::env::args().skip(1).collect(), std::env::var("QWEN_CODE_SYSTEM_SETTINGS_PATH").unwrap());
+    let (args, path): (Vec<String>, _) = (
+        std::env::args().skip(1).collect(),
+        std::env::var("QWEN_CODE_SYSTEM_SETTINGS_PATH").unwrap(),
+    );
     let settings: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
     let gateway = &settings["mcpServers"]["toolscript"];
-    let token = gateway["headers"]["Authorization"].as_str().unwrap().trim_start_matches("Bearer ");
-    let http = StreamableHttpClientTransportConfig::with_uri(gateway["httpUrl"].as_str().unwrap()).auth_header(token);
+    let token = gateway["headers"]["Authorization"]
+        .as_str()
+        .unwrap()
+        .trim_start_matches("Bearer ");
+    let http = StreamableHttpClientTransportConfig::with_uri(gateway["httpUrl"].as_str().unwrap())
+        .auth_header(token);
     let client = ().serve(StreamableHttpClientTransport::from_config(http)).await.unwrap();
     let source = args.last().unwrap().trim_start_matches("--prompt=");
     let defaults = std::env::var("QWEN_CODE_SYSTEM_DEFAULTS_PATH").unwrap();
@@ -139,8 +171,8 @@ async fn task() {
         json!({ "args": args, "path": path, "defaults": defaults, "settings": settings, "pid": std::process::id() })
     );
     eprintln!("grumble");
-    let call =
-        CallToolRequestParams::new("exec").with_arguments([("source".into(), source.into())].into_iter().collect());
+    let call = CallToolRequestParams::new("exec")
+        .with_arguments([("source".into(), source.into())].into_iter().collect());
     client.call_tool(call).await.unwrap();
 }
 
@@ -150,8 +182,7 @@ fn conversation() {
         let message: Value = serde_json::from_str(&line.unwrap()).unwrap();
         let said = message["message"]["content"].as_str().unwrap();
         eprintln!("heard {said}");
-        let blocks =
-            json!([{ "type": "thinking", "thinking": "```exec\ntools.step()\n```" }, { "type": "text", "text": said }]);
+        let blocks = json!([{ "type": "thinking", "thinking": "```exec\ntools.step()\n```" }, { "type": "text", "text": said }]);
         let result = match said {
             "exit" => std::process::exit(3),
             "orphan" => {
@@ -165,14 +196,26 @@ fn conversation() {
                 continue;
             }
             "silence" => continue,
-            "object" => json!({ "type": "result", "subtype": "error_during_execution", "error": { "message": "bad" } }),
-            "string" => json!({ "type": "result", "subtype": "error_during_execution", "error": "worse" }),
-            _ => json!({ "type": "result", "subtype": "success", "result": said, "usage": { "input_tokens": 7 } }),
+            "object" => {
+                json!({ "type": "result", "subtype": "error_during_execution", "error": { "message": "bad" } })
+            }
+            "string" => {
+                json!({ "type": "result", "subtype": "error_during_execution", "error": "worse" })
+            }
+            _ => {
+                json!({ "type": "result", "subtype": "success", "result": said, "usage": { "input_tokens": 7 } })
+            }
         };
         let init = json!({ "type": "system", "subtype": "init", "session_id": std::process::id().to_string() });
         let assistant = json!({ "type": "assistant", "message": { "content": blocks } });
-        for byte in format!("{init}\r\nnot JSON\n{{\"type\":\"novel\"}}\n[]\n{assistant}\n{result}\n").bytes() {
-            std::io::stdout().write_all(&[byte]).and_then(|()| std::io::stdout().flush()).unwrap();
+        for byte in
+            format!("{init}\r\nnot JSON\n{{\"type\":\"novel\"}}\n[]\n{assistant}\n{result}\n")
+                .bytes()
+        {
+            std::io::stdout()
+                .write_all(&[byte])
+                .and_then(|()| std::io::stdout().flush())
+                .unwrap();
         }
     }
 }
@@ -195,7 +238,9 @@ fn raw() {
     let (cursor, mut was_called) = (std::env::args().nth(1).unwrap(), false);
     for line in std::io::stdin().lock().lines() {
         let request: Value = serde_json::from_str(&line.unwrap()).unwrap();
-        let Some(id) = request.get("id") else { continue };
+        let Some(id) = request.get("id") else {
+            continue;
+        };
         let given = request["params"]["arguments"]["members"].as_str();
         was_called |= given.is_some();
         let members = match given {
@@ -207,7 +252,11 @@ fn raw() {
             None if was_called => r#""result":{}"#.into(),
             None => format!("\"result\":{}", plain_result(&request, &cursor)),
         };
-        let lines = format!("ready ÿ\n\n{{\"id\":{id},\"level\":1}}\n{{{members},\"jsonrpc\":\"2.0\",\"id\":{id}}}\n");
-        std::io::stdout().write_all(&lines.chars().map(|c| c as u8).collect::<Vec<_>>()).unwrap();
+        let lines = format!(
+            "ready ÿ\n\n{{\"id\":{id},\"level\":1}}\n{{{members},\"jsonrpc\":\"2.0\",\"id\":{id}}}\n"
+        );
+        std::io::stdout()
+            .write_all(&lines.chars().map(|c| c as u8).collect::<Vec<_>>())
+            .unwrap();
     }
 }

@@ -14,15 +14,26 @@ fn read(pid: &str, file: &str) -> String {
 }
 
 fn children(pid: u32) -> Vec<String> {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    let lists = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
-    lists.collect::<String>().split_whitespace().map(str::to_owned).collect()
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task"))
+        .unwrap()
+        .flatten();
+    let lists =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
+    lists
+        .collect::<String>()
+        .split_whitespace()
+        .map(str::to_owned)
+        .collect()
 }
 
 /// The workers that were started from `program`, which tells them from those of other tests.
 fn workers(program: &Path) -> Vec<String> {
-    let is_ours = |pid: &String| read(pid, "cmdline").trim_end_matches('\0') == program.to_str().unwrap();
-    children(std::process::id()).into_iter().filter(is_ours).collect()
+    let is_ours =
+        |pid: &String| read(pid, "cmdline").trim_end_matches('\0') == program.to_str().unwrap();
+    children(std::process::id())
+        .into_iter()
+        .filter(is_ours)
+        .collect()
 }
 
 /// A session whose `kill` tool kills its workers.
@@ -34,7 +45,15 @@ fn session(folder: &tempfile::TempDir) -> (Session, std::path::PathBuf) {
         workers(&victim).iter().for_each(|pid| signal("KILL", pid));
         std::future::ready(Ok(Output::new(())))
     });
-    (Runtime::builder().tool(kill).isolation(Isolation::Program(program.clone())).build().unwrap().session(), program)
+    (
+        Runtime::builder()
+            .tool(kill)
+            .isolation(Isolation::Program(program.clone()))
+            .build()
+            .unwrap()
+            .session(),
+        program,
+    )
 }
 
 #[tokio::test]
@@ -42,21 +61,32 @@ async fn a_worker_is_confined() {
     let folder = tempfile::tempdir().unwrap();
     let (session, program) = session(&folder);
     // Enough at once that some are copies of the template, which is the one process that runs nothing.
-    let runs =
-        futures::future::join_all((0..12).map(|_| session.exec("new Promise(r => setTimeout(r, 1500, 1))"))).await;
+    let runs = futures::future::join_all(
+        (0..12).map(|_| session.exec("new Promise(r => setTimeout(r, 1500, 1))")),
+    )
+    .await;
     assert!(runs.iter().all(|report| report.text() == "1"));
-    let (template, workers): (Vec<_>, Vec<_>) =
-        workers(&program).into_iter().partition(|pid| read(pid, "comm") == "toolscript-fork\n");
+    let (template, workers): (Vec<_>, Vec<_>) = workers(&program)
+        .into_iter()
+        .partition(|pid| read(pid, "comm") == "toolscript-fork\n");
     assert_eq!((template.len(), workers.len()), (1, 12));
     workers.iter().for_each(|pid| assert_confined(pid));
 }
 
 fn assert_confined(pid: &str) {
     assert_has(&read(pid, "status"), &["Seccomp:\t2", "NoNewPrivs:\t1"]);
-    let limits = read(pid, "limits").split_whitespace().collect::<Vec<_>>().join(" ");
+    let limits = read(pid, "limits")
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
     assert!(limits.contains("core file size 0 0") && !limits.contains("data size unlimited"));
     assert!(!read(pid, "environ").contains("CARGO"));
-    assert_eq!(std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(), 2);
+    assert_eq!(
+        std::fs::read_dir(format!("/proc/{pid}/fd"))
+            .unwrap()
+            .count(),
+        2
+    );
 }
 
 #[tokio::test]
@@ -64,7 +94,10 @@ async fn a_death_fails_only_the_run_that_it_interrupts() {
     let folder = tempfile::tempdir().unwrap();
     let (session, program) = session(&folder);
     assert_has(
-        session.exec("text('kept'); await tools.kill(); text('leak')").await.text(),
+        session
+            .exec("text('kept'); await tools.kill(); text('leak')")
+            .await
+            .text(),
         &["kept\nWorkerError", "SIGKILL"],
     );
     for _ in 0..3 {
@@ -77,10 +110,15 @@ async fn a_death_fails_only_the_run_that_it_interrupts() {
 async fn the_pool_shrinks_retires_a_heavy_worker_and_goes_with_its_runtime() {
     let folder = tempfile::tempdir().unwrap();
     let (session, program) = session(&folder);
-    assert_eq!(session.exec("'x'.repeat(5e7).length").await.text(), "50000000");
+    assert_eq!(
+        session.exec("'x'.repeat(5e7).length").await.text(),
+        "50000000"
+    );
     eventually(|| workers(&program).is_empty()).await;
-    let reports =
-        futures::future::join_all((0..24).map(|_| session.exec("new Promise(r => setTimeout(r, 300, 1))"))).await;
+    let reports = futures::future::join_all(
+        (0..24).map(|_| session.exec("new Promise(r => setTimeout(r, 300, 1))")),
+    )
+    .await;
     assert!(reports.iter().all(|report| report.text() == "1") && workers(&program).len() > 1);
     eventually(|| workers(&program).len() == 1).await;
     drop(session);
@@ -98,13 +136,20 @@ async fn a_worker_that_breaks_the_protocol_fails_its_run() {
         (out_of_scope, "\\23", "out of scope"),
     ] {
         // It writes at the start of its buffer in the shared memory, and then publishes a length.
-        let put =
-            |bytes: &str, at: usize| format!("printf '{bytes}' | dd of=/proc/$$/fd/1 bs=1 seek={at} conv=notrunc");
+        let put = |bytes: &str, at: usize| {
+            format!("printf '{bytes}' | dd of=/proc/$$/fd/1 bs=1 seek={at} conv=notrunc")
+        };
         let folder = tempfile::tempdir().unwrap();
         let program = folder.path().join("rogue");
-        let script = format!("{}\n{}\nprintf x >&0\nread -r _\n", put(frames, 448 + (128 << 10)), put(length, 192));
+        let script = format!(
+            "{}\n{}\nprintf x >&0\nread -r _\n",
+            put(frames, 448 + (128 << 10)),
+            put(length, 192)
+        );
         crate::write_program(&program, &script);
-        let hidden = Tool::raw("tool_call", "", json!({}), |_, _| async { panic!("it was called") });
+        let hidden = Tool::raw("tool_call", "", json!({}), |_, _| async {
+            panic!("it was called")
+        });
         let report = Runtime::builder()
             .tool(hidden)
             .isolation(Isolation::Program(program))
@@ -119,8 +164,16 @@ async fn a_worker_that_breaks_the_protocol_fails_its_run() {
 
 #[tokio::test]
 async fn a_busy_worker_dies_with_its_host() {
-    let mut host = Command::new(TOOLSCRIPT).args(["run", "-e", "new Array(2 ** 32 - 1).join('')"]).spawn().unwrap();
-    eventually(|| children(host.id()).iter().any(|pid| read(pid, "status").contains("Seccomp:\t2"))).await;
+    let mut host = Command::new(TOOLSCRIPT)
+        .args(["run", "-e", "new Array(2 ** 32 - 1).join('')"])
+        .spawn()
+        .unwrap();
+    eventually(|| {
+        children(host.id())
+            .iter()
+            .any(|pid| read(pid, "status").contains("Seccomp:\t2"))
+    })
+    .await;
     let [worker] = children(host.id()).try_into().unwrap();
     host.kill().and_then(|()| host.wait()).unwrap();
     eventually(|| !is_alive(&worker)).await;
@@ -131,8 +184,15 @@ fn a_host_that_is_replaced_on_disk_still_starts_workers() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let program = folder.path().join("host");
     std::fs::hard_link(TOOLSCRIPT, &program).unwrap();
-    let mut host = Command::new(&program).arg("run").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    std::fs::remove_file(&program).and_then(|()| std::fs::write(&program, "something else")).unwrap();
+    let mut host = Command::new(&program)
+        .arg("run")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    std::fs::remove_file(&program)
+        .and_then(|()| std::fs::write(&program, "something else"))
+        .unwrap();
     std::io::Write::write_all(&mut host.stdin.take().unwrap(), b"6 * 7").unwrap();
     assert_eq!(host.wait_with_output().unwrap().stdout, b"42\n");
 }

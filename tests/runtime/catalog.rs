@@ -6,32 +6,60 @@ use toolscript::{Output, Runtime, Session, Tool};
 use crate::rig::assert_has;
 
 fn tool(name: &str, description: &str, schema: Value) -> Tool {
-    Tool::raw(name, description, schema, |args, _| async { Ok(Output::new(args)) }).deferred()
+    Tool::raw(name, description, schema, |args, _| async {
+        Ok(Output::new(args))
+    })
+    .deferred()
 }
 
 fn with_schema(schema: Value) -> Session {
-    Runtime::builder().tool(tool("t", "", schema)).build().unwrap().session()
+    Runtime::builder()
+        .tool(tool("t", "", schema))
+        .build()
+        .unwrap()
+        .session()
 }
 
 async fn signature(session: &Session) -> String {
-    session.exec("(await tools.tool_search('select:t')).tools[0].signature").await.text().into()
+    session
+        .exec("(await tools.tool_search('select:t')).tools[0].signature")
+        .await
+        .text()
+        .into()
 }
 
 fn library() -> Vec<Tool> {
     let plain = |name, description| tool(name, description, json!({}));
     vec![
-        plain("mcp__github__createPullRequest", "Open a pull request in a repository."),
-        plain("mcp__gitlab__create_merge_request", "Open a merge request in a repository."),
+        plain(
+            "mcp__github__createPullRequest",
+            "Open a pull request in a repository.",
+        ),
+        plain(
+            "mcp__gitlab__create_merge_request",
+            "Open a merge request in a repository.",
+        ),
         plain("weather", "查询城市的天气预报"),
         plain("translate", "文章を翻訳します"),
         plain("send", "Deliver a note.").with_hints("email"),
-        tool("book", "Reserve.", json!({ "properties": { "seat": { "description": "Aisle or window" } } })),
+        tool(
+            "book",
+            "Reserve.",
+            json!({ "properties": { "seat": { "description": "Aisle or window" } } }),
+        ),
     ]
 }
 
 async fn found(session: &Session, query: &str) -> String {
     let source = "(await tools.tool_search(inputs)).tools.map(t => t.name.replace('mcp__', '')).join(' ') || 'none'";
-    session.call("exec", json!({ "source": source, "inputs": { "query": query } })).await.text().into()
+    session
+        .call(
+            "exec",
+            json!({ "source": source, "inputs": { "query": query } }),
+        )
+        .await
+        .text()
+        .into()
 }
 
 #[tokio::test]
@@ -45,7 +73,10 @@ async fn schemas_become_typescript() {
             json!({ "type": "string", "nullable": true, "description": "x */ y\nz" }),
             "/** x *\\/ y z */ a?: string | null",
         ),
-        (json!({ "items": { "enum": ["x", 1] } }), "a?: (\"x\" | 1)[]"),
+        (
+            json!({ "items": { "enum": ["x", 1] } }),
+            "a?: (\"x\" | 1)[]",
+        ),
         (
             json!({ "prefixItems": [{ "type": "string" }, { "const": 1 }], "minItems": 1, "items": false }),
             "a?: [string, 1?]",
@@ -54,14 +85,23 @@ async fn schemas_become_typescript() {
             json!({ "items": [{ "type": "string" }], "additionalItems": { "type": "number" } }),
             "a?: [string?, ...number[]]",
         ),
-        (json!({ "additionalProperties": { "$ref": "#/properties/a" } }), "type A = { [key: string]: A };"),
+        (
+            json!({ "additionalProperties": { "$ref": "#/properties/a" } }),
+            "type A = { [key: string]: A };",
+        ),
         (
             json!({ "allOf": [{ "properties": { "b-c": true } }, { "oneOf": [{ "type": "null" }, { "type": "string" }] }] }),
             "{ \"b-c\"?: unknown } & (null | string)",
         ),
-        (json!({ "anyOf": [{ "$ref": "#/properties/a" }] }), "type A = unknown;"),
+        (
+            json!({ "anyOf": [{ "$ref": "#/properties/a" }] }),
+            "type A = unknown;",
+        ),
     ] {
-        assert_has(&signature(&with_schema(json!({ "properties": { "a": schema } }))).await, &[expected]);
+        assert_has(
+            &signature(&with_schema(json!({ "properties": { "a": schema } }))).await,
+            &[expected],
+        );
     }
 }
 
@@ -83,27 +123,43 @@ async fn typed_handlers_give_their_schemas() {
 
 #[tokio::test]
 async fn only_the_part_over_the_budget_is_unknown() {
-    let properties: Value = (0..20_000).map(|n| (format!("p{n}"), json!({ "type": "string" }))).collect();
+    let properties: Value = (0..20_000)
+        .map(|n| (format!("p{n}"), json!({ "type": "string" })))
+        .collect();
     let session = with_schema(json!({ "properties": properties }));
     let report = session.exec("const s = (await tools.tool_search('select:t')).tools[0].signature; [s.length < 2e5, s.slice(0, 60), s.slice(-60)]").await;
-    assert_has(report.text(), &["true", "p0?: string", "[more: string]: unknown"]);
+    assert_has(
+        report.text(),
+        &["true", "p0?: string", "[more: string]: unknown"],
+    );
 }
 
 #[tokio::test]
 async fn a_refusal_names_the_path_the_expectation_the_value_and_the_signature() {
     let row = json!({ "anyOf": [{ "type": "null" }, { "type": "object", "properties": { "n": { "maximum": 9 } } }] });
-    let session = with_schema(json!({ "properties": { "rows": { "items": row } }, "required": ["id"] }));
+    let session =
+        with_schema(json!({ "properties": { "rows": { "items": row } }, "required": ["id"] }));
     let report = session.exec("tools.t({rows: [null, {n: 12}]})").await;
     assert_has(
         report.text(),
-        &["args.rows[1].n: 12 is greater than the maximum of 9", "\"id\" is a required", "declare const tools"],
+        &[
+            "args.rows[1].n: 12 is greater than the maximum of 9",
+            "\"id\" is a required",
+            "declare const tools",
+        ],
     );
 }
 
 #[tokio::test]
 async fn a_broken_part_of_a_schema_accepts_anything_and_the_rest_still_checks() {
-    let chain: Value =
-        (0..3000).map(|n| (format!("d{n}"), json!({ "allOf": [{ "$ref": format!("#/$defs/d{}", n + 1) }] }))).collect();
+    let chain: Value = (0..3000)
+        .map(|n| {
+            (
+                format!("d{n}"),
+                json!({ "allOf": [{ "$ref": format!("#/$defs/d{}", n + 1) }] }),
+            )
+        })
+        .collect();
     for broken in [
         json!({ "$ref": "#/$defs/gone" }),
         json!({ "$ref": "file:///nowhere.json" }),
@@ -115,28 +171,55 @@ async fn a_broken_part_of_a_schema_accepts_anything_and_the_rest_still_checks() 
         json!({ "items": [{ "type": "string" }] }),
         json!("string"),
     ] {
-        let defs = if broken["$ref"] == "#/$defs/d0" { chain.clone() } else { json!({}) };
-        let session = with_schema(json!({ "$defs": defs, "properties": { "a": broken, "b": { "type": "number" } } }));
-        let report = session.exec("[await tools.t({a: 'x'}), await tools.t({b: 'x'}).catch(e => e.kind)]").await;
-        assert_eq!(report.text(), r#"[{"a":"x"},"invalid_arguments"]"#, "{broken}");
+        let defs = if broken["$ref"] == "#/$defs/d0" {
+            chain.clone()
+        } else {
+            json!({})
+        };
+        let session = with_schema(
+            json!({ "$defs": defs, "properties": { "a": broken, "b": { "type": "number" } } }),
+        );
+        let report = session
+            .exec("[await tools.t({a: 'x'}), await tools.t({b: 'x'}).catch(e => e.kind)]")
+            .await;
+        assert_eq!(
+            report.text(),
+            r#"[{"a":"x"},"invalid_arguments"]"#,
+            "{broken}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_catastrophic_pattern_is_cut_off() {
     let session = with_schema(json!({ "properties": { "a": { "pattern": "^(?=(a+)+\\1$)b" } } }));
-    assert!(session.exec("tools.t({a: 'a'.repeat(60) + '!'})").await.is_error());
+    assert!(
+        session
+            .exec("tools.t({a: 'a'.repeat(60) + '!'})")
+            .await
+            .is_error()
+    );
 }
 
 #[test]
 fn a_tool_that_cannot_be_registered_is_named() {
     let deep = (0..200).fold(json!({}), |schema, _| json!({ "items": schema }));
     for (tools, why) in [
-        (vec![tool("a", "", json!({})), tool("a", "", json!({}))], "another tool"),
+        (
+            vec![tool("a", "", json!({})), tool("a", "", json!({}))],
+            "another tool",
+        ),
         (vec![tool("tool_search", "", json!({}))], "own tools"),
         (vec![tool("a", "", deep)], "128 levels"),
     ] {
-        assert_has(&Runtime::builder().tools(tools).build().unwrap_err().to_string(), &[why]);
+        assert_has(
+            &Runtime::builder()
+                .tools(tools)
+                .build()
+                .unwrap_err()
+                .to_string(),
+            &[why],
+        );
     }
 }
 
@@ -146,7 +229,10 @@ async fn search_splits_stems_forgives_and_reads_every_field() {
     let session = runtime.session();
     for (query, expected) in [
         ("pulling", "github__createPullRequest"),
-        ("merge requests", "gitlab__create_merge_request github__createPullRequest"),
+        (
+            "merge requests",
+            "gitlab__create_merge_request github__createPullRequest",
+        ),
         ("+GitLab pull request", "gitlab__create_merge_request"),
         ("trnaslate", "translate"),
         ("北京天气怎么样", "weather"),
@@ -159,7 +245,11 @@ async fn search_splits_stems_forgives_and_reads_every_field() {
         assert_eq!(found(&session, query).await, expected, "{query}");
     }
     assert_eq!(
-        found(&runtime.session_builder().deny(["*lab*"]).build(), "merge request").await,
+        found(
+            &runtime.session_builder().deny(["*lab*"]).build(),
+            "merge request"
+        )
+        .await,
         "github__createPullRequest"
     );
 }
@@ -168,41 +258,91 @@ async fn search_splits_stems_forgives_and_reads_every_field() {
 async fn a_ranker_orders_results_but_cannot_widen_the_scope() {
     let ranker = |query: String, candidates: Vec<Tool>| async move {
         let last = candidates.last().unwrap().name().to_owned();
-        if query == "aisle" { Err("offline".into()) } else { Ok(vec!["send".to_owned(), last.clone(), last]) }
+        if query == "aisle" {
+            Err("offline".into())
+        } else {
+            Ok(vec!["send".to_owned(), last.clone(), last])
+        }
     };
-    let session =
-        Runtime::builder().tools(library()).ranker(ranker).build().unwrap().session_builder().deny(["send"]).build();
-    assert_eq!((found(&session, "sunshine").await, found(&session, "aisle").await), ("weather".into(), "book".into()));
+    let session = Runtime::builder()
+        .tools(library())
+        .ranker(ranker)
+        .build()
+        .unwrap()
+        .session_builder()
+        .deny(["send"])
+        .build();
+    assert_eq!(
+        (
+            found(&session, "sunshine").await,
+            found(&session, "aisle").await
+        ),
+        ("weather".into(), "book".into())
+    );
 }
 
 #[tokio::test]
 async fn a_search_result_keeps_to_its_budget() {
     let tools = (0..20).map(|n| tool(&format!("t{n:02}"), &"word ".repeat(5000), json!({})));
     let session = Runtime::builder().tools(tools).build().unwrap().session();
-    let report = session.call("tool_search", json!({ "query": "word", "limit": 99 })).await;
-    assert!(report.text().len() < 25_000 && report.text().ends_with("t18,t19"), "{}", report.text().len());
+    let report = session
+        .call("tool_search", json!({ "query": "word", "limit": 99 }))
+        .await;
+    assert!(
+        report.text().len() < 25_000 && report.text().ends_with("t18,t19"),
+        "{}",
+        report.text().len()
+    );
 }
 
 #[tokio::test]
 async fn definitions_never_change_and_a_run_keeps_its_snapshot() {
     let rig = crate::rig::Rig::new(Default::default());
     let runtime = rig.builder().tools(library()).build().unwrap();
-    let (session, reordered) = (runtime.session(), Runtime::builder().tools(runtime.tools().into_iter().rev()));
+    let (session, reordered) = (
+        runtime.session(),
+        Runtime::builder().tools(runtime.tools().into_iter().rev()),
+    );
     let before = session.definitions();
-    let run = tokio::spawn(session.exec("await tools.step({held: true}); ['send' in tools, 'added' in tools]"));
+    let run = tokio::spawn(
+        session.exec("await tools.step({held: true}); ['send' in tools, 'added' in tools]"),
+    );
     rig.logged("+step").await;
-    runtime.update_tools(|tools| tools.retain(|tool| tool.name() != "send")).unwrap();
-    runtime.update_tools(|tools| tools.push(tool("added", "", json!({})))).unwrap();
+    runtime
+        .update_tools(|tools| tools.retain(|tool| tool.name() != "send"))
+        .unwrap();
+    runtime
+        .update_tools(|tools| tools.push(tool("added", "", json!({}))))
+        .unwrap();
     rig.release();
     assert_eq!(run.await.unwrap().text(), "[true,false]");
-    assert_eq!(session.exec("['send' in tools, 'added' in tools]").await.text(), "[false,true]");
-    assert_eq!([session.definitions(), reordered.build().unwrap().session().definitions()], [before.clone(), before]);
+    assert_eq!(
+        session
+            .exec("['send' in tools, 'added' in tools]")
+            .await
+            .text(),
+        "[false,true]"
+    );
+    assert_eq!(
+        [
+            session.definitions(),
+            reordered.build().unwrap().session().definitions()
+        ],
+        [before.clone(), before]
+    );
 }
 
 #[test]
 fn the_exec_description_is_short_unless_search_is_off() {
     let description = |builder: toolscript::RuntimeBuilder| {
-        builder.tools(library()).build().unwrap().session().definitions().remove(0).description
+        builder
+            .tools(library())
+            .build()
+            .unwrap()
+            .session()
+            .definitions()
+            .remove(0)
+            .description
     };
     let short = description(Runtime::builder());
     assert!(short.chars().count() < 1400 && !short.contains("book"));
@@ -212,22 +352,44 @@ fn the_exec_description_is_short_unless_search_is_off() {
 
 #[tokio::test]
 async fn a_deep_value_under_recursive_alternatives_is_judged_at_once() {
-    let (arg, op) = (json!({ "$ref": "#/$defs/n" }), |name| json!({ "const": name }));
+    let (arg, op) = (
+        json!({ "$ref": "#/$defs/n" }),
+        |name| json!({ "const": name }),
+    );
     let step = |name| json!({ "type": "object", "properties": { "arg": arg, "op": op(name) } });
     let node = json!({ "anyOf": [step("neg"), step("not"), { "type": "string" }] });
     let session = with_schema(json!({ "properties": { "f": arg }, "$defs": { "n": node } }));
     let script = "Promise.all([5, 'x'].map(f => {
         for (let n = 0; n < 90; n++) f = {arg: f, op: 'not'};
         return tools.t({f}).then(() => 'valid', e => e.kind) }))";
-    assert_eq!(session.exec(script).await.text(), r#"["invalid_arguments","valid"]"#);
+    assert_eq!(
+        session.exec(script).await.text(),
+        r#"["invalid_arguments","valid"]"#
+    );
 }
 
 #[tokio::test]
 async fn a_tool_out_of_scope_takes_no_identifier() {
-    let runtime =
-        Runtime::builder().tools(["a-b", "a_b", "c-d", "c.d"].map(|name| tool(name, "", json!({})))).build().unwrap();
-    let report = runtime.session().exec("await tools.a_b(); 'c_d' in tools").await;
-    assert_eq!((report.calls()[0].tool.as_str(), report.text()), ("a_b", "false"));
-    let report = runtime.session_builder().deny(["a_b", "c.d"]).build().exec("await tools.a_b(); 'c_d' in tools").await;
-    assert_eq!((report.calls()[0].tool.as_str(), report.text()), ("a-b", "true"));
+    let runtime = Runtime::builder()
+        .tools(["a-b", "a_b", "c-d", "c.d"].map(|name| tool(name, "", json!({}))))
+        .build()
+        .unwrap();
+    let report = runtime
+        .session()
+        .exec("await tools.a_b(); 'c_d' in tools")
+        .await;
+    assert_eq!(
+        (report.calls()[0].tool.as_str(), report.text()),
+        ("a_b", "false")
+    );
+    let report = runtime
+        .session_builder()
+        .deny(["a_b", "c.d"])
+        .build()
+        .exec("await tools.a_b(); 'c_d' in tools")
+        .await;
+    assert_eq!(
+        (report.calls()[0].tool.as_str(), report.text()),
+        ("a-b", "true")
+    );
 }

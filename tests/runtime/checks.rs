@@ -15,6 +15,10 @@ pub async fn eventually(mut holds: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
-        assert!(text.contains(part), "no {part:?} in: {}", text.chars().take(3000).collect::<String>());
+        assert!(
+            text.contains(part),
+            "no {part:?} in: {}",
+            text.chars().take(3000).collect::<String>()
+        );
     }
 }

@@ -105,35 +105,64 @@ both! {
 #[tokio::test]
 async fn reports_and_definitions_take_each_provider_s_shape() {
     let session = crate::rig::Rig::new(Default::default()).session();
-    let (picture, failed) =
-        (session.exec(format!("text('see'); image('{PIXEL}')")).id("c1").await, session.exec("throw 1").id("c2").await);
+    let (picture, failed) = (
+        session
+            .exec(format!("text('see'); image('{PIXEL}')"))
+            .id("c1")
+            .await,
+        session.exec("throw 1").id("c2").await,
+    );
     let data = picture.media()[0].base64();
     for (provider, name, expected) in [
         (
             Provider::OpenAiChat,
             "/0/function/name",
-            vec![("/0/tool_call_id", "c1"), ("/1/content", "Uncaught 1"), ("/2/content/1/image_url/url", PIXEL)],
+            vec![
+                ("/0/tool_call_id", "c1"),
+                ("/1/content", "Uncaught 1"),
+                ("/2/content/1/image_url/url", PIXEL),
+            ],
         ),
         (
             Provider::OpenAiResponses,
             "/0/name",
-            vec![("/0/output/1/image_url", PIXEL), ("/1/call_id", "c2"), ("/1/output", "Uncaught 1")],
+            vec![
+                ("/0/output/1/image_url", PIXEL),
+                ("/1/call_id", "c2"),
+                ("/1/output", "Uncaught 1"),
+            ],
         ),
         (
             Provider::Anthropic,
             "/0/name",
-            vec![("/0/content/0/content/1/source/data", data), ("/0/content/1/tool_use_id", "c2")],
+            vec![
+                ("/0/content/0/content/1/source/data", data),
+                ("/0/content/1/tool_use_id", "c2"),
+            ],
         ),
         (
             Provider::Gemini,
             "/0/functionDeclarations/0/name",
-            vec![("/0/parts/1/functionResponse/response/error", "Uncaught 1"), ("/0/parts/3/inlineData/data", data)],
+            vec![
+                ("/0/parts/1/functionResponse/response/error", "Uncaught 1"),
+                ("/0/parts/3/inlineData/data", data),
+            ],
         ),
     ] {
-        assert_eq!(provider.tools(&session.definitions()).pointer(name).unwrap(), "exec");
+        assert_eq!(
+            provider
+                .tools(&session.definitions())
+                .pointer(name)
+                .unwrap(),
+            "exec"
+        );
         let results = json!(provider.results([&picture, &failed]));
         for (pointer, value) in expected {
-            assert_eq!(results.pointer(pointer), Some(&json!(value)), "{provider:?}: {results}");
+            assert_eq!(
+                results.pointer(pointer),
+                Some(&json!(value)),
+                "{provider:?}: {results}"
+            );
         }
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use toolscript::{Approval, Call, CallStatus, Dispatcher, EventKind, Exposure, Output, Tool, ToolError};
+use toolscript::{
+    Approval, Call, CallStatus, Dispatcher, EventKind, Exposure, Output, Tool, ToolError,
+};
 
 use crate::rig::assert_has;
 
@@ -17,7 +19,11 @@ impl Dispatcher for Registry {
     }
 
     fn completed(&self, _: &Call, response: &Result<Output, ToolError>) {
-        self.0.lock().push(response.as_ref().map_or_else(ToolError::to_string, |output| output.text().into()));
+        self.0.lock().push(
+            response
+                .as_ref()
+                .map_or_else(ToolError::to_string, |output| output.text().into()),
+        );
     }
 }
 

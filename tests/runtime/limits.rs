@@ -7,12 +7,26 @@ use crate::rig::{PIXEL, Rig, assert_has, failure};
 
 type Setting = fn(&mut Limits);
 
-async fn three_steps(rig: &Rig, name: &'static str, set: Setting, within: &str, beyond: &str) -> FailureKind {
+async fn three_steps(
+    rig: &Rig,
+    name: &'static str,
+    set: Setting,
+    within: &str,
+    beyond: &str,
+) -> FailureKind {
     let session = rig.limited(set);
-    assert_eq!(session.exec(within).await.ending(), &Ending::Completed, "{within}");
+    assert_eq!(
+        session.exec(within).await.ending(),
+        &Ending::Completed,
+        "{within}"
+    );
     let report = session.exec(beyond).await;
     assert_has(report.text(), &[name]);
-    assert_eq!(session.exec(within).await.ending(), &Ending::Completed, "{within}");
+    assert_eq!(
+        session.exec(within).await.ending(),
+        &Ending::Completed,
+        "{within}"
+    );
     failure(&report)
 }
 
@@ -152,7 +166,10 @@ async fn built_ins_that_never_poll_are_killed_and_their_output_survives() {
         "for (const s = 'x'.repeat(2e7);;) s.toUpperCase()",
     ] {
         let report = session.exec(format!("text('kept'); {stuck}")).await;
-        assert_eq!((failure(&report), report.output()), (FailureKind::Limit("cpu_ms"), "kept"));
+        assert_eq!(
+            (failure(&report), report.output()),
+            (FailureKind::Limit("cpu_ms"), "kept")
+        );
     }
 }
 
@@ -160,14 +177,28 @@ async fn built_ins_that_never_poll_are_killed_and_their_output_survives() {
 fn a_limit_out_of_range_is_named() {
     let mut limits = Limits::default();
     limits.concurrency = 0;
-    assert!(matches!(Runtime::builder().limits(limits).build(), Err(Error::Limit { name: "concurrency", .. })));
+    assert!(matches!(
+        Runtime::builder().limits(limits).build(),
+        Err(Error::Limit {
+            name: "concurrency",
+            ..
+        })
+    ));
 }
 
 #[test]
 fn a_runtime_serves_one_tokio_runtime_after_another() {
     let session = Rig::new(Isolation::Process).session();
     for _ in 0..3 {
-        let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        assert_eq!(tokio.block_on(session.exec("for (let n = 0; n < 1e6; n++); tools.step({ms: 5})")).text(), "step");
+        let tokio = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
+        assert_eq!(
+            tokio
+                .block_on(session.exec("for (let n = 0; n < 1e6; n++); tools.step({ms: 5})"))
+                .text(),
+            "step"
+        );
     }
 }

@@ -3,7 +3,9 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use sha2::Digest;
-use toolscript::{Approval, Checkpoint, Ending, FailureKind, Isolation, Report, Session, SessionBuilder};
+use toolscript::{
+    Approval, Checkpoint, Ending, FailureKind, Isolation, Report, Session, SessionBuilder,
+};
 
 use crate::rig::{Rig, assert_has, failure, samples};
 
@@ -18,7 +20,11 @@ const SCRIPT: &str = "
     text(before)";
 
 async fn put_off(_: toolscript::Call, args: std::sync::Arc<Value>) -> Approval {
-    if args["later"] == true { Approval::Later } else { Approval::Allow }
+    if args["later"] == true {
+        Approval::Later
+    } else {
+        Approval::Allow
+    }
 }
 
 fn setup(rig: &Rig) -> SessionBuilder {
@@ -27,34 +33,62 @@ fn setup(rig: &Rig) -> SessionBuilder {
 
 async fn decide(session: &Session, json: &str, decision: Approval) -> Report {
     let checkpoint = Checkpoint::from_json(json).unwrap();
-    let decisions: Vec<_> = checkpoint.pending().into_iter().map(|call| (call.id, decision.clone())).collect();
+    let decisions: Vec<_> = checkpoint
+        .pending()
+        .into_iter()
+        .map(|call| (call.id, decision.clone()))
+        .collect();
     session.resume(checkpoint, decisions).await
 }
 
 #[track_caller]
 fn saved(report: &Report) -> String {
-    report.checkpoint().unwrap_or_else(|| panic!("{}", report.text())).to_json()
+    report
+        .checkpoint()
+        .unwrap_or_else(|| panic!("{}", report.text()))
+        .to_json()
 }
 
 /// The second half of the next test, in a process of its own.
 #[tokio::test]
 #[ignore = "started by another test"]
 async fn resume_from_a_file() {
-    let (rig, path) = (Rig::new(Isolation::Process), std::env::var("CHECKPOINT").unwrap());
-    let report = decide(&setup(&rig).build(), &std::fs::read_to_string(&path).unwrap(), Approval::Allow).await;
+    let (rig, path) = (
+        Rig::new(Isolation::Process),
+        std::env::var("CHECKPOINT").unwrap(),
+    );
+    let report = decide(
+        &setup(&rig).build(),
+        &std::fs::read_to_string(&path).unwrap(),
+        Approval::Allow,
+    )
+    .await;
     std::fs::write(path, format!("{}\n{}", rig.log(), report.output())).unwrap();
 }
 
 #[tokio::test]
 async fn a_run_paused_on_two_approvals_resumes_in_another_process() {
-    let (rig, file) = (Rig::new(Isolation::Process), tempfile::NamedTempFile::new().unwrap());
+    let (rig, file) = (
+        Rig::new(Isolation::Process),
+        tempfile::NamedTempFile::new().unwrap(),
+    );
     let paused = setup(&rig).build().exec(SCRIPT).await;
-    let pending: Vec<_> =
-        paused.checkpoint().unwrap().pending().into_iter().map(|call| call.args["id"].clone()).collect();
-    assert_eq!((pending, rig.log().as_str()), (vec![json!("a"), json!("b")], "+first -first"));
+    let pending: Vec<_> = paused
+        .checkpoint()
+        .unwrap()
+        .pending()
+        .into_iter()
+        .map(|call| call.args["id"].clone())
+        .collect();
+    assert_eq!(
+        (pending, rig.log().as_str()),
+        (vec![json!("a"), json!("b")], "+first -first")
+    );
     std::fs::write(&file, saved(&paused)).unwrap();
     let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-    let child = child.args(["pausing::resume_from_a_file", "--exact", "--ignored"]).env("CHECKPOINT", file.path());
+    let child = child
+        .args(["pausing::resume_from_a_file", "--exact", "--ignored"])
+        .env("CHECKPOINT", file.path());
     assert!(child.output().unwrap().status.success());
     let stamp = paused.output();
     let expected = format!("+a -a +b -b +c -c\n{stamp}\n[\"a\",\"b\",\"c\"]\n{stamp}");

@@ -8,8 +8,8 @@ use proptest::strategy::{Strategy, ValueTree};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use toolscript::{
-    Call, Ending, FailureKind, Isolation, Limits, Media, ModelOverride, Output, Report, Runtime, RuntimeBuilder,
-    Session, Tool, ToolError,
+    Call, Ending, FailureKind, Isolation, Limits, Media, ModelOverride, Output, Report, Runtime,
+    RuntimeBuilder, Session, Tool, ToolError,
 };
 
 pub use crate::checks::assert_has;
@@ -27,13 +27,22 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(isolation: Isolation) -> Self {
-        Self { isolation, log: Arc::default(), gate: Arc::new(Semaphore::new(0)) }
+        Self {
+            isolation,
+            log: Arc::default(),
+            gate: Arc::new(Semaphore::new(0)),
+        }
     }
 
     /// A tool that does what its arguments say.
     pub fn tool(&self, name: &str) -> Tool {
         let rig = self.clone();
-        Tool::raw(name, "Do a step.", json!({ "type": "object" }), move |args, call| rig.clone().step(args, call))
+        Tool::raw(
+            name,
+            "Do a step.",
+            json!({ "type": "object" }),
+            move |args, call| rig.clone().step(args, call),
+        )
     }
 
     async fn step(self, args: Value, call: Call) -> Result<Output, ToolError> {
@@ -49,7 +58,12 @@ impl Rig {
         };
         if args["stubborn"] == true {
             waiting.await;
-        } else if call.cancellation().run_until_cancelled(waiting).await.is_none() {
+        } else if call
+            .cancellation()
+            .run_until_cancelled(waiting)
+            .await
+            .is_none()
+        {
             self.log.lock().push(format!("!{id}"));
             return Err("cancelled".into());
         }
@@ -58,7 +72,8 @@ impl Rig {
         if args["fail"] == true {
             return Err(format!("{id} went wrong").into());
         }
-        let mut output = Output::new(id.to_owned() + &"x".repeat(args["pad"].as_u64().unwrap_or(0) as usize));
+        let mut output =
+            Output::new(id.to_owned() + &"x".repeat(args["pad"].as_u64().unwrap_or(0) as usize));
         if let Some(bytes) = args["image"].as_u64() {
             output = output.attach(Media::new("image/png", vec![7; bytes as usize]));
         }
@@ -67,14 +82,37 @@ impl Rig {
             Some(_) => output.override_model(ModelOverride::Cleared),
             None => output,
         };
-        Ok(if args["terminal"] == true { output.terminate_turn() } else { output })
+        Ok(if args["terminal"] == true {
+            output.terminate_turn()
+        } else {
+            output
+        })
     }
 
     pub fn builder(&self) -> RuntimeBuilder {
-        let echo = Tool::raw("echo", "Return the arguments.", json!({}), |args, _| async { Ok(Output::new(args)) });
-        let named = ["step", "update_goal", "skill", "ask_user_question", "tool_call"].map(|name| self.tool(name));
-        let special = [self.tool("write").exclusive(), self.tool("finish").terminal(), echo];
-        Runtime::builder().isolation(self.isolation.clone()).tools(named).tools(special)
+        let echo = Tool::raw(
+            "echo",
+            "Return the arguments.",
+            json!({}),
+            |args, _| async { Ok(Output::new(args)) },
+        );
+        let named = [
+            "step",
+            "update_goal",
+            "skill",
+            "ask_user_question",
+            "tool_call",
+        ]
+        .map(|name| self.tool(name));
+        let special = [
+            self.tool("write").exclusive(),
+            self.tool("finish").terminal(),
+            echo,
+        ];
+        Runtime::builder()
+            .isolation(self.isolation.clone())
+            .tools(named)
+            .tools(special)
     }
 
     pub fn runtime(&self, change: impl FnOnce(&mut Limits)) -> Runtime {
@@ -121,11 +159,21 @@ pub fn failure(report: &Report) -> FailureKind {
 #[track_caller]
 pub fn id_after(report: &Report, label: &str) -> String {
     assert_has(report.text(), &[label]);
-    report.text().split_once(label).unwrap().1.split('"').nth(1).unwrap().to_owned()
+    report
+        .text()
+        .split_once(label)
+        .unwrap()
+        .1
+        .split('"')
+        .nth(1)
+        .unwrap()
+        .to_owned()
 }
 
 /// The same values on every run.
 pub fn samples<S: Strategy>(strategy: S, count: usize) -> Vec<S::Value> {
     let mut runner = proptest::test_runner::TestRunner::deterministic();
-    (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
+    (0..count)
+        .map(|_| strategy.new_tree(&mut runner).unwrap().current())
+        .collect()
 }

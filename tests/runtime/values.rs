@@ -8,19 +8,28 @@ use crate::rig::{assert_has, samples};
 
 fn any_json() -> impl Strategy<Value = Value> {
     // JSON does not tell 1.0 from 1, and JavaScript puts keys that are indices first.
-    let float = any::<f64>().prop_filter("whole", |n| n.is_finite() && (n.fract() != 0.0 || n.abs() >= 1e21));
-    let key = prop_oneof![".{0,5}[a-zé]", "__proto__|toJSON|constructor|then|length|Ã©|é|"];
+    let float = any::<f64>().prop_filter("whole", |n| {
+        n.is_finite() && (n.fract() != 0.0 || n.abs() >= 1e21)
+    });
+    let key = prop_oneof![
+        ".{0,5}[a-zé]",
+        "__proto__|toJSON|constructor|then|length|Ã©|é|"
+    ];
     let leaf = prop_oneof![
         Just(Value::Null),
         any::<bool>().prop_map(Value::from),
         (any::<i64>(), 0..64).prop_map(|(n, shift)| Value::from(n >> shift)),
         any::<u64>().prop_map(Value::from),
         float.prop_map(Value::from),
-        prop::collection::vec(any::<char>(), 0..12).prop_map(|chars| String::from_iter(chars).into()),
+        prop::collection::vec(any::<char>(), 0..12)
+            .prop_map(|chars| String::from_iter(chars).into()),
     ];
     leaf.prop_recursive(5, 60, 8, move |inner| {
         let members = prop::collection::vec((key.clone(), inner.clone()), 0..8);
-        prop_oneof![prop::collection::vec(inner, 0..8).prop_map(Value::from), members.prop_map(Value::from_iter)]
+        prop_oneof![
+            prop::collection::vec(inner, 0..8).prop_map(Value::from),
+            members.prop_map(Value::from_iter)
+        ]
     })
 }
 

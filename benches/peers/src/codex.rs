@@ -37,7 +37,11 @@ pub struct Codex {
 
 impl Codex {
     pub async fn start(options: &Options, tool_count: usize, tools: Arc<Tools>) -> Result<Self> {
-        let listen = if options.stdio { "grpc+stdio://" } else { "grpc://127.0.0.1:0" };
+        let listen = if options.stdio {
+            "grpc+stdio://"
+        } else {
+            "grpc://127.0.0.1:0"
+        };
         let mut host = Command::new(&options.host)
             .args(["--listen", listen])
             .env_clear()
@@ -48,21 +52,49 @@ impl Codex {
             .context("starting the host")?;
         let rpc = Rpc(connect(&mut host, options.stdio).await?);
 
-        let limits = options.heap_mb.map(|mb| Limits { heap_bytes: mb << 20 });
-        let mut events: Streaming<Event> = rpc.stream(method!("OpenSession"), Open { limits }).await?;
-        let session = events.message().await?.and_then(|e| e.opened).context("no session")?.id;
+        let limits = options.heap_mb.map(|mb| Limits {
+            heap_bytes: mb << 20,
+        });
+        let mut events: Streaming<Event> =
+            rpc.stream(method!("OpenSession"), Open { limits }).await?;
+        let session = events
+            .message()
+            .await?
+            .and_then(|e| e.opened)
+            .context("no session")?
+            .id;
         tokio::spawn(async move { while let Ok(Some(_)) = events.message().await {} });
 
-        let calls = rpc.stream(method!("SubscribeToToolCalls"), Id { id: session.clone() }).await?;
+        let calls = rpc
+            .stream(
+                method!("SubscribeToToolCalls"),
+                Id {
+                    id: session.clone(),
+                },
+            )
+            .await?;
         tokio::spawn(serve_calls(rpc.clone(), calls, tools));
 
         let catalog = catalog(tool_count)
             .map(|(name, about)| {
                 let key = Some(Id { id: name.clone() });
-                Tool { name, key, about, kind: FUNCTION }.encode_to_vec().into()
+                Tool {
+                    name,
+                    key,
+                    about,
+                    kind: FUNCTION,
+                }
+                .encode_to_vec()
+                .into()
             })
             .collect();
-        Ok(Self { host, rpc, session, catalog, next_id: AtomicU64::new(0) })
+        Ok(Self {
+            host,
+            rpc,
+            session,
+            catalog,
+            next_id: AtomicU64::new(0),
+        })
     }
 
     /// The host has no deadline of its own: it yields after `budget`, and is then told to stop.
@@ -91,16 +123,34 @@ impl Codex {
             Some(done) => done.error,
             None => {
                 let yielded = elapsed;
-                let cell = Cell { session: self.session.clone(), cell: report.cell };
+                let cell = Cell {
+                    session: self.session.clone(),
+                    cell: report.cell,
+                };
                 let stopped: Stopped = self.rpc.unary(method!("Terminate"), cell).await?;
-                report.items.extend(stopped.report.into_iter().flat_map(|r| r.items));
+                report
+                    .items
+                    .extend(stopped.report.into_iter().flat_map(|r| r.items));
                 elapsed = start.elapsed();
-                Some(format!("driver: still running; Terminate took {:?}", elapsed - yielded))
+                Some(format!(
+                    "driver: still running; Terminate took {:?}",
+                    elapsed - yielded
+                ))
             }
         };
-        let lines: Vec<_> = report.items.into_iter().filter_map(|i| Some(i.text?.text)).collect();
+        let lines: Vec<_> = report
+            .items
+            .into_iter()
+            .filter_map(|i| Some(i.text?.text))
+            .collect();
         let in_host = Some(Duration::from_nanos(report.host_ns));
-        Ok(Outcome { output: lines.join("\n"), value: None, error, elapsed, in_host })
+        Ok(Outcome {
+            output: lines.join("\n"),
+            value: None,
+            error,
+            elapsed,
+            in_host,
+        })
     }
 
     pub async fn stop(mut self) {
@@ -111,15 +161,30 @@ impl Codex {
 async fn connect(host: &mut Child, stdio: bool) -> Result<Channel> {
     let stdout = host.stdout.take().context("no stdout")?;
     if stdio {
-        let mut pipes = host.stdin.take().map(|stdin| tokio::io::join(stdout, stdin));
+        let mut pipes = host
+            .stdin
+            .take()
+            .map(|stdin| tokio::io::join(stdout, stdin));
         let connector = tower::service_fn(move |_| {
-            std::future::ready(pipes.take().map(TokioIo::new).context("the host has exited"))
+            std::future::ready(
+                pipes
+                    .take()
+                    .map(TokioIo::new)
+                    .context("the host has exited"),
+            )
         });
         let endpoint = Endpoint::from_static("http://localhost");
         return Ok(endpoint.connect_with_connector(connector).await?);
     }
-    let url = BufReader::new(stdout).lines().next_line().await?.context("no address printed")?;
-    Ok(Endpoint::from_shared(url)?.tcp_nodelay(true).connect().await?)
+    let url = BufReader::new(stdout)
+        .lines()
+        .next_line()
+        .await?
+        .context("no address printed")?;
+    Ok(Endpoint::from_shared(url)?
+        .tcp_nodelay(true)
+        .connect()
+        .await?)
 }
 
 async fn serve_calls(rpc: Rpc, mut calls: Streaming<Call>, tools: Arc<Tools>) {
@@ -128,7 +193,11 @@ async fn serve_calls(rpc: Rpc, mut calls: Streaming<Call>, tools: Arc<Tools>) {
         tokio::spawn(async move {
             let name = call.tool.unwrap_or_default().id;
             let text = tools.call(&call.short_id, &name, &call.args).await;
-            let reply = Reply { session: call.session, id: call.id, json: Some(Text { text }) };
+            let reply = Reply {
+                session: call.session,
+                id: call.id,
+                json: Some(Text { text }),
+            };
             if let Err(error) = rpc.unary::<_, ()>(method!("CompleteToolCall"), reply).await {
                 eprintln!("tool result refused: {error}");
             }
@@ -152,7 +221,10 @@ impl Rpc {
         A: Message + Default + 'static,
     {
         let (mut grpc, codec) = (self.ready().await?, ProstCodec::default());
-        Ok(grpc.unary(Request::new(request), path, codec).await?.into_inner())
+        Ok(grpc
+            .unary(Request::new(request), path, codec)
+            .await?
+            .into_inner())
     }
 
     async fn stream<Q, A>(&self, path: PathAndQuery, request: Q) -> Result<Streaming<A>>
@@ -161,7 +233,10 @@ impl Rpc {
         A: Message + Default + 'static,
     {
         let (mut grpc, codec) = (self.ready().await?, ProstCodec::default());
-        Ok(grpc.server_streaming(Request::new(request), path, codec).await?.into_inner())
+        Ok(grpc
+            .server_streaming(Request::new(request), path, codec)
+            .await?
+            .into_inner())
     }
 }
 

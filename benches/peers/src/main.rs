@@ -88,14 +88,23 @@ struct Bench {
 impl Bench {
     async fn start(options: &Options, workload: &Workload) -> Result<Self> {
         let is_qwen = options.peer == "qwen";
-        let tools = Arc::new(Tools::new((is_qwen && !options.unclipped).then_some(qwen::CLIP)));
+        let tools = Arc::new(Tools::new(
+            (is_qwen && !options.unclipped).then_some(qwen::CLIP),
+        ));
         let count = workload.tool_count;
         let peer = match options.peer.as_str() {
             "qwen" => Peer::Qwen(qwen::Qwen::new(options, count, tools.clone()).into()),
-            "codex" => Peer::Codex(codex::Codex::start(options, count, tools.clone()).await?.into()),
+            "codex" => Peer::Codex(
+                codex::Codex::start(options, count, tools.clone())
+                    .await?
+                    .into(),
+            ),
             "quickjs" => Peer::Bare,
             _ => {
-                let budget = workload.expected.is_none().then(|| Duration::from_secs_f64(options.seconds));
+                let budget = workload
+                    .expected
+                    .is_none()
+                    .then(|| Duration::from_secs_f64(options.seconds));
                 Peer::Ours(ours::Ours::start(options, count, tools.clone(), budget)?)
             }
         };
@@ -104,7 +113,12 @@ impl Bench {
             true => format!("{{{}\n}}", workload.source),
             false => workload.source.clone(),
         };
-        Ok(Self { peer, tools, source, expected: workload.expected.clone().unwrap_or_default() })
+        Ok(Self {
+            peer,
+            tools,
+            source,
+            expected: workload.expected.clone().unwrap_or_default(),
+        })
     }
 
     async fn stop(self) {
@@ -123,7 +137,9 @@ impl Bench {
             Peer::Codex(codex) => timeout(limit, codex.exec(source, budget)).await,
             Peer::Qwen(qwen) => timeout(limit, qwen.exec(source, budget)).await,
         };
-        outcome.ok().with_context(|| format!("driver: no answer in {limit:?}"))?
+        outcome
+            .ok()
+            .with_context(|| format!("driver: no answer in {limit:?}"))?
     }
 
     async fn checked(&self) -> Result<Outcome> {
@@ -137,23 +153,40 @@ impl Bench {
     }
 
     async fn responds(&self) -> bool {
-        self.exec("text('ok')", WARM_UP).await.is_ok_and(|outcome| outcome.output == "ok")
+        self.exec("text('ok')", WARM_UP)
+            .await
+            .is_ok_and(|outcome| outcome.output == "ok")
     }
 
     /// Runs `callers` back-to-back loops for `span`, and for at least `min` execs in all.
-    async fn sample(self: &Arc<Self>, callers: usize, span: Duration, min: usize) -> Result<Vec<Outcome>> {
+    async fn sample(
+        self: &Arc<Self>,
+        callers: usize,
+        span: Duration,
+        min: usize,
+    ) -> Result<Vec<Outcome>> {
         let (end, mut loops) = (Instant::now() + span, JoinSet::new());
         for _ in 0..callers {
             let bench = self.clone();
             loops.spawn(async move {
                 let mut runs = Vec::new();
-                while runs.len() * callers < if Instant::now() < end { MAX_SAMPLES } else { min } {
+                while runs.len() * callers
+                    < if Instant::now() < end {
+                        MAX_SAMPLES
+                    } else {
+                        min
+                    }
+                {
                     runs.push(bench.checked().await?);
                 }
                 Ok(runs)
             });
         }
-        let runs = loops.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
+        let runs = loops
+            .join_all()
+            .await
+            .into_iter()
+            .collect::<Result<Vec<_>>>()?;
         Ok(runs.into_iter().flatten().collect())
     }
 
@@ -188,7 +221,10 @@ impl Bench {
             while self.tools.calls.load(Relaxed) < started {
                 if let Some(ended) = execs.try_join_next() {
                     execs.shutdown().await;
-                    bail!("an exec ended early with {started} started: {:?}", ended?.err());
+                    bail!(
+                        "an exec ended early with {started} started: {:?}",
+                        ended?.err()
+                    );
                 }
                 sleep(Duration::from_millis(1)).await;
             }
@@ -200,7 +236,11 @@ impl Bench {
         sleep(WARM_UP).await;
         let all = procfs::memory_kb();
         self.tools.wake.notify_waiters();
-        execs.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
+        execs
+            .join_all()
+            .await
+            .into_iter()
+            .collect::<Result<Vec<_>>>()?;
         let each = |all: u64, first| all.saturating_sub(first) / (count as u64 - 1);
         Ok(json!({
             "n": count,
@@ -211,7 +251,10 @@ impl Bench {
     }
 
     async fn probe(&self, budget: Duration) -> Result<Value> {
-        ensure!(self.responds().await, "the host does not run a trivial script");
+        ensure!(
+            self.responds().await,
+            "the host does not run a trivial script"
+        );
         let (before, start) = (procfs::hosts(), Instant::now());
         let (mut peak, mut spent) = (0, 0);
         let result = {
@@ -260,7 +303,11 @@ async fn run(options: &Options, workload: &Workload) -> Result<Value> {
     let line = match (&workload.expected, workload.suspended) {
         (None, _) => bench.probe(span).await,
         (_, Some(count)) => bench.memory(count).await,
-        _ => bench.latency(workload.callers.unwrap_or(1).max(1), span).await,
+        _ => {
+            bench
+                .latency(workload.callers.unwrap_or(1).max(1), span)
+                .await
+        }
     };
     if let Some(bench) = Arc::into_inner(bench) {
         bench.stop().await;
@@ -269,7 +316,11 @@ async fn run(options: &Options, workload: &Workload) -> Result<Value> {
 }
 
 fn options() -> Result<Options> {
-    let mut options = Options { seconds: 3.0, node: "node".into(), ..Options::default() };
+    let mut options = Options {
+        seconds: 3.0,
+        node: "node".into(),
+        ..Options::default()
+    };
     let mut args = std::env::args().skip(1);
     while let Some(flag) = args.next() {
         let mut value = || args.next().with_context(|| format!("{flag} needs a value"));
@@ -294,7 +345,10 @@ fn options() -> Result<Options> {
         }
     }
     let has_host = matches!(&*options.peer, "codex" | "qwen") && !options.host.is_empty();
-    ensure!(has_host || matches!(&*options.peer, "toolscript" | "quickjs") || options.table.is_some(), USAGE);
+    ensure!(
+        has_host || matches!(&*options.peer, "toolscript" | "quickjs") || options.table.is_some(),
+        USAGE
+    );
     Ok(options)
 }
 
@@ -305,7 +359,12 @@ async fn main() -> Result<()> {
         Some(path) => std::fs::read_to_string(path).with_context(|| format!("reading {path}"))?,
         None => include_str!("../workloads.json").into(),
     })?;
-    workloads.retain(|workload| options.only.as_ref().is_none_or(|only| *only == workload.name));
+    workloads.retain(|workload| {
+        options
+            .only
+            .as_ref()
+            .is_none_or(|only| *only == workload.name)
+    });
     ensure!(!workloads.is_empty(), "no such workload");
     if let Some(hosts) = &options.table {
         return table::print(&options, &workloads, hosts);

@@ -16,7 +16,12 @@ pub struct Ours {
 
 impl Ours {
     /// A probe's `budget` becomes the CPU limit.
-    pub fn start(options: &Options, tool_count: usize, tools: Arc<Tools>, budget: Option<Duration>) -> Result<Self> {
+    pub fn start(
+        options: &Options,
+        tool_count: usize,
+        tools: Arc<Tools>,
+        budget: Option<Duration>,
+    ) -> Result<Self> {
         let number = json!({ "type": "integer", "minimum": 0 });
         let schema = json!({ "type": "object", "properties": { "i": number, "ms": number, "bytes": number } });
         let catalog = catalog(tool_count).map(|(name, about)| {
@@ -24,7 +29,9 @@ impl Ours {
             Tool::raw(name, about, schema.clone(), move |args, call| {
                 let tools = tools.clone();
                 async move {
-                    let json = tools.call(&call.id(), call.tool().name(), &args.to_string()).await;
+                    let json = tools
+                        .call(&call.id(), call.tool().name(), &args.to_string())
+                        .await;
                     Ok(Output::json(json))
                 }
             })
@@ -32,8 +39,19 @@ impl Ours {
         let mut limits = Limits::default();
         limits.cpu_ms = budget.map_or(limits.cpu_ms, |budget| budget.as_millis() as u64);
         limits.memory_mb = options.heap_mb.map_or(limits.memory_mb, |mb| mb as usize);
-        let isolation = if options.threads { Isolation::Thread } else { Isolation::default() };
-        Ok(Self { session: Runtime::builder().tools(catalog).limits(limits).isolation(isolation).build()?.session() })
+        let isolation = if options.threads {
+            Isolation::Thread
+        } else {
+            Isolation::default()
+        };
+        Ok(Self {
+            session: Runtime::builder()
+                .tools(catalog)
+                .limits(limits)
+                .isolation(isolation)
+                .build()?
+                .session(),
+        })
     }
 
     pub async fn exec(&self, source: &str) -> Result<Outcome> {
@@ -44,6 +62,12 @@ impl Ours {
             Ending::Failed(failure) => Some(failure.to_string()),
             _ => None,
         };
-        Ok(Outcome { output: report.output().into(), value: None, error, elapsed, in_host: None })
+        Ok(Outcome {
+            output: report.output().into(),
+            value: None,
+            error,
+            elapsed,
+            in_host: None,
+        })
     }
 }

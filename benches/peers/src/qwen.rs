@@ -52,7 +52,12 @@ impl Qwen {
             .map(|(name, about)| json!({"name": name, "jsName": name, "description": about, "deferred": false}))
             .collect();
         let (options, catalog) = (options.clone(), catalog.to_string());
-        Self { options, tools, catalog, idle: Mutex::default() }
+        Self {
+            options,
+            tools,
+            catalog,
+            idle: Mutex::default(),
+        }
     }
 
     /// The clock stops at the final frame; the exit of a one-shot host is not counted.
@@ -122,15 +127,24 @@ impl Qwen {
                 }
             }
         });
-        Ok(Host { child, input, output })
+        Ok(Host {
+            child,
+            input,
+            output,
+        })
     }
 
     fn answer(&self, host: &Host, call: Frame) {
         let (tools, input) = (self.tools.clone(), host.input.clone());
         tokio::spawn(async move {
             let args = call.args.as_deref().map_or("{}", RawValue::get);
-            let (result, id) = (tools.call(&call.id, &call.name, args).await, quote(&call.id));
-            input.send(format!(r#"{{"type":"tool_result","id":{id},"ok":true,"result":{result}}}"#))
+            let (result, id) = (
+                tools.call(&call.id, &call.name, args).await,
+                quote(&call.id),
+            );
+            input.send(format!(
+                r#"{{"type":"tool_result","id":{id},"ok":true,"result":{result}}}"#
+            ))
         });
     }
 }
@@ -138,7 +152,10 @@ impl Qwen {
 impl Host {
     async fn read(&mut self) -> Result<Frame> {
         let Ok(length) = self.output.read_u32().await else {
-            bail!("the host ended without a result ({})", self.child.wait().await?);
+            bail!(
+                "the host ended without a result ({})",
+                self.child.wait().await?
+            );
         };
         let mut body = vec![0; length as usize];
         self.output.read_exact(&mut body).await?;

@@ -17,7 +17,11 @@ const INTERRUPTED: u8 = 130;
 
 pub async fn execute(command: Command) -> Outcome {
     // Read before signals are caught, so that Ctrl-C still ends a wait for standard input.
-    let source = if let Command::Run(run) = &command { read_script(run)? } else { String::new() };
+    let source = if let Command::Run(run) = &command {
+        read_script(run)?
+    } else {
+        String::new()
+    };
     let interrupted = interruption()?;
     let starting = async {
         match &command {
@@ -32,7 +36,11 @@ pub async fn execute(command: Command) -> Outcome {
             }
         }
     };
-    let Some(gateway) = interrupted.run_until_cancelled(starting).await.transpose()? else {
+    let Some(gateway) = interrupted
+        .run_until_cancelled(starting)
+        .await
+        .transpose()?
+    else {
         // The servers that were starting have been told to stop, and need a turn to do so.
         tokio::time::sleep(std::time::Duration::from_millis(1200)).await;
         return Ok(INTERRUPTED.into());
@@ -43,10 +51,13 @@ pub async fn execute(command: Command) -> Outcome {
         Command::Run(options) => run(&gateway, source, &options, interrupted).await,
         Command::Qwen(task) => qwen(&gateway, task, interrupted).await,
         Command::Tools { json, .. } => tools(&gateway, json),
-        Command::Search { query, limit, json, .. } => search(session(), query.join(" "), limit, json).await,
-        Command::Serve { http, .. } => {
-            interrupted.run_until_cancelled(serve(&gateway, http)).await.unwrap_or(Ok(ExitCode::SUCCESS))
-        }
+        Command::Search {
+            query, limit, json, ..
+        } => search(session(), query.join(" "), limit, json).await,
+        Command::Serve { http, .. } => interrupted
+            .run_until_cancelled(serve(&gateway, http))
+            .await
+            .unwrap_or(Ok(ExitCode::SUCCESS)),
     };
     gateway.shutdown().await;
     outcome
@@ -55,17 +66,24 @@ pub async fn execute(command: Command) -> Outcome {
 async fn start(tools: &Tools) -> Result<Gateway, Box<dyn std::error::Error>> {
     let (config, builder) = match &tools.config {
         Some(path) => (Config::read(path)?, Runtime::builder()),
-        None => (Config::default(), Runtime::builder().tools(files::tools(&tools.root)?)),
+        None => (
+            Config::default(),
+            Runtime::builder().tools(files::tools(&tools.root)?),
+        ),
     };
     Ok(Gateway::start(config, builder).await?)
 }
 
 fn read_script(options: &Run) -> Result<String, String> {
     // Far over any `source_bytes`, so that an endless stream is still refused.
-    let read = |input: &mut dyn Read| std::io::read_to_string(input.take(64 * Limits::default().source_bytes as u64));
+    let read = |input: &mut dyn Read| {
+        std::io::read_to_string(input.take(64 * Limits::default().source_bytes as u64))
+    };
     match (&options.e, options.file.as_deref()) {
         (Some(source), _) => Ok(source.clone()),
-        (None, None) if std::io::stdin().is_terminal() => Err("give a script: FILE, - or -e SOURCE".into()),
+        (None, None) if std::io::stdin().is_terminal() => {
+            Err("give a script: FILE, - or -e SOURCE".into())
+        }
         (None, Some(path)) if path != Path::new("-") => {
             let text = std::fs::File::open(path).and_then(|mut file| read(&mut file));
             text.map_err(|error| format!("{}: {error}", path.display()))
@@ -74,18 +92,30 @@ fn read_script(options: &Run) -> Result<String, String> {
     }
 }
 
-async fn run(gateway: &Gateway, source: String, options: &Run, interrupted: CancellationToken) -> Outcome {
+async fn run(
+    gateway: &Gateway,
+    source: String,
+    options: &Run,
+    interrupted: CancellationToken,
+) -> Outcome {
     let screen = terminal::Screen::new();
-    let session = screen.approving(gateway.session_builder(), options.yes).build();
+    let session = screen
+        .approving(gateway.session_builder(), options.yes)
+        .build();
     let mut exec = session.exec(source);
     loop {
-        let report = screen.show(&session, exec.cancel_on(interrupted.clone())).await;
+        let report = screen
+            .show(&session, exec.cancel_on(interrupted.clone()))
+            .await;
         if options.json {
             terminal::print(&as_json(&report).to_string())?;
         } else {
             terminal::print(report.text())?;
             if !report.media().is_empty() {
-                terminal::warn(format!("media is not shown ({} items): --json includes it", report.media().len()));
+                terminal::warn(format!(
+                    "media is not shown ({} items): --json includes it",
+                    report.media().len()
+                ));
             }
         }
         exec = match report.ending() {
@@ -107,7 +137,11 @@ fn as_json(report: &Report) -> Value {
     });
     let (ending, error) = match report.ending() {
         Ending::Failed(failure) => {
-            let (line, column) = failure.position.as_ref().map(|at| (at.line, at.column)).unzip();
+            let (line, column) = failure
+                .position
+                .as_ref()
+                .map(|at| (at.line, at.column))
+                .unzip();
             (
                 "failed".into(),
                 json!({ "message": failure.message, "line": line, "column": column, "hint": failure.hint }),
@@ -132,11 +166,15 @@ fn tools(gateway: &Gateway, as_json: bool) -> Outcome {
     let direct_bytes = listed.collect::<Value>().to_string().len();
     if as_json {
         return terminal::print(
-            &json!({ "tools": definitions, "bytes": bytes, "direct_bytes": direct_bytes }).to_string(),
+            &json!({ "tools": definitions, "bytes": bytes, "direct_bytes": direct_bytes })
+                .to_string(),
         );
     }
     for definition in &definitions {
-        terminal::print(&format!("# {}\n{}\n{}\n", definition.name, definition.description, definition.input_schema))?;
+        terminal::print(&format!(
+            "# {}\n{}\n{}\n",
+            definition.name, definition.description, definition.input_schema
+        ))?;
     }
     terminal::print(&format!(
         "{} definitions take {bytes} bytes. Listing the {} tools directly would take {direct_bytes}.",
@@ -151,19 +189,42 @@ async fn search(session: Session, query: String, limit: u32, as_json: bool) -> O
         return terminal::print(session.call("tool_search", args).await.text());
     }
     // Only a script gets the result as data, and the store has no output budget.
-    let script = json!({ "source": "store('found', await tools.tool_search(inputs))", "inputs": args });
+    let script =
+        json!({ "source": "store('found', await tools.tool_search(inputs))", "inputs": args });
     let report = session.call("exec", script).await;
-    terminal::print(&session.export_store().get("found").ok_or(report.text())?.to_string())
+    terminal::print(
+        &session
+            .export_store()
+            .get("found")
+            .ok_or(report.text())?
+            .to_string(),
+    )
 }
 
 async fn serve(gateway: &Gateway, http: Option<SocketAddr>) -> Outcome {
     let server = Server::of_gateway(gateway);
-    let Some(address) = http else { return Ok(server.serve_stdio().await.map(|()| ExitCode::SUCCESS)?) };
+    let Some(address) = http else {
+        return Ok(server.serve_stdio().await.map(|()| ExitCode::SUCCESS)?);
+    };
     let given = std::env::var("TOOLSCRIPT_TOKEN").unwrap_or_default();
-    let listener = server.listen(address, given.split(',').map(|token| token.trim().to_owned()).collect()).await?;
+    let listener = server
+        .listen(
+            address,
+            given
+                .split(',')
+                .map(|token| token.trim().to_owned())
+                .collect(),
+        )
+        .await?;
     terminal::warn(format!("listening on {}", listener.url()));
-    for token in listener.tokens().iter().filter(|token| !given.contains(*token)) {
-        terminal::warn(format!("TOOLSCRIPT_TOKEN is not set, so clients must send: Authorization: Bearer {token}"));
+    for token in listener
+        .tokens()
+        .iter()
+        .filter(|token| !given.contains(*token))
+    {
+        terminal::warn(format!(
+            "TOOLSCRIPT_TOKEN is not set, so clients must send: Authorization: Bearer {token}"
+        ));
     }
     std::future::pending().await
 }
@@ -171,20 +232,40 @@ async fn serve(gateway: &Gateway, http: Option<SocketAddr>) -> Outcome {
 async fn qwen(gateway: &Gateway, asked: QwenTask, interrupted: CancellationToken) -> Outcome {
     let mut options = std::collections::BTreeMap::<&str, Vec<Value>>::new();
     for option in &asked.options {
-        let (key, value) =
-            option.split_once('=').map_or((option.as_str(), true.into()), |(key, value)| (key, value.into()));
+        let (key, value) = option
+            .split_once('=')
+            .map_or((option.as_str(), true.into()), |(key, value)| {
+                (key, value.into())
+            });
         options.entry(key).or_default().push(value);
     }
-    let task = options.into_iter().fold(Task::new(asked.task), |task, (key, values)| task.option(key, values));
-    let qwen = Qwen::new().yolo().program(asked.program).silence_timeout(std::time::Duration::from_secs(asked.silence));
+    let task = options
+        .into_iter()
+        .fold(Task::new(asked.task), |task, (key, values)| {
+            task.option(key, values)
+        });
+    let qwen = Qwen::new()
+        .yolo()
+        .program(asked.program)
+        .silence_timeout(std::time::Duration::from_secs(asked.silence));
     let sessions = terminal::Screen::new().approving(gateway.session_builder(), asked.yes);
     let print = |stdout: &str| terminal::print(stdout.strip_suffix('\n').unwrap_or(stdout));
-    match qwen.run(sessions, task.cancel_on(interrupted.clone())).await {
+    match qwen
+        .run(sessions, task.cancel_on(interrupted.clone()))
+        .await
+    {
         Ok(transcript) => print(&transcript.stdout),
-        Err(qwen::Error::Unfinished { message, transcript }) => {
+        Err(qwen::Error::Unfinished {
+            message,
+            transcript,
+        }) => {
             print(&transcript.stdout)?;
             terminal::warn(message);
-            Ok(if interrupted.is_cancelled() { INTERRUPTED.into() } else { ExitCode::FAILURE })
+            Ok(if interrupted.is_cancelled() {
+                INTERRUPTED.into()
+            } else {
+                ExitCode::FAILURE
+            })
         }
         Err(error) => Err(error.into()),
     }

@@ -47,26 +47,50 @@ struct Root {
 }
 
 pub fn tools(root: &Path) -> Result<[Tool; 3], String> {
-    let path = root.canonicalize().map_err(|error| format!("--root {}: {error}", root.display()))?;
+    let path = root
+        .canonicalize()
+        .map_err(|error| format!("--root {}: {error}", root.display()))?;
     if !path.is_dir() {
         return Err(format!("--root {}: not a folder", root.display()));
     }
-    let root = Arc::new(Root { path, max_bytes: Limits::default().value_bytes });
+    let root = Arc::new(Root {
+        path,
+        max_bytes: Limits::default().value_bytes,
+    });
     Ok([
-        blocking(&root, "read_file", "Read a UTF-8 text file.", Root::read_file),
+        blocking(
+            &root,
+            "read_file",
+            "Read a UTF-8 text file.",
+            Root::read_file,
+        ),
         blocking(
             &root,
             "glob",
             "List the files that match, except those that .gitignore names.",
             |root, Glob { pattern }, call| {
-                Ok(root.files(&pattern, call)?.into_iter().map(|file| file.0).collect::<Vec<_>>())
+                Ok(root
+                    .files(&pattern, call)?
+                    .into_iter()
+                    .map(|file| file.0)
+                    .collect::<Vec<_>>())
             },
         ),
-        blocking(&root, "grep", "Find lines in text files, except those that .gitignore names.", Root::grep),
+        blocking(
+            &root,
+            "grep",
+            "Find lines in text files, except those that .gitignore names.",
+            Root::grep,
+        ),
     ])
 }
 
-fn blocking<A, R>(root: &Arc<Root>, name: &str, about: &str, work: fn(&Root, A, &Call) -> Result<R, ToolError>) -> Tool
+fn blocking<A, R>(
+    root: &Arc<Root>,
+    name: &str,
+    about: &str,
+    work: fn(&Root, A, &Call) -> Result<R, ToolError>,
+) -> Tool
 where
     A: DeserializeOwned + JsonSchema + Send + 'static,
     R: IntoOutput + Send + 'static,
@@ -84,13 +108,18 @@ impl Root {
         let joined = self.path.join(path);
         // Judged by the part that exists, so that an error tells nothing of what is outside.
         match joined.ancestors().find_map(|part| part.canonicalize().ok()) {
-            Some(real) if real.starts_with(&self.path) => joined.canonicalize().map_err(|error| error.to_string()),
+            Some(real) if real.starts_with(&self.path) => {
+                joined.canonicalize().map_err(|error| error.to_string())
+            }
             _ => Err("it is outside the root".into()),
         }
     }
 
     fn too_large(&self, what: &str) -> ToolError {
-        ToolError::new(ToolErrorKind::TooLarge, format!("{what} is too large (value_bytes is {})", self.max_bytes))
+        ToolError::new(
+            ToolErrorKind::TooLarge,
+            format!("{what} is too large (value_bytes is {})", self.max_bytes),
+        )
     }
 
     fn read_file(&self, ReadFile { path }: ReadFile, _: &Call) -> Result<String, ToolError> {
@@ -101,7 +130,10 @@ impl Root {
             file if file.len() > self.max_bytes as u64 => Err(self.too_large(&about(&"the file"))),
             _ => {
                 let text = std::fs::read_to_string(real).map_err(|error| about(&error))?;
-                Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+                Ok(text
+                    .strip_prefix('\u{feff}')
+                    .map(str::to_owned)
+                    .unwrap_or(text))
             }
         }
     }
@@ -109,28 +141,53 @@ impl Root {
     /// Relative paths, sorted, each with the real one, which need not be UTF-8.
     fn files(&self, pattern: &str, call: &Call) -> Result<Vec<(String, PathBuf)>, ToolError> {
         let pattern = pattern.trim_start_matches("./");
-        if !Path::new(pattern).components().all(|part| matches!(part, Component::Normal(_))) {
-            return Err(format!("{pattern}: a pattern must be relative, and stay inside the root").into());
+        if !Path::new(pattern)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)))
+        {
+            return Err(
+                format!("{pattern}: a pattern must be relative, and stay inside the root").into(),
+            );
         }
-        let matcher = GlobBuilder::new(pattern).literal_separator(true).build()?.compile_matcher();
+        let matcher = GlobBuilder::new(pattern)
+            .literal_separator(true)
+            .build()?
+            .compile_matcher();
         // Only the folders on the way to the pattern's fixed start need a visit.
-        let fixed = pattern.split('/').take_while(|part| !part.contains(['*', '?', '[', '{', '\\']));
+        let fixed = pattern
+            .split('/')
+            .take_while(|part| !part.contains(['*', '?', '[', '{', '\\']));
         let start = fixed.fold(self.path.clone(), |path, part| path.join(part));
         let mut walk = ignore::WalkBuilder::new(&self.path);
         // Only with `require_git` does the search for .gitignore files stop at a repository's root.
-        let in_repository = self.path.ancestors().any(|folder| folder.join(".git").exists());
-        walk.hidden(false).require_git(in_repository).filter_entry(move |entry| {
-            entry.file_name() != ".git" && (entry.path().starts_with(&start) || start.starts_with(entry.path()))
-        });
+        let in_repository = self
+            .path
+            .ancestors()
+            .any(|folder| folder.join(".git").exists());
+        walk.hidden(false)
+            .require_git(in_repository)
+            .filter_entry(move |entry| {
+                entry.file_name() != ".git"
+                    && (entry.path().starts_with(&start) || start.starts_with(entry.path()))
+            });
         let mut found = Vec::new();
-        for entry in walk.build().take_while(|_| !call.cancellation().is_cancelled()).flatten() {
+        for entry in walk
+            .build()
+            .take_while(|_| !call.cancellation().is_cancelled())
+            .flatten()
+        {
             let relative = entry.path().strip_prefix(&self.path)?;
             let is_file = || match entry.path_is_symlink() {
                 true => self.resolve(relative).is_ok_and(|real| real.is_file()),
                 false => entry.file_type().is_some_and(|kind| kind.is_file()),
             };
             if matcher.is_match(relative) && is_file() {
-                found.push((relative.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"), entry.into_path()));
+                found.push((
+                    relative
+                        .to_string_lossy()
+                        .replace(std::path::MAIN_SEPARATOR, "/"),
+                    entry.into_path(),
+                ));
             }
         }
         found.sort();
@@ -138,16 +195,35 @@ impl Root {
     }
 
     fn grep(&self, Grep { pattern, glob }: Grep, call: &Call) -> Result<Vec<Match>, ToolError> {
-        let matcher =
-            RegexMatcherBuilder::new().multi_line(true).crlf(true).line_terminator(Some(b'\n')).build(&pattern)?;
-        let mut searcher = SearcherBuilder::new().binary_detection(BinaryDetection::quit(0)).build();
+        let matcher = RegexMatcherBuilder::new()
+            .multi_line(true)
+            .crlf(true)
+            .line_terminator(Some(b'\n'))
+            .build(&pattern)?;
+        let mut searcher = SearcherBuilder::new()
+            .binary_detection(BinaryDetection::quit(0))
+            .build();
         let glob = glob.unwrap_or("*".into());
-        let files = self.files(&if glob.contains('/') { glob } else { format!("**/{glob}") }, call)?;
+        let files = self.files(
+            &if glob.contains('/') {
+                glob
+            } else {
+                format!("**/{glob}")
+            },
+            call,
+        )?;
         let (mut matches, mut bytes) = (Vec::new(), 0);
-        for (path, real) in files.iter().take_while(|_| !call.cancellation().is_cancelled()) {
+        for (path, real) in files
+            .iter()
+            .take_while(|_| !call.cancellation().is_cancelled())
+        {
             let sink = sinks::Lossy(|line, text: &str| {
                 bytes += path.len() + text.len() + 30;
-                matches.push(Match { path: path.clone(), line, text: text.trim_end_matches(['\r', '\n']).into() });
+                matches.push(Match {
+                    path: path.clone(),
+                    line,
+                    text: text.trim_end_matches(['\r', '\n']).into(),
+                });
                 Ok(bytes <= self.max_bytes)
             });
             if let Err(error) = searcher.search_path(&matcher, real, sink) {

@@ -64,7 +64,12 @@ struct Run {
     /// The script, or - for standard input
     file: Option<PathBuf>,
     /// The script itself
-    #[arg(short, value_name = "SOURCE", conflicts_with = "file", allow_hyphen_values = true)]
+    #[arg(
+        short,
+        value_name = "SOURCE",
+        conflicts_with = "file",
+        allow_hyphen_values = true
+    )]
     e: Option<String>,
     #[command(flatten)]
     tools: Tools,
@@ -111,9 +116,15 @@ struct Tools {
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
-    match text.trim_start_matches("localhost").trim_start_matches(':').parse() {
+    match text
+        .trim_start_matches("localhost")
+        .trim_start_matches(':')
+        .parse()
+    {
         Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
-        Err(_) => text.parse().map_err(|_| "expected a port, or an address such as 127.0.0.1:8080".into()),
+        Err(_) => text
+            .parse()
+            .map_err(|_| "expected a port, or an address such as 127.0.0.1:8080".into()),
     }
 }
 
@@ -149,12 +160,16 @@ fn main() -> ExitCode {
         Command::Serve { http: Some(_), .. } => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
-    let outcome = builder.enable_all().build().map_err(Into::into).and_then(|tokio| {
-        let outcome = tokio.block_on(commands::execute(command));
-        // A blocking read of standard input would otherwise hold up the exit.
-        tokio.shutdown_background();
-        outcome
-    });
+    let outcome = builder
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|tokio| {
+            let outcome = tokio.block_on(commands::execute(command));
+            // A blocking read of standard input would otherwise hold up the exit.
+            tokio.shutdown_background();
+            outcome
+        });
     outcome.unwrap_or_else(|error| {
         terminal::warn(error);
         ExitCode::from(2)

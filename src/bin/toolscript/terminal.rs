@@ -15,8 +15,11 @@ use crate::Outcome;
 /// Prints a line as it is to a pipe or a file, and without control characters to a terminal.
 pub fn print(text: &str) -> Outcome {
     let mut stdout = io::stdout().lock();
-    let written =
-        if stdout.is_terminal() { writeln!(stdout, "{}", printable(text)) } else { writeln!(stdout, "{text}") };
+    let written = if stdout.is_terminal() {
+        writeln!(stdout, "{}", printable(text))
+    } else {
+        writeln!(stdout, "{text}")
+    };
     match written {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::SUCCESS),
@@ -24,7 +27,11 @@ pub fn print(text: &str) -> Outcome {
 }
 
 pub fn warn(message: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "toolscript: {}", printable(&message.to_string()));
+    let _ = writeln!(
+        io::stderr(),
+        "toolscript: {}",
+        printable(&message.to_string())
+    );
 }
 
 /// Warns of each problem, now and as they arise.
@@ -34,7 +41,9 @@ pub fn report_problems(mut problems: watch::Receiver<Vec<String>>) {
     tokio::spawn(async move {
         while problems.changed().await.is_ok() {
             let now = problems.borrow_and_update().clone();
-            now.iter().filter(|problem| !known.contains(problem)).for_each(warn);
+            now.iter()
+                .filter(|problem| !known.contains(problem))
+                .for_each(warn);
             known = now;
         }
     });
@@ -51,8 +60,12 @@ pub struct Screen {
 impl Screen {
     pub fn new() -> Self {
         let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
-        let line = ProgressBar::new_spinner().with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
-        Self { line, asking: Arc::default() }
+        let line = ProgressBar::new_spinner()
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+        Self {
+            line,
+            asking: Arc::default(),
+        }
     }
 
     /// Adds the hook for tools that need approval.
@@ -70,7 +83,10 @@ impl Screen {
                     return Approval::Allow;
                 }
                 // The name comes last too, since long arguments scroll the first one away.
-                let question = printable(&format!("{0:?} {args}\nAllow {0:?}? [y]es, [a]lways, [N]o: ", tool.name()));
+                let question = printable(&format!(
+                    "{0:?} {args}\nAllow {0:?}? [y]es, [a]lways, [N]o: ",
+                    tool.name()
+                ));
                 let answer = tokio::task::spawn_blocking(move || ask(&question)).await;
                 match answer.unwrap_or_else(|error| Err(error.into())).as_deref() {
                     Ok("y" | "yes") => {}
@@ -78,7 +94,9 @@ impl Screen {
                     Ok(_) => return Approval::Deny("the user did not approve it".into()),
                     Err(_) => {
                         let how = "Pass --yes, or set \"approval\": \"allow\" in the configuration";
-                        return Approval::Deny(format!("it needs approval, and there is no terminal to ask on. {how}"));
+                        return Approval::Deny(format!(
+                            "it needs approval, and there is no terminal to ask on. {how}"
+                        ));
                     }
                 }
                 Approval::Allow
@@ -117,7 +135,9 @@ impl Screen {
     }
 
     fn print_notes(&self, notes: &mut Vec<String>) {
-        notes.drain(..).for_each(|note| self.line.println(printable(&note)));
+        notes
+            .drain(..)
+            .for_each(|note| self.line.println(printable(&note)));
     }
 }
 

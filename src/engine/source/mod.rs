@@ -26,12 +26,19 @@ const CLOSE: &str = "\n})";
 const EXPORT: &str = "export default ";
 
 /// oxc recurses without a check, so it gets stack for every token that might open a level.
-const STACK_PER_TOKEN: usize = if cfg!(debug_assertions) { 16 << 10 } else { 3 << 10 };
+const STACK_PER_TOKEN: usize = if cfg!(debug_assertions) {
+    16 << 10
+} else {
+    3 << 10
+};
 const MAX_TOKENS: usize = 200_000;
 pub(crate) const PARSER_STACK_BYTES: usize = STACK_PER_TOKEN * MAX_TOKENS;
 
 /// `check` compiles code with QuickJS, which guards its own stack, and gives the error.
-pub(crate) fn prepare(source: &str, check: impl Fn(&str) -> Option<Thrown>) -> Result<Script, Thrown> {
+pub(crate) fn prepare(
+    source: &str,
+    check: impl Fn(&str) -> Option<Thrown>,
+) -> Result<Script, Thrown> {
     let source = fence::unwrap(source);
     if source.trim_start_matches('\u{feff}').trim().is_empty() {
         return Err(refusal("the script is empty", None));
@@ -40,7 +47,10 @@ pub(crate) fn prepare(source: &str, check: impl Fn(&str) -> Option<Thrown>) -> R
     if tokens > MAX_TOKENS
         && let Some(mut thrown) = check(&format!("{OPEN}{source}{CLOSE}"))
     {
-        let _ = write!(thrown.message, " (a script of over {MAX_TOKENS} tokens must be plain JavaScript)");
+        let _ = write!(
+            thrown.message,
+            " (a script of over {MAX_TOKENS} tokens must be plain JavaScript)"
+        );
         return Err(thrown);
     }
     let stack = tokens.min(MAX_TOKENS) * STACK_PER_TOKEN + (64 << 10);
@@ -56,14 +66,21 @@ pub(super) fn bad_pattern(
     patterns.iter().find_map(|place| {
         let why = check(source.get(place.clone())?)?.message;
         Some(refusal(
-            &format!("invalid regular expression: {}", why.trim_start_matches("SyntaxError: ")),
+            &format!(
+                "invalid regular expression: {}",
+                why.trim_start_matches("SyntaxError: ")
+            ),
             Some(place.start),
         ))
     })
 }
 
 fn refusal(message: &str, offset: Option<usize>) -> Thrown {
-    Thrown { message: format!("SyntaxError: {message}"), offset, call_unawaited: false }
+    Thrown {
+        message: format!("SyntaxError: {message}"),
+        offset,
+        call_unawaited: false,
+    }
 }
 
 /// No fewer than the levels that `source` can nest.
@@ -71,7 +88,11 @@ fn opening_tokens(source: &str) -> usize {
     let mut in_word = false;
     let opens = |byte: &u8| {
         let was_in_word = std::mem::replace(&mut in_word, byte.is_ascii_alphanumeric());
-        if in_word { !was_in_word } else { b"([{<>!~+-*/&|^%?:.=`@".contains(byte) }
+        if in_word {
+            !was_in_word
+        } else {
+            b"([{<>!~+-*/&|^%?:.=`@".contains(byte)
+        }
     };
     source.bytes().filter(opens).count()
 }
@@ -81,27 +102,48 @@ fn parse(source: &str) -> Result<Script, Thrown> {
     let (javascript, typescript) = (SourceType::script(), SourceType::ts().with_script(true));
     let mut first_error = None;
     for prefix in ["", EXPORT] {
-        let (wrapped, shift) = (format!("{OPEN}{prefix}{source}{CLOSE}"), OPEN.len() + prefix.len());
+        let (wrapped, shift) = (
+            format!("{OPEN}{prefix}{source}{CLOSE}"),
+            OPEN.len() + prefix.len(),
+        );
         for language in [javascript, typescript] {
             let parsed = Parser::new(&allocator, &wrapped, language).parse();
-            let Some(body) = body_of(&parsed.program).filter(|_| parsed.diagnostics.is_empty()) else {
-                first_error = first_error.or_else(|| parsed.diagnostics.iter().next().map(|d| explain(d, shift)));
+            let Some(body) = body_of(&parsed.program).filter(|_| parsed.diagnostics.is_empty())
+            else {
+                first_error = first_error
+                    .or_else(|| parsed.diagnostics.iter().next().map(|d| explain(d, shift)));
                 continue;
             };
             if prefix == EXPORT && !matches!(code_of(body)[..], [only] if exports_function(only)) {
                 continue;
             }
-            let semantic = SemanticBuilder::new().with_build_nodes(true).build(&parsed.program).semantic;
-            if language.is_javascript() && semantic.nodes().iter().any(|node| typescript::has_modifier(node.kind())) {
+            let semantic = SemanticBuilder::new()
+                .with_build_nodes(true)
+                .build(&parsed.program)
+                .semantic;
+            if language.is_javascript()
+                && semantic
+                    .nodes()
+                    .iter()
+                    .any(|node| typescript::has_modifier(node.kind()))
+            {
                 continue;
             }
             let mut script = edits::edit(&wrapped, shift, body, semantic.nodes())?;
             if language.is_typescript() {
                 let stripped = typescript::strip(&script.edited, typescript);
-                script.stripped = Some(stripped.map_err(|(why, at)| refusal(&why, at.map(|at| script.original(at))))?);
+                script.stripped = Some(
+                    stripped
+                        .map_err(|(why, at)| refusal(&why, at.map(|at| script.original(at))))?,
+                );
             }
-            let patterns = semantic.nodes().iter().filter_map(|node| node.kind().as_reg_exp_literal());
-            script.patterns = patterns.map(|p| p.span.start as usize - shift..p.span.end as usize - shift).collect();
+            let patterns = semantic
+                .nodes()
+                .iter()
+                .filter_map(|node| node.kind().as_reg_exp_literal());
+            script.patterns = patterns
+                .map(|p| p.span.start as usize - shift..p.span.end as usize - shift)
+                .collect();
             return Ok(script);
         }
     }
@@ -112,20 +154,33 @@ fn parse(source: &str) -> Result<Script, Thrown> {
 
 /// The error as it reads without our wrapper, in whichever reading gets furthest.
 fn syntax_error(allocator: &Allocator, source: &str) -> Option<(String, Option<usize>)> {
-    let options = ParseOptions { allow_return_outside_function: true, ..ParseOptions::default() };
+    let options = ParseOptions {
+        allow_return_outside_function: true,
+        ..ParseOptions::default()
+    };
     let (javascript, typescript) = (SourceType::mjs(), SourceType::ts().with_module(true));
     let readings = [(EXPORT, typescript), ("", typescript), ("", javascript)];
     let errors = readings.into_iter().filter_map(|(prefix, language)| {
         let text = format!("{prefix}{source}");
-        let parsed = Parser::new(allocator, &text, language).with_options(options).parse();
-        parsed.diagnostics.iter().next().map(|diagnostic| explain(diagnostic, prefix.len()))
+        let parsed = Parser::new(allocator, &text, language)
+            .with_options(options)
+            .parse();
+        parsed
+            .diagnostics
+            .iter()
+            .next()
+            .map(|diagnostic| explain(diagnostic, prefix.len()))
     });
     errors.max_by_key(|error| error.1)
 }
 
 /// The wrapper's body, unless the source closed it early.
 fn body_of<'p, 'a>(program: &'p Program<'a>) -> Option<&'p FunctionBody<'a>> {
-    let [Statement::ExpressionStatement(only)] = &program.body[..] else { return None };
-    let Expression::FunctionExpression(wrapper) = only.expression.without_parentheses() else { return None };
+    let [Statement::ExpressionStatement(only)] = &program.body[..] else {
+        return None;
+    };
+    let Expression::FunctionExpression(wrapper) = only.expression.without_parentheses() else {
+        return None;
+    };
     wrapper.body.as_deref()
 }

@@ -17,18 +17,25 @@ pub(crate) struct Script {
 
 /// Where a line starts, counting from 0. Any of `breaks` ends a line, and so does CRLF.
 pub(super) fn line_start(text: &str, line: usize, breaks: &[char]) -> usize {
-    let ends = text.match_indices(breaks).filter(|(at, _)| !text[*at..].starts_with("\r\n"));
+    let ends = text
+        .match_indices(breaks)
+        .filter(|(at, _)| !text[*at..].starts_with("\r\n"));
     ends.take(line).last().map_or(0, |(at, end)| at + end.len())
 }
 
 impl Script {
     pub fn code(&self) -> &str {
-        self.stripped.as_ref().map_or(&self.edited, |stripped| &stripped.code)
+        self.stripped
+            .as_ref()
+            .map_or(&self.edited, |stripped| &stripped.code)
     }
 
     /// The offset in the source of an offset in `edited`.
     pub(super) fn original(&self, offset: usize) -> usize {
-        let inserted = self.insertions.iter().map(|&(at, length)| offset.saturating_sub(at).min(length));
+        let inserted = self
+            .insertions
+            .iter()
+            .map(|&(at, length)| offset.saturating_sub(at).min(length));
         offset - inserted.sum::<usize>()
     }
 
@@ -49,10 +56,21 @@ impl Script {
 
     /// The lines of `error.stack`: only the script's frames, at their lines in the source.
     pub fn stack(&self, trace: &str) -> String {
-        self.frames(trace).fold(String::new(), |stack, (function, offset)| {
-            let before = self.insertions.iter().fold(offset, |at, &(start, n)| if start <= at { at + n } else { at });
-            let line = self.edited.bytes().take(before).filter(|&byte| byte == b'\n').count() + 1;
-            format!("{stack}\n    at {function} (line {line})")
-        })
+        self.frames(trace)
+            .fold(String::new(), |stack, (function, offset)| {
+                let before =
+                    self.insertions.iter().fold(
+                        offset,
+                        |at, &(start, n)| if start <= at { at + n } else { at },
+                    );
+                let line = self
+                    .edited
+                    .bytes()
+                    .take(before)
+                    .filter(|&byte| byte == b'\n')
+                    .count()
+                    + 1;
+                format!("{stack}\n    at {function} (line {line})")
+            })
     }
 }
