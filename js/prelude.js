@@ -145,13 +145,56 @@
   define(globalThis, "clearTimeout", clearTimer);
   define(globalThis, "clearInterval", clearTimer);
 
+  // A run that uses local time can be restored only in the same time zone, so the host is told.
+  // The methods that depend on the zone have stand-ins until the first is called.
   const NativeDate = globalThis.Date;
+  const datePrototype = NativeDate.prototype;
+  const offsetOf = unbind(datePrototype.getTimezoneOffset);
+  let standIns = [];
+  function useLocalTime() {
+    if (!standIns) return;
+    for (let index = 0; index < standIns.length; index++) {
+      const { name, native, standIn } = standIns[index];
+      if (getOwnPropertyDescriptor(datePrototype, name)?.value !== standIn) continue;
+      Reflect.defineProperty(datePrototype, name, { __proto__: null, value: native });
+    }
+    standIns = undefined;
+    const minutes = (month) => -offsetOf(new NativeDate(2025, month));
+    host.localTime(`${minutes(0)} minutes in January and ${minutes(6)} in July`);
+  }
+  for (const name of ownKeys(datePrototype)) {
+    if (typeof name !== "string" || !/^([gs]et(?!UTC|Time$|Milli|Sec)|to(Date|Time)?String)/.test(name)) continue;
+    const native = datePrototype[name];
+    const { [name]: standIn } = {
+      [name](...args) {
+        useLocalTime();
+        return apply(native, this, args);
+      },
+    };
+    define(datePrototype, name, defineProperty(standIn, "length", { value: native.length }));
+    standIns.push({ name, native, standIn });
+  }
+  const noteText = (text) => {
+    if (!standIns || typeof text !== "string") return;
+    const { length } = text;
+    const isDateOnly = length === 10 && text[4] === "-";
+    const hasOffset = text[length - 3] === ":" && (text[length - 6] === "+" || text[length - 6] === "-");
+    if (text[length - 1] !== "Z" && !isDateOnly && !hasOffset) useLocalTime();
+  };
+
   function Date(...args) {
     if (!new.target) return `${new NativeDate(host.now())}`;
+    if (args.length > 1) useLocalTime();
+    else noteText(args[0]);
     return construct(NativeDate, args.length ? args : [host.now()], new.target);
   }
   Date.prototype = define(NativeDate.prototype, "constructor", Date);
-  define(define(define(Date, "now", host.now), "parse", NativeDate.parse), "UTC", NativeDate.UTC);
+  const nativeParse = NativeDate.parse;
+  replace(Date, "parse", (text) => {
+    noteText(text);
+    return nativeParse(text);
+  });
+  define(define(Date, "now", host.now), "UTC", NativeDate.UTC);
   define(globalThis, "Date", defineProperty(Date, "length", { value: 7 }));
   define(Math, "random", host.random);
   defineLazily(globalThis, "performance", () => {

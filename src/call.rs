@@ -15,30 +15,56 @@ use crate::tool::Tool;
 /// One call of a tool. Clones are cheap.
 #[derive(Clone, Debug)]
 pub struct Call {
-    pub(crate) run: Arc<Publisher>,
+    pub(crate) run: Arc<Origin>,
     pub(crate) index: usize,
     pub(crate) tool: Tool,
     pub(crate) cancellation: CancellationToken,
+}
+
+/// What a call knows of its run.
+#[derive(Debug)]
+pub(crate) struct Origin {
+    pub publisher: Publisher,
+    /// Cancelled as soon as the run has an ending.
+    pub ended: CancellationToken,
+    /// The address of its session.
+    pub session: usize,
+    /// The run whose tool or hook started this one.
+    pub outer: Option<Arc<Origin>>,
+}
+
+impl Origin {
+    /// Whether this run, or one that waits for it, is of that session.
+    pub fn is_inside(&self, session: usize) -> bool {
+        std::iter::successors(Some(self), |run| run.outer.as_deref())
+            .any(|run| run.session == session)
+    }
 }
 
 pub(crate) fn call_id(run: &str, index: usize) -> String {
     format!("{run}.{}", index + 1)
 }
 
+/// The index of the call with this id, if it is of this run.
+pub(crate) fn call_index(run: &str, id: &str) -> Option<usize> {
+    let number: usize = id.strip_prefix(run)?.strip_prefix('.')?.parse().ok()?;
+    number.checked_sub(1)
+}
+
 impl Call {
     /// Unique, and the same after a resume, so it serves as an idempotency key.
     pub fn id(&self) -> String {
-        call_id(&self.run.id, self.index)
+        call_id(&self.run.publisher.id, self.index)
     }
 
     /// The id that the host gave the top-level call, with [`Exec::id`](crate::Exec::id).
     pub fn parent_id(&self) -> Option<&str> {
-        self.run.parent_id.as_deref()
+        self.run.publisher.parent_id.as_deref()
     }
 
     /// The id of the run that made the call.
     pub fn run_id(&self) -> &str {
-        &self.run.id
+        &self.run.publisher.id
     }
 
     /// The tool, under its exact name however the script spelt it.
@@ -46,14 +72,21 @@ impl Call {
         &self.tool
     }
 
-    /// Cancelled when the run ends or the tool's timeout passes.
+    /// Cancelled when the run ends or the tool's timeout passes. Unless the host cancelled the run,
+    /// a barrier or exclusive call first gets `grace_ms` to finish.
     pub fn cancellation(&self) -> &CancellationToken {
         &self.cancellation
     }
 
+    /// False once the run has ended or the call is cancelled. A handler that queues its work
+    /// checks this when the work's turn comes, and else gives [`ToolError::not_started`].
+    pub fn may_start(&self) -> bool {
+        !self.run.ended.is_cancelled() && !self.cancellation.is_cancelled()
+    }
+
     /// Tells the session's listeners how the call is getting on.
     pub fn progress(&self, message: &str) {
-        self.run.publish(|| EventKind::CallProgress {
+        self.run.publisher.publish(|| EventKind::CallProgress {
             call: self.id(),
             message: crate::event::excerpt(message),
         });
@@ -85,7 +118,7 @@ pub trait Dispatcher: Send + Sync + 'static {
 }
 
 /// What became of a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CallStatus {
@@ -104,7 +137,7 @@ pub enum CallStatus {
 }
 
 /// A call in a report or an event.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CallSummary {
     /// The same as [`Call::id`].
@@ -118,9 +151,12 @@ pub struct CallSummary {
     /// The start of its error, for display.
     pub error: Option<String>,
     /// When the script made it, from the start of the run.
+    #[serde(rename = "queued_ms", with = "crate::millis")]
     pub queued: Duration,
     /// When its tool was reached. `None` too for a call answered from a record.
+    #[serde(rename = "started_ms", with = "crate::millis::optional")]
     pub started: Option<Duration>,
     /// When it ended.
+    #[serde(rename = "ended_ms", with = "crate::millis::optional")]
     pub ended: Option<Duration>,
 }

@@ -51,9 +51,12 @@ pub enum FailureKind {
     Stalled,
     /// The field of [`Limits`](crate::Limits) with this name was exceeded.
     Limit(&'static str),
+    /// It waited for a call whose handler seems to be waiting for it.
+    /// See [`Exec::within`](crate::Exec::within).
+    Deadlock,
     /// The worker died, could not start, or broke the protocol.
     Worker,
-    /// A resumed script did not do what its checkpoint records.
+    /// A resumed script did not do what its journal records.
     Diverged,
 }
 
@@ -67,6 +70,12 @@ pub struct Position {
     pub column: usize,
     /// The line's text, or a window of it around the column.
     pub excerpt: String,
+}
+
+impl Ending {
+    pub(crate) fn is_success(&self) -> bool {
+        matches!(self, Self::Completed | Self::Terminated)
+    }
 }
 
 impl Failure {

@@ -30,13 +30,33 @@ pub enum Error {
          of a program that links toolscript, or Isolation::Thread"
     )]
     Isolation(&'static str),
-    /// The thread that starts workers could not be started.
+    /// One of the runtime's two threads could not be started.
     #[error("cannot start the worker pool: {0}")]
     Pool(#[source] std::io::Error),
     /// A checkpoint is damaged, or of a version that this release does not know.
     #[error("cannot read the checkpoint: {0}")]
     Checkpoint(String),
+    /// A journal is damaged or too large, or does not suit the session.
+    #[error("cannot use the journal: {0}")]
+    Journal(String),
+    /// A [`Run`](crate::Run) was given an answer to something that it never asked.
+    #[error("the run has no {what} with the id {id:?}")]
+    UnknownId {
+        /// What the id should have been for.
+        what: &'static str,
+        /// The id that was given.
+        id: String,
+    },
     /// Imported values do not fit the store.
     #[error("cannot import the store: {0}")]
     Store(String),
+}
+
+impl Error {
+    pub(crate) fn name_taken(tool: &crate::Tool) -> Self {
+        Self::Tool {
+            name: tool.name().into(),
+            reason: "another tool has that name",
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 
@@ -12,7 +13,7 @@ const BACKLOG: usize = 4096;
 const TEXT_CHARS: usize = 8192;
 
 /// Something that happened in a run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Event {
     /// The run's id.
@@ -24,7 +25,8 @@ pub struct Event {
 }
 
 /// What an [`Event`] reports. Texts are shortened to 8,192 characters.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EventKind {
     /// The script printed this.
@@ -42,7 +44,8 @@ pub enum EventKind {
         /// What the tool said.
         message: String,
     },
-    /// A call ended, or will never start. It comes once for each queued call.
+    /// A call ended, or will never start. It comes once for each queued call. For one that
+    /// waits in a paused run, it comes after the resume.
     CallEnded(CallSummary),
 }
 
@@ -105,19 +108,23 @@ pub(crate) struct Publisher {
 }
 
 impl Publisher {
-    pub fn publish(&self, kind: impl FnOnce() -> EventKind) {
-        if let Some(sender) = self
-            .channel
+    pub fn is_listened(&self) -> bool {
+        self.channel
             .0
             .get()
-            .filter(|sender| sender.receiver_count() > 0)
+            .is_some_and(|sender| sender.receiver_count() > 0)
+    }
+
+    pub fn publish(&self, kind: impl FnOnce() -> EventKind) {
+        if self.is_listened()
+            && let Some(sender) = self.channel.0.get()
         {
-            let (run_id, parent_id) = (self.id.clone(), self.parent_id.clone());
-            let _ = sender.send(Arc::new(Event {
-                run_id,
-                parent_id,
+            let event = Event {
+                run_id: self.id.clone(),
+                parent_id: self.parent_id.clone(),
                 kind: kind(),
-            }));
+            };
+            let _ = sender.send(Arc::new(event));
         }
     }
 }

@@ -43,6 +43,7 @@ pub fn schema(json: &str) {
     let view = crate::catalog::View {
         catalog: catalog.into(),
         scope: Default::default(),
+        own: None,
     };
     view.rank(json, 1);
     let entry = view.get("t").unwrap();
@@ -58,7 +59,7 @@ pub fn schema(json: &str) {
 pub fn first_line(text: &str) {
     let mut undelivered = Undelivered::default();
     text.split('|')
-        .for_each(|item| undelivered.transcript.push(item));
+        .for_each(|item| undelivered.transcript.push(item.into()));
     let (output_chars, response_chars) = (text.len() * 7 % 900, 100 + text.len() * 13 % 900);
     let draft = Draft {
         run: "0123456789abcdef0123",
@@ -67,9 +68,8 @@ pub fn first_line(text: &str) {
         calls: &[],
         is_script: true,
         recorded: true,
-        cut_short: false,
-        unhandled_failure: false,
-        timers_dropped: 0,
+        remarks: Default::default(),
+        waits_for: None,
         output_chars,
         response_chars,
     };

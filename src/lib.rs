@@ -27,7 +27,8 @@
 //!    with its output so far, and no script can catch that.
 //!
 //! A [`Runtime`] holds the [`Tool`]s, the [`Limits`] and the workers. A [`Session`] is one
-//! conversation, with its scope and hooks. Each top-level call gives a [`Report`].
+//! conversation, with its scope and hooks. Each top-level call gives a [`Report`]. A host
+//! that runs its tools itself, or that must survive a crash, steps a [`Run`] instead.
 
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
@@ -48,10 +49,12 @@ mod error;
 mod event;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod json;
 mod limits;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 mod media;
+mod millis;
 mod output;
 mod printable;
 mod protocol;
@@ -59,6 +62,7 @@ mod protocol;
 pub mod qwen;
 mod record;
 mod report;
+mod run;
 mod scheduler;
 mod session;
 mod tool;
@@ -68,7 +72,7 @@ mod worker;
 pub use tokio_util::sync::CancellationToken;
 
 pub use crate::call::{Approval, Call, CallStatus, CallSummary, Dispatcher};
-pub use crate::checkpoint::{Checkpoint, PendingCall};
+pub use crate::checkpoint::{Checkpoint, JournalEntry, PendingCall};
 pub use crate::definition::Definition;
 pub use crate::ending::{Ending, Failure, FailureKind, Position};
 pub use crate::error::Error;
@@ -78,7 +82,9 @@ pub use crate::media::Media;
 pub use crate::output::{IntoOutput, ModelOverride, Output, ToolError, ToolErrorKind};
 pub use crate::printable::printable;
 pub use crate::report::{Provider, Report, Retained};
-pub use crate::session::{Exec, Ranker, Runtime, RuntimeBuilder, Session, SessionBuilder};
+pub use crate::session::{
+    Exec, Ranker, Request, Run, Runtime, RuntimeBuilder, Session, SessionBuilder, Step,
+};
 pub use crate::tool::{Exposure, Tool, Traits};
 pub use crate::worker::Isolation;
 

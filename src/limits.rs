@@ -1,5 +1,7 @@
 //! What one run may use.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -10,6 +12,18 @@ pub(crate) const VALUE_DEPTH: usize = 100;
 pub(crate) const PRINT_BYTES: usize = 32 << 20;
 /// How many timers one run may have waiting.
 pub(crate) const LIVE_TIMERS: usize = 10_000;
+
+/// The limits that can end a run, and so be named by a [`FailureKind`](crate::FailureKind).
+pub(crate) const FATAL: [&str; 8] = [
+    "cpu_ms",
+    "wall_ms",
+    "memory_mb",
+    "source_bytes",
+    "value_bytes",
+    "calls",
+    "record_bytes",
+    "workers",
+];
 
 /// What one run may use. An error caused by a limit contains the limit's name.
 ///
@@ -43,7 +57,8 @@ pub struct Limits {
     pub media_items: usize,
     /// Decoded size of all the media of one run.
     pub media_bytes: usize,
-    /// How long running calls may take to stop after their run ends.
+    /// How long a signalled call may take to stop. When a run ends, a running barrier or exclusive
+    /// call first gets this long to finish.
     pub grace_ms: u64,
     /// After this, `exec` returns the output so far and an id for `wait`. Off by default.
     pub yield_ms: Option<u64>,
@@ -110,6 +125,10 @@ impl Limits {
             }),
             None => Ok(()),
         }
+    }
+
+    pub(crate) fn grace(&self) -> Duration {
+        Duration::from_millis(self.grace_ms)
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {

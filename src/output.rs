@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use crate::media::Media;
 
+/// What a handler or a hook gives for a call.
+pub(crate) type Response = Result<Output, ToolError>;
+
 /// A tool's successful result: the value for the script, and what it asks of the host.
 #[derive(Clone, Debug)]
 pub struct Output {
@@ -42,8 +45,8 @@ impl Output {
         Self::of(Body::Value(value.into()))
     }
 
-    /// A result that is JSON text already, and so is read only once, in the worker. If it is not
-    /// JSON, the script gets a failure.
+    /// A result that is JSON text already, and so needs no value on the host. If it is not JSON,
+    /// the call fails with an unknown outcome.
     pub fn json(text: impl Into<String>) -> Self {
         Self::of(Body::Json(text.into()))
     }
@@ -123,6 +126,25 @@ impl Output {
         }
     }
 
+    /// The value as the script gets it. For an MCP result, that is `{content, structuredContent?}`.
+    /// It fails only for text that was given to [`json`](Self::json) and is not JSON.
+    pub fn value(&self) -> Result<Cow<'_, Value>, serde_json::Error> {
+        match &self.body {
+            Body::Value(value) | Body::Mcp(value) => Ok(Cow::Borrowed(value)),
+            Body::Json(json) => serde_json::from_str(json).map(Cow::Owned),
+        }
+    }
+
+    /// Whether the result asks to terminate the turn.
+    pub fn terminates_turn(&self) -> bool {
+        self.terminates_turn
+    }
+
+    /// The change of model that the result asks for.
+    pub fn model_override(&self) -> Option<&ModelOverride> {
+        self.model_override.as_ref()
+    }
+
     /// The media that goes to the model with this result.
     pub fn attachments(&self) -> &[Media] {
         &self.attachments
@@ -182,7 +204,10 @@ impl<T: Serialize + JsonSchema> IntoOutput for T {
 pub struct ToolError {
     pub(crate) kind: ToolErrorKind,
     pub(crate) message: String,
+    #[serde(default)]
     pub(crate) outcome_unknown: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) not_started: bool,
 }
 
 /// The `kind` of a `ToolError` in the script.
@@ -222,10 +247,21 @@ impl ToolError {
             kind,
             message: message.into(),
             outcome_unknown: kind == ToolErrorKind::Timeout,
+            not_started: false,
         }
     }
 
-    /// Says that the call may have taken effect all the same, as after a lost connection.
+    /// For a handler that finds [`Call::may_start`](crate::Call::may_start) false before it has
+    /// done anything. The call is reported as not started.
+    pub fn not_started() -> Self {
+        Self {
+            not_started: true,
+            ..Self::from("it was withdrawn before it started")
+        }
+    }
+
+    /// Says that the call may have taken effect all the same, as after a lost connection. From a
+    /// call that was cancelled, it also says that the work may still be going on.
     #[must_use]
     pub fn with_unknown_outcome(self) -> Self {
         Self {

@@ -1,6 +1,7 @@
 //! What host and worker say to each other: two enums, each message after its length.
 
 use std::io;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -12,6 +13,26 @@ use crate::output::ToolErrorKind;
 /// A buffer that grew past this is given back once it has served.
 pub(crate) const KEPT_BYTES: usize = 1 << 20;
 
+/// Equal in builds whose hosts and workers understand each other: the version, and a hash of the
+/// messages and of the script's globals. It is a worker's first frame.
+pub(crate) fn fingerprint() -> &'static str {
+    const HASH: u32 =
+        checksum(include_bytes!("protocol.rs")) ^ checksum(include_bytes!("../js/prelude.js"));
+    static FINGERPRINT: LazyLock<String> =
+        LazyLock::new(|| format!("{}+{HASH:08x}", env!("CARGO_PKG_VERSION")));
+    &FINGERPRINT
+}
+
+/// FNV-1a, which can run at compile time.
+const fn checksum(mut bytes: &[u8]) -> u32 {
+    let mut hash = 0x811c_9dc5_u32;
+    while let [byte, rest @ ..] = bytes {
+        hash = (hash ^ *byte as u32).wrapping_mul(0x0100_0193);
+        bytes = rest;
+    }
+    hash
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToWorker<'a> {
     Start(#[serde(borrow)] Start<'a>),
@@ -22,7 +43,7 @@ pub(crate) enum ToWorker<'a> {
     },
     /// An event: this timer is due. The host keeps time so that it can record the order of events.
     Fire {
-        ticket: u64,
+        timer: u64,
     },
     /// The reply to a [`Query`]: a value, `undefined`, or a message to throw.
     Answer(Result<Option<Payload<'a>>, &'a str>),
@@ -85,10 +106,25 @@ pub(crate) enum FromWorker<'a> {
     Yield,
     /// The script waits for the [`ToWorker::Answer`].
     Query(Query<'a>),
-    Clock {
+    /// The clock showed a new time at this reading.
+    ClockChanged {
         reading: u64,
         ms: i64,
     },
+    /// How often the clock has been read. It comes before any message that might depend on that.
+    ClockRead {
+        readings: u64,
+    },
+    /// Timers are numbered from 1. An interval gets a new number each time that it is armed.
+    SetTimer {
+        timer: u64,
+        delay_ms: u32,
+    },
+    ClearTimer {
+        timer: u64,
+    },
+    /// The script has begun to use local time, which has these offsets from UTC.
+    LocalTime(&'a str),
     Idle(Idle),
     /// The run is over, though the engine has yet to get out of the script.
     Halt(Outcome, Usage),
@@ -119,9 +155,6 @@ pub(crate) enum Query<'a> {
 pub(crate) struct Idle {
     /// How many events it has reacted to.
     pub events: usize,
-    /// The next timer's ticket, and how long until it is due.
-    pub timer: Option<(u64, Duration)>,
-    pub clock_readings: u64,
     pub usage: Usage,
 }
 

@@ -1,22 +1,18 @@
-//! What is written down about a run: for `recall` and `reuse`, and in a checkpoint.
-//!
-//! These types are the stored format. A change to them needs a new checkpoint version.
+//! What a run keeps of its calls and its output.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::media::Media;
 use crate::output::{ModelOverride, ToolError};
-use crate::protocol::{ClockRecord, Payload, Shape};
+use crate::protocol::{Payload, Shape};
 
 /// What a string costs beside its bytes, so that many small ones are bounded too.
 pub(crate) const OVERHEAD_BYTES: usize = 64;
 
 /// A value in the form that goes to a worker.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Encoded {
     pub shape: Shape,
     pub text: Arc<String>,
@@ -38,7 +34,7 @@ impl Encoded {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Success {
     pub value: Encoded,
     /// For a retained tool, its entry in the first line, as JSON.
@@ -59,59 +55,35 @@ impl Success {
     }
 }
 
-/// A successful call that a later run may reuse.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Reusable {
-    pub tool: String,
-    pub args: Arc<String>,
-    pub success: Success,
+/// What became of a call.
+#[derive(Clone, Debug)]
+pub(crate) enum Outcome {
+    Done(Success),
+    Failed(ToolError),
+    /// Its tool was never reached.
+    NotStarted,
+    /// It was dropped while it ran.
+    CutOff,
 }
 
-/// What approval made of a call that has yet to start.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Verdict {
-    /// With the JSON of the approved arguments.
-    Approved(String),
-    Refused(ToolError),
-    /// With the JSON of the arguments that were shown.
-    PutOff(String),
+impl Outcome {
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Done(success) => success.bytes(),
+            Self::Failed(error) => error.message.len(),
+            Self::NotStarted | Self::CutOff => 0,
+        }
+    }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct CallRecord {
-    pub tool: String,
-    /// As the script sent them.
-    pub args: Arc<String>,
-    pub verdict: Option<Verdict>,
-    pub result: Option<Result<Success, ToolError>>,
-    /// Microseconds from the start of the run.
-    pub queued_us: u64,
-    pub started_us: Option<u64>,
-    pub ended_us: Option<u64>,
-}
-
-/// Something from outside that the script reacted to.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Happening {
-    Settled(usize),
-    Fired(u64),
-}
-
+/// The reply to a script's query: a value, `undefined`, or a message to throw.
 pub(crate) type Answer = Result<Option<Encoded>, String>;
 
-/// All that it takes to bring a script back to where it was.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Journal {
-    pub seed: [u8; 32],
-    pub clock: ClockRecord,
-    pub happenings: Vec<Happening>,
-    pub answers: Vec<Answer>,
-}
+/// Writes to the store, as JSON. `None` removes the key.
+pub(crate) type StoreWrites = BTreeMap<String, Option<Arc<String>>>;
 
 /// What a run has for the model, and has not yet handed over.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Undelivered {
     pub transcript: Transcript,
     pub media: Vec<Media>,
@@ -124,41 +96,14 @@ pub(crate) struct Undelivered {
     pub terminates_turn: bool,
 }
 
-/// The part of a run that outlives a pause.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct RunRecord {
-    pub id: String,
-    pub parent_id: Option<String>,
-    /// `None` for a tool that was called at top level.
-    pub source: Option<String>,
-    pub inputs: String,
-    pub calls: Vec<CallRecord>,
-    /// Calls of an earlier run that this one may reuse, by their keys.
-    pub reusable: BTreeMap<String, VecDeque<Reusable>>,
-    pub journal: Journal,
-    /// Writes to the store, as JSON, which count only if the run succeeds.
-    pub stored: BTreeMap<String, Option<Arc<String>>>,
-    /// By how many bytes those writes change the store.
-    pub store_growth: isize,
-    pub undelivered: Undelivered,
-    /// The last call, in call order, to ask for a model.
-    pub model_call: Option<usize>,
-    /// The number and the size of all the media so far.
-    pub media_used: (usize, usize),
-    /// Time counted against `wall_ms` before the last pause.
-    pub wall_us: u64,
-    /// The size of what is recorded.
-    pub bytes: usize,
-}
-
 /// Printed items. An endless flood keeps its start and its end.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Transcript {
     /// How many items the run printed before these.
     pub before: usize,
-    pub head: Vec<String>,
+    head: Vec<Arc<str>>,
     pub lost: usize,
-    pub tail: VecDeque<String>,
+    tail: VecDeque<Arc<str>>,
     head_bytes: usize,
     tail_bytes: usize,
 }
@@ -167,10 +112,10 @@ impl Transcript {
     const HEAD_BYTES: usize = 32 << 20;
     const TAIL_BYTES: usize = 1 << 20;
 
-    pub fn push(&mut self, item: &str) {
+    pub fn push(&mut self, item: Arc<str>) {
         if self.head_bytes < Self::HEAD_BYTES {
             self.head_bytes += item.len() + OVERHEAD_BYTES;
-            return self.head.push(item.to_owned());
+            return self.head.push(item);
         }
         while self.tail_bytes > Self::TAIL_BYTES
             && let Some(oldest) = self.tail.pop_front()
@@ -181,7 +126,12 @@ impl Transcript {
             self.lost += 1;
         }
         self.tail_bytes += item.len() + OVERHEAD_BYTES;
-        self.tail.push_back(item.to_owned());
+        self.tail.push_back(item);
+    }
+
+    /// Counts items that were printed here and not kept.
+    pub fn skip(&mut self, items: usize) {
+        self.lost += items;
     }
 
     pub fn bytes(&self) -> usize {
@@ -193,10 +143,10 @@ impl Transcript {
         self.before + self.head.len() + self.lost + self.tail.len()
     }
 
-    /// An empty transcript that follows this one.
-    pub fn sequel(&self) -> Self {
+    /// An empty transcript that follows this many items.
+    pub fn after(before: usize) -> Self {
         Self {
-            before: self.count(),
+            before,
             ..Self::default()
         }
     }
@@ -211,12 +161,12 @@ impl Transcript {
             .head
             .iter()
             .enumerate()
-            .map(move |(n, item)| (head + n, item.as_str()));
+            .map(move |(n, item)| (head + n, &**item));
         head.chain(
             self.tail
                 .iter()
                 .enumerate()
-                .map(move |(n, item)| (tail + n, item.as_str())),
+                .map(move |(n, item)| (tail + n, &**item)),
         )
     }
 

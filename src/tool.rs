@@ -7,6 +7,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::call::Call;
@@ -29,11 +30,21 @@ struct Parts {
     group: String,
     hints: String,
     traits: Traits,
-    handler: Option<Handler>,
+    runner: Runner,
+}
+
+/// What runs a tool's calls.
+#[derive(Clone)]
+pub(crate) enum Runner {
+    Handler(Handler),
+    Dispatcher,
+    /// The host that steps the run.
+    Stepped,
 }
 
 /// Where the model meets a tool.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Exposure {
     /// Callable from scripts, with its signature in the `exec` description.
@@ -48,7 +59,8 @@ pub enum Exposure {
 }
 
 /// How a tool is offered, ordered and reported.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Traits {
     /// Where the model meets the tool.
@@ -64,6 +76,7 @@ pub struct Traits {
     /// Denied in a session that has no approval hook.
     pub needs_approval: bool,
     /// How long one call may take.
+    #[serde(rename = "timeout_ms", with = "crate::millis::optional")]
     pub timeout: Option<Duration>,
 }
 
@@ -97,6 +110,11 @@ impl Traits {
 
     pub(crate) fn is_barrier(&self) -> bool {
         self.barrier || self.terminal
+    }
+
+    /// Whether a call excludes others, and so keeps its place until it is known to have stopped.
+    pub(crate) fn is_ordered(&self) -> bool {
+        self.is_barrier() || self.exclusive
     }
 
     pub(crate) fn is_nested(&self) -> bool {
@@ -139,7 +157,7 @@ impl Tool {
     {
         let handler: Handler = Arc::new(move |args, call| handler(args, call).boxed());
         Self::declared(name, description, input_schema)
-            .change(|parts| parts.handler = Some(handler))
+            .change(|parts| parts.runner = Runner::Handler(handler))
     }
 
     /// A tool that the runtime's [`Dispatcher`](crate::Dispatcher) runs.
@@ -158,8 +176,18 @@ impl Tool {
             mcp_result: false,
             group: String::new(),
             hints: String::new(),
-            handler: None,
+            runner: Runner::Dispatcher,
         }))
+    }
+
+    /// A tool that the host runs itself: its calls come out of [`Run::next`](crate::Run::next).
+    pub fn stepped(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        input_schema: Value,
+    ) -> Self {
+        Self::declared(name, description, input_schema)
+            .change(|parts| parts.runner = Runner::Stepped)
     }
 
     fn change(mut self, change: impl FnOnce(&mut Parts)) -> Self {
@@ -263,8 +291,12 @@ impl Tool {
         &self.0.hints
     }
 
-    pub(crate) fn handler(&self) -> Option<&Handler> {
-        self.0.handler.as_ref()
+    pub(crate) fn runner(&self) -> &Runner {
+        &self.0.runner
+    }
+
+    pub(crate) fn is_stepped(&self) -> bool {
+        matches!(self.0.runner, Runner::Stepped)
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

@@ -27,8 +27,31 @@ const NEAR_WEIGHT: f32 = 0.6;
 const FAMILY_LETTERS: usize = 5;
 
 pub(super) struct Index {
-    /// Sorted, each with the tools that have it and their scores for it.
+    /// Sorted, each with the tools that have it and their saturated frequencies of it.
     terms: Vec<(String, Vec<(u32, f32)>)>,
+    tools: usize,
+}
+
+pub(super) struct Hit {
+    /// Which of the indexes that were searched has the tool, and where.
+    pub index: usize,
+    pub position: usize,
+    pub score: f32,
+}
+
+/// A term of a query.
+struct Wanted {
+    stem: String,
+    weight: f32,
+    is_required: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    score: f32,
+    required_terms: usize,
+    /// The tool's best match of the term that is being added.
+    best: f32,
 }
 
 /// The names, descriptions and listed values in a schema.
@@ -124,17 +147,17 @@ impl Index {
         }
         let score = |(term, id): (String, u32)| {
             let mut posting = std::mem::take(&mut postings[id as usize]);
-            let rarity = (1.0
-                + (tools.len() as f32 - posting.len() as f32 + 0.5) / (posting.len() as f32 + 0.5))
-                .ln();
-            posting
-                .iter_mut()
-                .for_each(|(_, value)| *value = rarity * *value / (*value + K1));
+            for (_, frequency) in &mut posting {
+                *frequency /= *frequency + K1;
+            }
             (term, posting)
         };
         let mut terms: Vec<_> = by_stem.into_iter().map(score).collect();
         terms.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        Self { terms }
+        Self {
+            terms,
+            tools: tools.len(),
+        }
     }
 
     fn position(&self, term: &str) -> Result<usize, usize> {
@@ -142,10 +165,17 @@ impl Index {
             .binary_search_by(|known| known.0.as_str().cmp(term))
     }
 
-    /// The indexed terms that `term` stands for, with their weights.
-    fn matches(&self, term: &str, required: bool) -> Vec<(usize, f32)> {
+    /// How many tools have `term`.
+    fn frequency(&self, term: &str) -> usize {
+        self.position(term)
+            .map_or(0, |position| self.terms[position].1.len())
+    }
+
+    /// The indexed terms that `term` stands for, with their weights. One that `is_known` is no slip.
+    fn matches(&self, term: &str, required: bool, is_known: bool) -> Vec<(usize, f32)> {
         let (exact, mut near) = match self.position(term) {
             Ok(exact) => (Some((exact, 1.0)), Vec::new()),
+            Err(_) if is_known => (None, Vec::new()),
             Err(at) => (None, self.slips(term, at)),
         };
         if !required {
@@ -200,56 +230,79 @@ impl Index {
             .filter(|&position| is_near(&self.terms[position].0))
             .collect()
     }
+}
 
-    /// The positions of the matching tools, with their scores.
-    pub fn search(&self, query: &str, tools: usize) -> Vec<(usize, f32)> {
-        let mut wanted: Vec<(String, f32, bool)> = Vec::new();
-        for part in query.split_whitespace() {
-            let mut words = Vec::new();
-            terms::words(part, |word| words.push(word));
-            // Of "+GitHub", the whole is required and not its pieces.
-            let whole = part.trim_matches(|c: char| !c.is_alphanumeric());
-            for word in &words {
-                let required = part.starts_with('+') && (*word == whole || !words.contains(&whole));
-                let (stem, weight) = (terms::stem(word), terms::weight(word));
-                match wanted.iter_mut().find(|known| known.0 == stem) {
+fn wanted_terms(query: &str) -> Vec<Wanted> {
+    let mut wanted: Vec<Wanted> = Vec::new();
+    for part in query.split_whitespace() {
+        let mut words = Vec::new();
+        terms::words(part, |word| words.push(word));
+        // Of "+GitHub", the whole is required and not its pieces.
+        let whole = part.trim_matches(|c: char| !c.is_alphanumeric());
+        for word in &words {
+            let is_required = part.starts_with('+') && (*word == whole || !words.contains(&whole));
+            let (stem, weight) = (terms::stem(word), terms::weight(word));
+            match wanted.iter_mut().find(|known| known.stem == stem) {
+                Some(known) => {
                     // A repeated word counts for more, but not for twice as much.
-                    Some(known) => {
-                        (known.1, known.2) = (known.1 + 0.7 * weight, known.2 | required)
-                    }
-                    None => wanted.push((stem, weight, required)),
+                    known.weight += 0.7 * weight;
+                    known.is_required |= is_required;
+                }
+                None => wanted.push(Wanted {
+                    stem,
+                    weight,
+                    is_required,
+                }),
+            }
+        }
+    }
+    wanted
+}
+
+/// The matching tools of several indexes, scored as if they were in one.
+pub(super) fn search(indexes: &[&Index], query: &str) -> Vec<Hit> {
+    let tools = indexes.iter().map(|index| index.tools).sum::<usize>() as f32;
+    let frequency = |term: &str| {
+        indexes
+            .iter()
+            .map(|index| index.frequency(term))
+            .sum::<usize>() as f32
+    };
+    let rarity =
+        |term: &str| (1.0 + (tools - frequency(term) + 0.5) / (frequency(term) + 0.5)).ln();
+    let wanted = wanted_terms(query);
+    let required_terms = wanted.iter().filter(|term| term.is_required).count();
+    let mut hits = Vec::new();
+    for (number, index) in indexes.iter().enumerate() {
+        let mut tallies = vec![Tally::default(); index.tools];
+        for term in &wanted {
+            let matches = index.matches(&term.stem, term.is_required, frequency(&term.stem) > 0.0);
+            for &(position, nearness) in &matches {
+                let (matched, postings) = &index.terms[position];
+                let weight = nearness * rarity(matched);
+                for &(tool, frequency) in postings {
+                    let tally = &mut tallies[tool as usize];
+                    tally.best = tally.best.max(weight * frequency);
                 }
             }
-        }
-        // For each tool: its score, how many of the required terms it has, and its best match of the present term.
-        let mut scores = vec![(0.0, 0, 0.0f32); tools];
-        for (term, weight, required) in &wanted {
-            let matches = self.matches(term, *required);
-            let postings = || {
-                matches.iter().flat_map(|&(position, nearness)| {
-                    self.terms[position]
-                        .1
-                        .iter()
-                        .zip(std::iter::repeat(nearness))
-                })
-            };
-            for (&(tool, score), nearness) in postings() {
-                let best = &mut scores[tool as usize].2;
-                *best = best.max(nearness * score);
-            }
-            for (&(tool, _), _) in postings() {
-                let (total, has, best) = &mut scores[tool as usize];
-                *has += usize::from(*required && *best > 0.0);
-                *total += weight * std::mem::take(best);
+            for &(tool, _) in matches
+                .iter()
+                .flat_map(|&(position, _)| &index.terms[position].1)
+            {
+                let tally = &mut tallies[tool as usize];
+                tally.required_terms += usize::from(term.is_required && tally.best > 0.0);
+                tally.score += term.weight * std::mem::take(&mut tally.best);
             }
         }
-        let required = wanted.iter().filter(|wanted| wanted.2).count();
-        let matching = scores
-            .into_iter()
-            .enumerate()
-            .filter(|(_, (score, has, _))| *score > 0.0 && *has == required);
-        matching
-            .map(|(position, (score, ..))| (position, score))
-            .collect()
+        for (position, tally) in tallies.into_iter().enumerate() {
+            if tally.score > 0.0 && tally.required_terms == required_terms {
+                hits.push(Hit {
+                    index: number,
+                    position,
+                    score: tally.score,
+                });
+            }
+        }
     }
+    hits
 }

@@ -11,9 +11,10 @@ mod validate;
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use itertools::Itertools;
 use serde_json::Value;
 
 pub(crate) use self::definitions::{EXEC, Offer, TOOL_SEARCH, WAIT, search_tool};
@@ -38,8 +39,6 @@ pub(crate) struct Entry {
     pub tool: Tool,
     /// Two groups with one hash would only be ordered more strictly than they need.
     pub group: u64,
-    /// The handler's last first poll returned at once, so the next may run on the driver's task.
-    pub is_quick: AtomicBool,
     checker: OnceLock<validate::Checker>,
     signature: OnceLock<String>,
 }
@@ -48,13 +47,12 @@ impl Entry {
     fn new(tool: Tool) -> Self {
         let mut group = DefaultHasher::new();
         tool.group().hash(&mut group);
-        let (is_quick, checker, signature) = Default::default();
+
         Self {
             group: group.finish(),
             tool,
-            is_quick,
-            checker,
-            signature,
+            checker: OnceLock::new(),
+            signature: OnceLock::new(),
         }
     }
 
@@ -102,17 +100,18 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     /// Tools that `previous` had keep their compiled schemas.
-    pub fn new(mut tools: Vec<Tool>, previous: Option<&Self>) -> Result<Self, Error> {
-        tools.sort_by(|a, b| a.name().cmp(b.name()));
-        if let Some(pair) = tools
-            .windows(2)
-            .find(|pair| pair[0].name() == pair[1].name())
-        {
-            return Err(Error::Tool {
-                name: pair[0].name().into(),
-                reason: "another tool has that name",
-            });
+    pub fn new(tools: Vec<Tool>, previous: Option<&Self>) -> Result<Self, Error> {
+        let catalog = Self::of_distinct(tools, previous);
+        let mut neighbours = catalog.entries.windows(2);
+        match neighbours.find(|pair| pair[0].tool.name() == pair[1].tool.name()) {
+            Some(pair) => Err(Error::name_taken(&pair[0].tool)),
+            None => Ok(catalog),
         }
+    }
+
+    /// For tools whose names are known to differ.
+    pub fn of_distinct(mut tools: Vec<Tool>, previous: Option<&Self>) -> Self {
+        tools.sort_by(|a, b| a.name().cmp(b.name()));
         let entry = |tool: Tool| {
             let known = previous.and_then(|previous| previous.get(tool.name()));
             known
@@ -133,13 +132,25 @@ impl Catalog {
         let by_name = names()
             .map(|(name, position)| (name.to_owned(), position))
             .collect();
-        Ok(Self {
+        Self {
             id: next_id(),
             entries,
             by_name,
             aliases,
             index: OnceLock::new(),
-        })
+        }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.by_name.contains_key(name)
+    }
+
+    fn index(&self) -> &index::Index {
+        self.index.get_or_init(|| index::Index::new(&self.entries))
     }
 
     pub fn tools(&self) -> impl Iterator<Item = &Tool> {
@@ -156,55 +167,56 @@ impl Catalog {
 pub(crate) struct View {
     pub catalog: Arc<Catalog>,
     pub scope: Scope,
+    /// The session's own tools, which are in scope and come before the catalogue's.
+    pub own: Option<Arc<Catalog>>,
 }
 
 impl View {
     /// Equal for views that see the same.
     pub fn id(&self) -> (u64, u64) {
-        (self.catalog.id, self.scope.id())
+        (
+            self.catalog.id,
+            self.own.as_ref().map_or(self.scope.id(), |own| own.id),
+        )
     }
 
-    /// What this view sees, and `tools`, which have been checked.
-    pub fn with(&self, tools: &[Tool]) -> Self {
-        let kept = self
-            .entries()
-            .map(|entry| &entry.tool)
-            .filter(|kept| tools.iter().all(|t| t.name() != kept.name()));
-        let catalog = Catalog::new(kept.chain(tools).cloned().collect(), Some(&self.catalog));
-        catalog.map_or_else(
-            |_| self.clone(),
-            |catalog| Self {
-                catalog: Arc::new(catalog),
-                scope: Scope::default(),
-            },
-        )
+    fn catalogs(&self) -> impl Iterator<Item = &Catalog> {
+        self.own.as_deref().into_iter().chain([&*self.catalog])
     }
 
     fn sees(&self, entry: &Entry) -> bool {
         let name = entry.tool.name();
-        entry.tool.traits().exposure != Exposure::Hidden
-            && (name == TOOL_SEARCH || self.scope.admits(name))
+        let is_in_scope = match self.own.as_ref().and_then(|own| own.get(name)) {
+            Some(own) => std::ptr::eq(&**own, entry),
+            None => name == TOOL_SEARCH || self.scope.admits(name),
+        };
+        is_in_scope && entry.tool.traits().exposure != Exposure::Hidden
     }
 
     /// A nested or a direct tool: by its exact name, or by an identifier that stands for it alone.
     pub fn get(&self, name: &str) -> Option<&Arc<Entry>> {
-        self.catalog
-            .get(name)
-            .filter(|entry| self.sees(entry))
-            .or_else(|| {
-                let meant = self
-                    .catalog
-                    .aliases
-                    .get(name)?
-                    .iter()
-                    .map(|&position| &self.catalog.entries[position]);
-                let mut seen = meant.filter(|entry| self.sees(entry));
-                seen.next().filter(|_| seen.next().is_none())
-            })
+        let exact = self.catalogs().find_map(|catalog| catalog.get(name));
+        exact.filter(|entry| self.sees(entry)).or_else(|| {
+            let meant = self.catalogs().flat_map(|catalog| {
+                let positions = catalog.aliases.get(name).into_iter().flatten();
+                positions.map(|&position| &catalog.entries[position])
+            });
+            let mut seen = meant.filter(|entry| self.sees(entry));
+            seen.next().filter(|_| seen.next().is_none())
+        })
     }
 
+    /// The tool that the model can call by this name at top level.
+    pub fn top_level(&self, name: &str) -> Option<&Arc<Entry>> {
+        let entry = self.get(name)?;
+        (entry.tool.traits().exposure == Exposure::Direct || name == TOOL_SEARCH).then_some(entry)
+    }
+
+    /// Sorted by name.
     fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
-        self.catalog.entries.iter().filter(|entry| self.sees(entry))
+        let own = self.own.iter().flat_map(|own| &own.entries);
+        let all = own.merge_by(&self.catalog.entries, |a, b| a.tool.name() <= b.tool.name());
+        all.filter(|entry| self.sees(entry))
     }
 
     /// The tools that a script can call.

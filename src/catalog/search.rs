@@ -1,11 +1,13 @@
 //! `tool_search`: its request, the tools in scope that answer it, and its result.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::fmt::Write;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::index::Index;
+use super::index;
 use super::{Entry, TOOL_SEARCH, View};
 use crate::clip;
 
@@ -69,24 +71,20 @@ impl View {
 
     /// The best `limit` tools for `query`. Equal scores go by name.
     pub fn rank(&self, query: &str, limit: usize) -> Vec<Arc<Entry>> {
-        let (catalog, entries) = (&self.catalog, &self.catalog.entries);
-        let scored = catalog
-            .index
-            .get_or_init(|| Index::new(entries))
-            .search(query, entries.len());
+        let catalogs: Vec<_> = self.catalogs().collect();
+        let indexes: Vec<_> = catalogs.iter().map(|catalog| catalog.index()).collect();
+        let scored = index::search(&indexes, query).into_iter();
         // Positive floats order as their bits do.
-        let ranked = scored
-            .into_iter()
-            .map(|(position, score)| (score.to_bits(), std::cmp::Reverse(position)));
-        let mut ranked: std::collections::BinaryHeap<_> = ranked.collect();
-        let exact = catalog.by_name.get(query).copied();
-        let rest = std::iter::from_fn(|| ranked.pop())
-            .map(|(_, position)| position.0)
-            .filter(|p| Some(*p) != exact);
+        let mut ranked: BinaryHeap<_> = scored
+            .map(|hit| (hit.score.to_bits(), Reverse((hit.index, hit.position))))
+            .collect();
+        let best_first = std::iter::from_fn(|| ranked.pop());
+        let rest = best_first
+            .map(|(_, Reverse((catalog, position)))| &catalogs[catalog].entries[position]);
+        let exact = self.get(query).filter(|entry| entry.tool.name() == query);
         let found = exact
             .into_iter()
-            .chain(rest)
-            .map(|position| &entries[position]);
+            .chain(rest.filter(|entry| entry.tool.name() != query));
         found
             .filter(|entry| self.is_findable(entry))
             .take(limit)

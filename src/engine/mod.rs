@@ -139,7 +139,11 @@ impl<'js> Engine<'js> {
     }
 
     fn send(&self, message: &FromWorker) {
-        self.wire.borrow_mut().send(message);
+        let mut wire = self.wire.borrow_mut();
+        if let Some(readings) = self.run.borrow_mut().clock.take_report() {
+            wire.send(&readings);
+        }
+        wire.send(message);
     }
 
     /// Ends the run from inside the script. An exception alone would not do: promises, iterators

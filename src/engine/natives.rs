@@ -1,7 +1,5 @@
 //! The functions that `js/` gets as `host`.
 
-use std::time::Duration;
-
 use rand_chacha::rand_core::Rng;
 use rquickjs::{Ctx, Exception, FromJs, Function, IntoJs, Result, Value};
 
@@ -97,12 +95,17 @@ pub(super) const ALL: &[(&str, Native)] = &[
     ("setTimer", set_timer),
     ("clearTimer", |engine, args| {
         let id = args.get::<f64>(0)? as u64;
-        engine.run.borrow_mut().timers.clear(id);
+        let cleared = engine.run.borrow_mut().timers.clear(id);
+        if let Some(cleared) = cleared {
+            engine.send(&cleared);
+        }
         args.give(())
     }),
     ("now", |engine, args| {
         let (ms, news) = engine.run.borrow_mut().clock.read();
-        news.inspect(|news| engine.send(news));
+        if let Some(news) = news {
+            engine.send(&news);
+        }
         args.give(ms as f64)
     }),
     ("random", |engine, args| {
@@ -126,6 +129,10 @@ pub(super) const ALL: &[(&str, Native)] = &[
     }),
     ("module", module),
     ("timeZone", |engine, _| engine.ask(Query::TimeZone)),
+    ("localTime", |engine, args| {
+        engine.send(&FromWorker::LocalTime(&args.string(0)?));
+        args.give(())
+    }),
     ("encodeUtf8", web::encode_utf8),
     ("decodeUtf8", web::decode_utf8),
     #[cfg(feature = "url")]
@@ -164,7 +171,7 @@ impl<'js> Engine<'js> {
     fn ask(&self, query: Query) -> Result<Value<'js>> {
         self.check()?;
         self.send(&FromWorker::Query(query));
-        let frame = self.wire.borrow_mut().receive_answer(self.heap.limit());
+        let frame = self.wire.borrow_mut().receive_answer();
         match protocol::decode(&frame.map_err(|outcome| self.halt(outcome))?) {
             Ok(ToWorker::Answer(Ok(Some(payload)))) => self.value_of(payload),
             Ok(ToWorker::Answer(Err(message))) => Err(Exception::throw_message(&self.ctx, message)),
@@ -256,8 +263,12 @@ fn set_timer<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'j
             &format!("over {LIVE_TIMERS} timers are waiting"),
         ));
     }
-    let delay = Duration::from_millis((ms as u32).into());
-    let id = engine.run.borrow_mut().timers.set(callback, delay, repeats);
+    let (id, armed) = engine
+        .run
+        .borrow_mut()
+        .timers
+        .set(callback, ms as u32, repeats);
+    engine.send(&armed);
     args.give(id as f64)
 }
 

@@ -163,7 +163,7 @@ impl<'js> Engine<'js> {
             };
             match protocol::decode(&frame) {
                 Ok(ToWorker::Settle { call, result }) => self.settle(call, result)?,
-                Ok(ToWorker::Fire { ticket }) => self.fire(ticket)?,
+                Ok(ToWorker::Fire { timer }) => self.fire(timer)?,
                 _ => return Ok(Outcome::Stopped),
             }
         }
@@ -211,20 +211,13 @@ impl<'js> Engine<'js> {
     }
 
     fn next_event(&self) -> std::io::Result<bytes::BytesMut> {
-        let (usage, mut run) = (self.usage(), self.run.borrow_mut());
-        let mut wire = self.wire.borrow_mut();
-        let timer = run.timers.next();
-        // The host has to hear of a timer even while results keep coming, or it would never fire.
-        if timer.is_some() || !wire.has_more() {
-            let clock_readings = run.clock.readings();
-            wire.send(&FromWorker::Idle(Idle {
-                events: run.events,
-                timer,
-                clock_readings,
-                usage,
-            }));
+        let usage = self.usage();
+        if !self.wire.borrow().has_more() {
+            let events = self.run.borrow().events;
+            self.send(&FromWorker::Idle(Idle { events, usage }));
         }
-        let frame = wire.receive();
+        let frame = self.wire.borrow_mut().receive();
+        let mut run = self.run.borrow_mut();
         run.busy = usage.busy;
         run.burst = Some((Instant::now(), run.calls_made));
         run.events += 1;
@@ -259,9 +252,14 @@ impl<'js> Engine<'js> {
         call.reject.call((error,))
     }
 
-    fn fire(&self, ticket: u64) -> Result<()> {
-        let callback = self.run.borrow_mut().timers.take(ticket);
-        callback.map_or(Ok(()), |callback| callback.call::<_, Value>(()).map(drop))
+    fn fire(&self, timer: u64) -> Result<()> {
+        let Some((callback, armed)) = self.run.borrow_mut().timers.fire(timer) else {
+            return Ok(());
+        };
+        if let Some(armed) = armed {
+            self.send(&armed);
+        }
+        callback.call::<_, Value>(()).map(drop)
     }
 
     pub(super) fn print(&self, values: &[Value<'js>]) -> Result<()> {

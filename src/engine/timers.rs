@@ -1,85 +1,68 @@
-//! A run's timers. The host says when one fires.
+//! The callbacks of a run's timers. The host keeps the time, and says when one fires.
 
-use std::collections::{BTreeMap, HashMap};
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
 
 use rquickjs::Function;
 
-/// When a timer is due, and its ticket: a number that is new each time a timer is armed.
-type Due = (Instant, u64);
+use crate::protocol::FromWorker;
 
 struct Timer<'js> {
+    /// What the script knows it by: the number under which it was first armed.
     id: u64,
     callback: Function<'js>,
-    interval: Option<Duration>,
+    interval_ms: Option<u32>,
 }
 
 #[derive(Default)]
 pub(super) struct Timers<'js> {
-    queue: BTreeMap<Due, Timer<'js>>,
-    /// By a timer's id, which is its first ticket, and by its present ticket.
-    due: HashMap<u64, Due>,
-    tickets: u64,
+    by_number: HashMap<u64, Timer<'js>>,
+    /// Each timer's present number, by its id.
+    numbers: HashMap<u64, u64>,
+    last_number: u64,
 }
+
+/// What the host has to be told.
+type Message = FromWorker<'static>;
 
 impl<'js> Timers<'js> {
     pub fn count(&self) -> usize {
-        self.queue.len()
+        self.by_number.len()
     }
 
-    pub fn set(&mut self, callback: Function<'js>, delay: Duration, repeats: bool) -> u64 {
-        let id = self.tickets + 1;
-        let interval = repeats.then(|| delay.max(Duration::from_millis(1)));
-        self.arm(
-            Timer {
-                id,
-                callback,
-                interval,
-            },
-            delay,
-        );
-        id
+    /// Gives the new timer's id.
+    pub fn set(&mut self, callback: Function<'js>, delay_ms: u32, repeats: bool) -> (u64, Message) {
+        let id = self.last_number + 1;
+        let interval_ms = repeats.then_some(delay_ms.max(1));
+        let timer = Timer {
+            id,
+            callback,
+            interval_ms,
+        };
+        (id, self.arm(timer, delay_ms))
     }
 
-    pub fn clear(&mut self, id: u64) {
-        if self
-            .due
-            .get(&id)
-            .is_some_and(|due| self.queue.get(due).is_some_and(|t| t.id == id))
-        {
-            self.remove(id);
-        }
+    pub fn clear(&mut self, id: u64) -> Option<Message> {
+        let timer = self.numbers.remove(&id)?;
+        self.by_number.remove(&timer);
+        Some(FromWorker::ClearTimer { timer })
     }
 
-    /// The earliest timer's ticket, and how long until it is due.
-    pub fn next(&self) -> Option<(u64, Duration)> {
-        let (&(at, ticket), _) = self.queue.first_key_value()?;
-        Some((ticket, at.saturating_duration_since(Instant::now())))
-    }
-
-    /// The callback for this ticket, unless it was cleared or has fired.
-    pub fn take(&mut self, ticket: u64) -> Option<Function<'js>> {
-        self.due.get(&ticket).filter(|due| due.1 == ticket)?;
-        let timer = self.remove(ticket)?;
+    /// The callback to run, unless the timer was cleared. An interval is armed again.
+    pub fn fire(&mut self, number: u64) -> Option<(Function<'js>, Option<Message>)> {
+        let timer = self.by_number.remove(&number)?;
+        self.numbers.remove(&timer.id);
         let callback = timer.callback.clone();
-        if let Some(interval) = timer.interval {
-            self.arm(timer, interval);
+        let armed = timer.interval_ms.map(|delay_ms| self.arm(timer, delay_ms));
+        Some((callback, armed))
+    }
+
+    fn arm(&mut self, timer: Timer<'js>, delay_ms: u32) -> Message {
+        self.last_number += 1;
+        self.numbers.insert(timer.id, self.last_number);
+        self.by_number.insert(self.last_number, timer);
+        FromWorker::SetTimer {
+            timer: self.last_number,
+            delay_ms,
         }
-        Some(callback)
-    }
-
-    fn arm(&mut self, timer: Timer<'js>, delay: Duration) {
-        self.tickets += 1;
-        let due = (Instant::now() + delay, self.tickets);
-        self.due.extend([(timer.id, due), (due.1, due)]);
-        self.queue.insert(due, timer);
-    }
-
-    fn remove(&mut self, key: u64) -> Option<Timer<'js>> {
-        let due = *self.due.get(&key)?;
-        let timer = self.queue.remove(&due)?;
-        self.due.remove(&due.1);
-        self.due.remove(&timer.id);
-        Some(timer)
     }
 }

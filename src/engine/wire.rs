@@ -5,30 +5,33 @@ use std::io;
 
 use bytes::BytesMut;
 
-use crate::protocol::{self, Frames, FromWorker, KEPT_BYTES, Outcome, Port, ToWorker};
+use crate::protocol::{self, Frames, KEPT_BYTES, Outcome, Port, ToWorker};
 
 pub(super) struct Wire {
     port: Box<dyn Port>,
     frames: Frames,
-    /// Events that arrived while the script was waiting for an answer.
+    /// Events that arrived while the script was waiting for an answer. The host sends only so many
+    /// ahead of the script.
     put_off: VecDeque<BytesMut>,
-    put_off_bytes: usize,
+
     outgoing: Vec<u8>,
 }
 
 impl Wire {
+    /// Greets the host.
     pub fn new(port: Box<dyn Port>) -> Self {
-        Self {
+        let mut wire = Self {
             port,
             frames: Frames::new(usize::MAX),
             put_off: VecDeque::new(),
-            put_off_bytes: 0,
             outgoing: Vec::new(),
-        }
+        };
+        wire.send(&protocol::fingerprint());
+        wire
     }
 
     /// A failure to write means that the host is gone, which the next read reports.
-    pub fn send(&mut self, message: &FromWorker) {
+    pub fn send(&mut self, message: &impl serde::Serialize) {
         protocol::encode(message, &mut self.outgoing);
         let _ = self.port.write(&self.outgoing);
         self.outgoing.clear();
@@ -36,11 +39,10 @@ impl Wire {
     }
 
     pub fn receive(&mut self) -> io::Result<BytesMut> {
-        let Some(frame) = self.put_off.pop_front() else {
-            return self.read();
-        };
-        self.put_off_bytes -= frame.len();
-        Ok(frame)
+        match self.put_off.pop_front() {
+            Some(frame) => Ok(frame),
+            None => self.read(),
+        }
     }
 
     /// Whether more has arrived already.
@@ -49,17 +51,15 @@ impl Wire {
     }
 
     /// The frame of the next answer, or why the run ends first.
-    pub fn receive_answer(&mut self, room: usize) -> Result<BytesMut, Outcome> {
-        while self.put_off_bytes <= room {
+    pub fn receive_answer(&mut self) -> Result<BytesMut, Outcome> {
+        loop {
             let frame = self.read().map_err(|_| Outcome::Stopped)?;
             match protocol::decode(&frame) {
                 Ok(ToWorker::Answer(_)) => return Ok(frame),
                 Ok(ToWorker::Stop) | Err(_) => return Err(Outcome::Stopped),
-                Ok(_) => self.put_off_bytes += frame.len(),
+                Ok(_) => self.put_off.push_back(frame),
             }
-            self.put_off.push_back(frame);
         }
-        Err(Outcome::OutOfMemory)
     }
 
     pub fn is_stopped(&self) -> bool {

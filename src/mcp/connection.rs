@@ -15,13 +15,14 @@ use rmcp::service::{
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{ClientHandler, ClientServiceExt, ErrorData, Peer, RoleClient, ServiceError};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::config::ServerConfig;
 use super::lines::{self, Lines};
 use super::replies::{self, Listing};
+use super::sending::Sending;
 use super::{cause, pending};
 use crate::child::{Child, Recording};
 use crate::{Call, Output, ToolError, ToolErrorKind};
@@ -55,6 +56,8 @@ const INHERITED: &[&str] = &[
 ];
 /// How often a server may ask for a call to be continued.
 const ROUNDS: usize = 16;
+/// How many calls one HTTP server gets at once.
+const HTTP_CALLS: usize = 256;
 
 /// What all the connections of a gateway share.
 #[derive(Clone)]
@@ -63,6 +66,8 @@ pub(super) struct Surroundings {
     pub message_bytes: usize,
     pub shutdown: CancellationToken,
     pub tasks: TaskTracker,
+    /// Where the gateway was started, for the plain functions that start a server.
+    pub tokio: tokio::runtime::Handle,
 }
 
 #[derive(Clone, Default)]
@@ -103,6 +108,7 @@ pub(super) struct Connection {
     url: Option<String>,
     peer: Peer<RoleClient>,
     listener: Listener,
+    http_slots: Semaphore,
     stderr: Option<Recording>,
     /// Cancelled when the server has gone, and to make it go.
     pub closed: CancellationToken,
@@ -174,6 +180,7 @@ impl Connection {
             url: config.url.clone(),
             peer,
             listener,
+            http_slots: Semaphore::new(HTTP_CALLS),
             stderr,
             closed,
         })
@@ -240,10 +247,10 @@ impl Connection {
     pub async fn call(
         &self,
         mut params: CallToolRequestParams,
-        call: &Call,
+        sending: &Sending,
     ) -> Result<Output, ToolError> {
         for _ in 0..ROUNDS {
-            let error = match self.request(params.clone(), call).await {
+            let error = match self.request(params.clone(), sending).await {
                 Ok(ServerResult::InputRequiredResult(more))
                     if more.input_requests.as_ref().is_none_or(|r| r.is_empty()) =>
                 {
@@ -272,6 +279,7 @@ impl Connection {
                     "the tool ran, but its result is over value_bytes",
                 )
                 .with_unknown_outcome(),
+                Err(_) if sending.is_withdrawn() => ToolError::not_started(),
                 Err(error @ ServiceError::McpError(_)) => self.note_failure(&error).into(),
                 Err(error) => {
                     let cause = self.note_failure(&error);
@@ -294,9 +302,19 @@ impl Connection {
     async fn request(
         &self,
         params: CallToolRequestParams,
-        call: &Call,
+        sending: &Sending,
     ) -> Result<ServerResult, ServiceError> {
-        let request = CallToolRequest::new(params).into();
+        let mut request = CallToolRequest::new(params);
+        request.extensions.insert(sending.clone());
+        // rmcp's own queue for HTTP would send a request whatever had become of its run.
+        let mut _slot = None;
+        if self.url.is_some() {
+            _slot = Some(self.http_slots.acquire().await);
+            if !sending.begin() {
+                return Err(ServiceError::Cancelled { reason: None });
+            }
+        }
+        let (request, call) = (request.into(), &sending.call);
         let handle = self
             .peer
             .send_cancellable_request(request, PeerRequestOptions::no_options())
@@ -341,7 +359,7 @@ async fn connect(
 ) -> Result<Result<Service, ClientInitializeError>, String> {
     if let Some(url) = &config.url {
         let mut http = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-            .max_concurrent_requests(256);
+            .max_concurrent_requests(2 * HTTP_CALLS);
         (http.max_sse_event_size, http.max_json_response_size) =
             (around.message_bytes, around.message_bytes);
         // rmcp would send the call again in the new session.

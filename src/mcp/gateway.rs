@@ -62,6 +62,7 @@ impl Gateway {
             message_bytes: (4 * config.limits.value_bytes).max(64 << 20),
             shutdown: Default::default(),
             tasks: Default::default(),
+            tokio: tokio::runtime::Handle::current(),
         };
         let (stop, changed) = (
             around.shutdown.clone().drop_guard(),

@@ -2,9 +2,10 @@
 //! which would leave a request waiting for ever.
 
 use std::io;
+use std::sync::Arc;
 
 use rmcp::ErrorData;
-use rmcp::model::{ErrorCode, JsonRpcMessage, RequestId};
+use rmcp::model::{ErrorCode, GetExtensions, JsonRpcMessage, RequestId};
 use rmcp::service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
@@ -12,6 +13,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader, Empty};
 use tokio_util::sync::CancellationToken;
+
+use super::sending::Sending;
 
 /// The codes of the errors that stand in for a reply that was lost.
 pub(super) const UNREADABLE: ErrorCode = ErrorCode(i32::MIN);
@@ -22,6 +25,8 @@ const MEMBER_BYTES: usize = 256;
 pub(super) struct Lines<Role: ServiceRole, R, W: AsyncWrite> {
     input: BufReader<R>,
     output: AsyncRwTransport<Role, Empty, W>,
+    /// Held while a message is written.
+    writing: Arc<tokio::sync::Mutex<()>>,
     max_bytes: usize,
     /// Kept here, since `receive` may be dropped in the middle of a line.
     line: Vec<u8>,
@@ -39,6 +44,7 @@ impl<Role: ServiceRole, R: AsyncRead, W: AsyncWrite + Send + Unpin + 'static> Li
         Self {
             input,
             output,
+            writing: Arc::default(),
             max_bytes,
             line: Vec::new(),
             overflow: None,
@@ -59,7 +65,20 @@ where
         &mut self,
         message: TxJsonRpcMessage<Role>,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        self.output.send(message)
+        let sending = match &message {
+            JsonRpcMessage::Request(request) => {
+                request.request.extensions().get::<Sending>().cloned()
+            }
+            _ => None,
+        };
+        let (writing, write) = (self.writing.clone(), self.output.send(message));
+        async move {
+            let _writing = writing.lock().await;
+            if sending.is_some_and(|sending| !sending.begin()) {
+                return Err(io::Error::other("its run has ended"));
+            }
+            write.await
+        }
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<Role>> {

@@ -18,8 +18,10 @@ mod gateway;
 mod http;
 pub(crate) mod lines;
 mod pending;
+mod progress;
 mod replies;
 mod requests;
+mod sending;
 mod server;
 mod upstream;
 

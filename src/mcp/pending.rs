@@ -8,21 +8,31 @@ use rmcp::{Peer, ServiceError};
 pub(super) async fn response<R: ServiceRole>(
     handle: RequestHandle<R>,
 ) -> Result<R::PeerResp, ServiceError> {
-    let mut pending = Pending(Some((handle.peer.clone(), handle.id.clone())));
+    let mut pending = Pending {
+        peer: handle.peer.clone(),
+        id: Some(handle.id.clone()),
+        tokio: tokio::runtime::Handle::current(),
+    };
     let response = handle.await_response().await;
-    pending.0 = None;
+    pending.id = None;
     response
 }
 
-struct Pending<R: ServiceRole>(Option<(Peer<R>, RequestId)>);
+struct Pending<R: ServiceRole> {
+    peer: Peer<R>,
+    /// Until the response has come.
+    id: Option<RequestId>,
+    tokio: tokio::runtime::Handle,
+}
 
 impl<R: ServiceRole> Drop for Pending<R> {
     fn drop(&mut self) {
-        if let (Some((peer, id)), Ok(tokio)) =
-            (self.0.take(), tokio::runtime::Handle::try_current())
-        {
-            let news = CancelledNotification::new(CancelledNotificationParam::new(Some(id), None));
-            tokio.spawn(async move { peer.send_notification(news.into()).await });
+        if self.id.is_some() {
+            let peer = self.peer.clone();
+            let news =
+                CancelledNotification::new(CancelledNotificationParam::new(self.id.take(), None));
+            self.tokio
+                .spawn(async move { peer.send_notification(news.into()).await });
         }
     }
 }

@@ -10,8 +10,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ClientResult, ContentBlock,
-    InputRequest, InputRequiredResult, MetaObject, ProgressNotificationParam, RequestStateCodec,
-    SealOptions,
+    InputRequest, InputRequiredResult, MetaObject, RequestStateCodec, SealOptions,
 };
 use rmcp::service::{PeerRequestOptions, RequestContext};
 use rmcp::{ErrorData, RoleServer};
@@ -20,7 +19,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::approval::{Attendance, Desk, Question};
 use super::pending;
-use crate::{EventKind, Events, Report, Session, SessionBuilder};
+use super::progress::{Progress, Subject};
+use crate::{Report, Session, SessionBuilder};
 
 /// How long a run waits for a stateless client to come back with an answer.
 const PARKED_FOR: Duration = Duration::from_secs(15 * 60);
@@ -74,27 +74,25 @@ impl Client {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let events = context
-            .meta
-            .get_progress_token()
-            .map(|_| self.session.events());
+        let mut progress = Progress::new(&self.session, &context);
         let name = request.name.to_string();
         let mut ongoing = if request.request_state.is_some() {
             self.unpark(request)?
         } else {
             self.begin(request)
         };
-        let progress = report_progress(
-            events,
-            &context,
-            &ongoing.attendance.id,
-            ongoing.awaited.as_deref(),
-        );
+        let subject = Subject {
+            id: &ongoing.attendance.id,
+            awaited: ongoing.awaited.as_deref(),
+        };
         let question = tokio::select! {
             biased;
             () = context.ct.cancelled() => None,
-            () = progress => None,
-            Some(report) = &mut ongoing.report => return Ok(result(&report).into()),
+            () = progress.follow(subject) => None,
+            Some(report) = &mut ongoing.report => {
+                progress.finish(subject).await;
+                return Ok(result(&report).into());
+            }
             question = self.ask(&ongoing.attendance, &context) => Some(question),
             question = self.ask_again(), if is_stateless(&context) => Some(question),
         };
@@ -238,30 +236,6 @@ pub(super) fn is_stateless(context: &RequestContext<RoleServer>) -> bool {
     context
         .protocol_version()
         .is_some_and(|version| super::is_stateless_version(&version))
-}
-
-/// Passes on what the script and its tools say of their progress. Never returns.
-async fn report_progress(
-    events: Option<Events>,
-    context: &RequestContext<RoleServer>,
-    id: &str,
-    awaited: Option<&str>,
-) {
-    if let (Some(mut events), Some(token)) = (events, context.meta.get_progress_token()) {
-        let mut count = 0.0;
-        while let Some(event) = events.next().await {
-            let is_ours = event.parent_id.as_deref() == Some(id) || Some(&*event.run_id) == awaited;
-            if let (EventKind::Notify(message) | EventKind::CallProgress { message, .. }, true) =
-                (event.kind, is_ours)
-            {
-                count += 1.0;
-                let progress =
-                    ProgressNotificationParam::new(token.clone(), count).with_message(message);
-                let _ = context.peer.notify_progress(progress).await;
-            }
-        }
-    }
-    std::future::pending().await
 }
 
 fn result(report: &Report) -> CallToolResult {

@@ -12,6 +12,7 @@ use wildmatch::WildMatchPattern;
 use super::config::{Policy, ServerConfig, ToolConfig};
 use super::connection::{Connection, Surroundings};
 use super::replies::Listing;
+use super::sending::Sending;
 use crate::{Call, Exposure, Output, Tool, ToolError, ToolErrorKind};
 
 /// How long a server may take to start and list its tools, unless `startup_ms` is longer.
@@ -96,8 +97,11 @@ impl Upstream {
             .ok()
             .and_then(|connection| connection.clone())
             .filter(|c| c.is_open());
-        let starting =
-            live.ok_or_else(|| self.around.tasks.spawn(self.clone().start(Instant::now())));
+        let starting = live.ok_or_else(|| {
+            self.around
+                .tasks
+                .spawn_on(self.clone().start(Instant::now()), &self.around.tokio)
+        });
         async move {
             match starting {
                 Ok(live) => Ok(live),
@@ -314,15 +318,19 @@ impl Upstream {
                 "an MCP tool takes an object",
             ));
         };
+        let sending = Sending::new(call);
         let calling = async {
-            self.connect()
-                .await?
-                .call(CallToolRequestParams::new(name).with_arguments(args), &call)
-                .await
+            let params = CallToolRequestParams::new(name).with_arguments(args);
+            self.connect().await?.call(params, &sending).await
         };
-        call.cancellation()
+        match sending
+            .call
+            .cancellation()
             .run_until_cancelled(calling)
             .await
-            .ok_or("it was cancelled")?
+        {
+            Some(response) => response,
+            None => Err(sending.cancelled()),
+        }
     }
 }

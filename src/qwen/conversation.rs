@@ -64,6 +64,8 @@ impl Qwen {
             fences::instructions(&session.definitions())
         ));
         let settings = Settings::write(self, Map::new())?;
+        let tokio = session.tokio();
+        let _entered = tokio.enter();
         let started = Child::start(&mut self.command(&flags, &settings), 0);
         let (child, stdin, stdout) = started.map_err(|error| Error::Process(error.to_string()))?;
         let process = Some(Process {

@@ -28,6 +28,24 @@ const GENERIC: &str =
 const SHADOWED: &str =
     "The script's own `text` hides text(…). Rename it, or print with console.log(…).";
 
+/// Every hint, so that a failure can be read back from JSON.
+pub(crate) const HINTS: [&str; 14] = [
+    SHELL,
+    PYTHON,
+    MODULES,
+    NETWORK,
+    TEMPLATE,
+    AWAIT,
+    ASYNC,
+    TOOL_PREFIX,
+    BUFFER,
+    PATCH,
+    PROSE,
+    SLEEP,
+    GENERIC,
+    SHADOWED,
+];
+
 const COMMANDS: &str = "apt awk bash cargo cat cd chmod cp curl diff docker echo find gh git go grep head kubectl ls make \
     mkdir mv node npm npx pip pnpm printf pwd pytest python python3 rg rm sed set sh sudo tail touch uv wc wget which yarn";
 

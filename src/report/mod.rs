@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub(crate) use self::output::parse_id as parse_output_id;
 pub use self::provider::Provider;
-pub(crate) use self::render::Draft;
+pub(crate) use self::render::{Draft, Remarks};
 pub use self::retained::Retained;
 use crate::call::CallSummary;
 use crate::checkpoint::Checkpoint;
@@ -21,6 +21,8 @@ use crate::media::Media;
 use crate::output::ModelOverride;
 
 /// The result of a top-level call. The model gets [`text`](Self::text) and [`media`](Self::media).
+///
+/// It serializes as `toolscript run --json` prints it.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Report {

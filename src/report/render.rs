@@ -20,11 +20,21 @@ pub(crate) struct Draft<'a> {
     /// A tool called at top level has no ledger.
     pub is_script: bool,
     pub recorded: bool,
+    pub remarks: Remarks,
+    /// Another run's call that this run waits for.
+    pub waits_for: Option<&'a str>,
+    pub output_chars: usize,
+    pub response_chars: usize,
+}
+
+/// What a run left undone when it ended.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Remarks {
+    /// Some calls had not ended.
     pub cut_short: bool,
     pub unhandled_failure: bool,
     pub timers_dropped: usize,
-    pub output_chars: usize,
-    pub response_chars: usize,
+    pub store_writes_dropped: bool,
 }
 
 pub(crate) struct Rendered {
@@ -148,7 +158,13 @@ impl Draft<'_> {
             Ending::Yielded | Ending::Paused => false,
             Ending::Failed(_) | Ending::Cancelled => true,
             Ending::Completed | Ending::Terminated => {
-                is_silent || self.unhandled_failure || self.timers_dropped > 0 || self.cut_short
+                let Remarks {
+                    cut_short,
+                    unhandled_failure,
+                    timers_dropped,
+                    ..
+                } = self.remarks;
+                is_silent || unhandled_failure || timers_dropped > 0 || cut_short
             }
         }
     }
@@ -171,19 +187,28 @@ impl Draft<'_> {
             _ if printed_before => Some("The script ended with no more output.".into()),
             _ => Some("The script ended with no output.".into()),
         };
-        let succeeded = matches!(self.ending, Ending::Completed | Ending::Terminated);
-        let timers = (succeeded && self.timers_dropped > 0)
-            .then(|| {
-                format!(
-                    "Timers do not keep a script running, so {} never fired.",
-                    self.timers_dropped
-                )
-            })
-            .map(|note| note + " Await a timer that matters.");
-        let media = Some(self.undelivered.media_left_out).filter(|&count| count > 0);
-        let media = media.map(|count| {
-            format!("Over media_items or media_bytes, so attachments were left out: {count}.")
-        });
-        [ending, timers, media].into_iter().flatten().collect()
+        let mut notes = Vec::from_iter(ending);
+        if let Some(call) = self.waits_for {
+            notes.push(match self.ending {
+                Ending::Yielded => format!("Its next call waits for {call}."),
+                _ => format!("Its next call was waiting for {call}."),
+            });
+        }
+        let timers = self.remarks.timers_dropped;
+        if timers > 0 && self.ending.is_success() {
+            notes.push(format!(
+                "Timers do not keep a script running, so {timers} never fired. Await a timer that matters."
+            ));
+        }
+        if self.remarks.store_writes_dropped {
+            notes.push("Its writes to the store were dropped.".into());
+        }
+        let left_out = self.undelivered.media_left_out;
+        if left_out > 0 {
+            notes.push(format!(
+                "Over media_items or media_bytes, so attachments were left out: {left_out}."
+            ));
+        }
+        notes
     }
 }

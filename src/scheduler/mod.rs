@@ -1,14 +1,10 @@
-//! The order of a session's calls, and how each of its runs ends.
-//!
-//! A state machine with no I/O and no clock: `handle_*` takes what happened, and `poll_*` says
-//! what to do about it.
-
-#[cfg(test)]
-mod tests;
+//! The order among the calls of a session's runs. It has no I/O and no clock.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::task::Waker;
 
-use crate::ending::Ending;
+use crate::tool::Tool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RunKey(u64);
@@ -25,12 +21,16 @@ pub(crate) enum Order {
     Apart,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Finish {
-    Succeeded,
-    Failed,
-    /// It succeeded, and its result asks to terminate the turn.
-    Terminal,
+/// A call, as the scheduler knows it.
+#[derive(Clone, Debug)]
+pub(crate) struct Claim {
+    /// Its index in its run.
+    pub call: usize,
+    pub group: u64,
+    pub order: Order,
+    /// With `args`, for telling another run what it waits for.
+    pub tool: Tool,
+    pub args: Arc<String>,
 }
 
 /// The sets that an unfinished call can be in.
@@ -42,211 +42,204 @@ enum Set {
     Exclusives(u64),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 struct Ticket {
-    call: usize,
+    claim: Claim,
     /// The call's place in the order of the whole session.
     place: u64,
-    group: u64,
-    order: Order,
 }
 
 impl Ticket {
-    fn memberships(self) -> impl Iterator<Item = (Set, u64)> {
-        let special = match self.order {
-            Order::Concurrent | Order::Apart => None,
-            Order::Exclusive => Some(Set::Exclusives(self.group)),
-            Order::Barrier => Some(Set::Barriers),
+    fn sets(&self) -> impl Iterator<Item = Set> + use<> {
+        let (all, group) = (Some(Set::All), Some(Set::Group(self.claim.group)));
+        let sets = match self.claim.order {
+            Order::Concurrent => [all, group, None],
+            Order::Exclusive => [all, group, Some(Set::Exclusives(self.claim.group))],
+            Order::Barrier => [all, group, Some(Set::Barriers)],
+            Order::Apart => [None; 3],
         };
-        let sets = [Set::All, Set::Group(self.group)]
-            .into_iter()
-            .filter(move |_| self.order != Order::Apart);
-        sets.chain(special).map(move |set| (set, self.place))
+        sets.into_iter().flatten()
     }
 
-    /// Whether an earlier call that this one may not overlap is unfinished.
-    fn is_held(self, unfinished: &BTreeSet<(Set, u64)>) -> bool {
-        let earlier = |set| {
-            unfinished
-                .range((set, 0)..(set, self.place))
-                .next()
-                .is_some()
+    /// The sets whose earlier calls this one may not overlap.
+    fn awaited_sets(&self) -> impl Iterator<Item = Set> + use<> {
+        let group = self.claim.group;
+        let sets = match self.claim.order {
+            Order::Concurrent => [Some(Set::Barriers), Some(Set::Exclusives(group))],
+            Order::Exclusive => [Some(Set::Barriers), Some(Set::Group(group))],
+            Order::Barrier => [Some(Set::All), None],
+            Order::Apart => [None; 2],
         };
-        match self.order {
-            Order::Concurrent => earlier(Set::Barriers) || earlier(Set::Exclusives(self.group)),
-            Order::Exclusive => earlier(Set::Barriers) || earlier(Set::Group(self.group)),
-            Order::Barrier => earlier(Set::All),
-            Order::Apart => false,
-        }
+        sets.into_iter().flatten()
+    }
+
+    /// The place of an unfinished call that this one waits for.
+    fn held_by(&self, unfinished: &BTreeSet<(Set, u64)>) -> Option<u64> {
+        self.awaited_sets().find_map(|set| {
+            let earliest = unfinished.range((set, 0)..(set, self.place)).next();
+            earliest.map(|&(_, place)| place)
+        })
     }
 }
 
+/// One run's calls.
 #[derive(Debug)]
-struct Run<W> {
-    waker: W,
+struct Queue {
+    id: Arc<str>,
+    waker: Waker,
     concurrency: usize,
     /// Waiting calls by group. What holds the head of a lane holds the rest, so only heads matter.
     lanes: BTreeMap<u64, VecDeque<Ticket>>,
     admitted: BTreeMap<usize, Ticket>,
-    /// A call failed, and the script has not yet had its chance to end the run over it.
-    unreacted: bool,
-    ending: Option<Ending>,
-    /// It was cancelled because another run terminated the turn.
-    superseded: bool,
+    /// Another run has terminated the turn.
+    is_superseded: bool,
 }
 
-/// `W` is whatever wakes the driver of a run.
-#[derive(Debug)]
-pub(crate) struct Scheduler<W> {
-    runs: BTreeMap<RunKey, Run<W>>,
+#[derive(Debug, Default)]
+pub(crate) struct Scheduler {
+    runs: BTreeMap<RunKey, Queue>,
     unfinished: BTreeSet<(Set, u64)>,
     /// Runs with a call that waits for an earlier one.
     held: BTreeSet<RunKey>,
-    woken: BTreeSet<RunKey>,
     counter: u64,
 }
 
-impl<W> Scheduler<W> {
-    pub fn new() -> Self {
-        let (held, woken) = Default::default();
-        Self {
-            runs: BTreeMap::new(),
-            unfinished: BTreeSet::new(),
-            held,
-            woken,
-            counter: 0,
-        }
-    }
-
-    pub fn open(&mut self, concurrency: usize, waker: W) -> RunKey {
+impl Scheduler {
+    /// `waker` is woken when another run has changed what this one can do.
+    pub fn open(&mut self, id: Arc<str>, concurrency: usize, waker: Waker) -> RunKey {
         self.counter += 1;
-        let (lanes, admitted) = Default::default();
-        let run = Run {
+        let key = RunKey(self.counter);
+        let queue = Queue {
+            id,
             waker,
             concurrency,
-            lanes,
-            admitted,
-            unreacted: false,
-            ending: None,
-            superseded: false,
+            lanes: BTreeMap::new(),
+            admitted: BTreeMap::new(),
+            is_superseded: false,
         };
-        self.runs.insert(RunKey(self.counter), run);
-        RunKey(self.counter)
+        self.runs.insert(key, queue);
+        key
     }
 
     /// Forgets a run, and whatever it still had under way.
     pub fn close(&mut self, key: RunKey) {
-        self.handle_end(key, Ending::Cancelled);
+        self.drop_waiting(key);
         if let Some(run) = self.runs.remove(&key) {
-            self.release(run.admitted.into_values());
+            self.held.remove(&key);
+            self.give_up(key, run.admitted.into_values());
         }
     }
 
-    pub fn handle_call(&mut self, key: RunKey, call: usize, group: u64, order: Order) {
-        let Some(run) = self.runs.get_mut(&key).filter(|run| run.ending.is_none()) else {
-            return;
-        };
-        self.counter += 1;
-        let ticket = Ticket {
-            call,
-            place: self.counter,
-            group,
-            order,
-        };
-        self.unfinished.extend(ticket.memberships());
-        run.lanes.entry(group).or_default().push_back(ticket);
+    pub fn enqueue(&mut self, key: RunKey, claim: Claim) {
+        let ticket = self.issue(claim);
+        if let Some(run) = self.runs.get_mut(&key) {
+            run.lanes
+                .entry(ticket.claim.group)
+                .or_default()
+                .push_back(ticket);
+        }
     }
 
-    /// The next call of this run whose turn has come.
-    pub fn poll_admitted(&mut self, key: RunKey) -> Option<usize> {
-        let run = self
-            .runs
-            .get_mut(&key)
-            .filter(|run| run.admitted.len() < run.concurrency)?;
-        let heads = run.lanes.values().filter_map(|lane| lane.front().copied());
+    /// Gives a place to a call that was under way already when its run was restored.
+    pub fn readmit(&mut self, key: RunKey, claim: Claim) {
+        let ticket = self.issue(claim);
+        if let Some(run) = self.runs.get_mut(&key) {
+            run.admitted.insert(ticket.claim.call, ticket);
+        }
+    }
+
+    fn issue(&mut self, claim: Claim) -> Ticket {
+        self.counter += 1;
+        let ticket = Ticket {
+            claim,
+            place: self.counter,
+        };
+        self.unfinished
+            .extend(ticket.sets().map(|set| (set, ticket.place)));
+        ticket
+    }
+
+    /// The earliest call of this run whose turn has come, among those that it is `willing` to start.
+    pub fn poll_admitted(&mut self, key: RunKey, willing: impl Fn(usize) -> bool) -> Option<usize> {
+        let run = self.runs.get_mut(&key)?;
+        if run.admitted.len() >= run.concurrency {
+            return None;
+        }
+        let heads = run.lanes.values().filter_map(VecDeque::front);
         let free = heads
-            .filter(|ticket| ticket.order == Order::Concurrent || !run.unreacted)
-            .filter(|ticket| !ticket.is_held(&self.unfinished));
-        let Some(ticket) = free.min_by_key(|ticket| ticket.place) else {
+            .filter(|head| willing(head.claim.call) && head.held_by(&self.unfinished).is_none());
+        let Some(earliest) = free.min_by_key(|head| head.place) else {
             if run.lanes.values().any(|lane| !lane.is_empty()) {
                 self.held.insert(key);
             }
             return None;
         };
-        run.lanes.get_mut(&ticket.group)?.pop_front();
-        run.admitted.insert(ticket.call, ticket);
-        Some(ticket.call)
+        let Claim { call, group, .. } = earliest.claim;
+        let ticket = run.lanes.get_mut(&group)?.pop_front()?;
+        run.admitted.insert(call, ticket);
+        Some(call)
     }
 
-    /// Whether an admitted call, now approved, may reach its tool.
-    pub fn may_start(&self, key: RunKey, call: usize) -> bool {
-        self.runs
-            .get(&key)
-            .is_some_and(|run| run.ending.is_none() && run.admitted.contains_key(&call))
+    /// Frees the place of a call that was admitted.
+    pub fn release(&mut self, key: RunKey, call: usize) {
+        let ticket = self
+            .runs
+            .get_mut(&key)
+            .and_then(|run| run.admitted.remove(&call));
+        self.give_up(key, ticket);
     }
 
-    pub fn handle_finish(&mut self, key: RunKey, call: usize, finish: Finish) {
-        let Some(run) = self.runs.get_mut(&key) else {
-            return;
-        };
-        run.unreacted |= finish == Finish::Failed;
-        // A cancelled run's turn is over already, and the live runs may belong to the next.
-        let ends_the_turn = finish == Finish::Terminal && run.ending != Some(Ending::Cancelled);
-        let ticket = run.admitted.remove(&call);
-        self.release(ticket);
-        if ends_the_turn {
-            self.handle_end(key, Ending::Terminated);
-            let live = self
-                .runs
-                .iter_mut()
-                .filter(|(_, other)| other.ending.is_none())
-                .map(|(&other, run)| {
-                    run.superseded = true;
-                    other
-                });
-            for other in live.collect::<Vec<_>>() {
-                self.handle_end(other, Ending::Cancelled);
-            }
-        }
-    }
-
-    /// The script has seen every failure so far, or has had long enough to.
-    pub fn handle_reaction(&mut self, key: RunKey) {
+    /// Frees the places of the calls that were never admitted.
+    pub fn drop_waiting(&mut self, key: RunKey) {
         if let Some(run) = self.runs.get_mut(&key) {
-            run.unreacted = false;
+            let lanes = std::mem::take(&mut run.lanes);
+            self.give_up(key, lanes.into_values().flatten());
         }
     }
 
-    /// The first ending stands. Waiting calls are dropped, and admitted ones keep their places.
-    pub fn handle_end(&mut self, key: RunKey, ending: Ending) {
-        let Some(run) = self.runs.get_mut(&key).filter(|run| run.ending.is_none()) else {
-            return;
-        };
-        run.ending = Some(ending);
-        let lanes = std::mem::take(&mut run.lanes);
-        self.release(lanes.into_values().flatten());
-        self.woken.insert(key);
-    }
-
-    pub fn ending(&self, key: RunKey) -> Option<&Ending> {
-        self.runs.get(&key)?.ending.as_ref()
+    /// Tells every other run that this one has terminated the turn.
+    pub fn supersede_others(&mut self, key: RunKey) {
+        for (_, run) in self.runs.iter_mut().filter(|(other, _)| **other != key) {
+            run.is_superseded = true;
+            run.waker.wake_by_ref();
+        }
     }
 
     pub fn is_superseded(&self, key: RunKey) -> bool {
-        self.runs.get(&key).is_some_and(|run| run.superseded)
+        self.runs.get(&key).is_some_and(|run| run.is_superseded)
     }
 
-    /// The next run, other than `awake`, that has ended or may have a call to admit.
-    pub fn poll_woken(&mut self, awake: RunKey) -> Option<&W> {
-        std::iter::from_fn(|| self.woken.pop_first())
-            .filter(|&key| key != awake)
-            .find_map(|key| self.runs.get(&key).map(|run| &run.waker))
+    /// A call of another run that holds up this one, with that run's id.
+    pub fn blocker(&self, key: RunKey) -> Option<(&Arc<str>, &Claim)> {
+        let heads = self
+            .runs
+            .get(&key)?
+            .lanes
+            .values()
+            .filter_map(VecDeque::front);
+        let places: Vec<u64> = heads
+            .filter_map(|head| head.held_by(&self.unfinished))
+            .collect();
+        let mut others = self.runs.iter().filter(|(other, _)| **other != key);
+        others.find_map(|(_, run)| {
+            let mut tickets = run.admitted.values().chain(run.lanes.values().flatten());
+            let ticket = tickets.find(|ticket| places.contains(&ticket.place))?;
+            Some((&run.id, &ticket.claim))
+        })
     }
 
-    fn release(&mut self, tickets: impl IntoIterator<Item = Ticket>) {
-        for membership in tickets.into_iter().flat_map(Ticket::memberships) {
-            self.unfinished.remove(&membership);
-            self.woken.append(&mut self.held);
+    fn give_up(&mut self, key: RunKey, tickets: impl IntoIterator<Item = Ticket>) {
+        for ticket in tickets {
+            for set in ticket.sets() {
+                self.unfinished.remove(&(set, ticket.place));
+            }
+            while let Some(held) = self.held.pop_first() {
+                if held != key
+                    && let Some(run) = self.runs.get(&held)
+                {
+                    run.waker.wake_by_ref();
+                }
+            }
         }
     }
 }

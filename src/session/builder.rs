@@ -7,18 +7,18 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::Session;
+use super::own_tools::OwnTools;
 use super::runtime::Shared;
 use crate::call::{Approval, Call, CallSummary};
 use crate::catalog::Scope;
 use crate::error::Error;
-use crate::output::{Output, ToolError};
+use crate::output::{Output, Response, ToolError};
 use crate::tool::Tool;
 
-type Response = Result<Output, ToolError>;
 type Approver = dyn Fn(Call, Arc<Value>) -> BoxFuture<'static, Approval> + Send + Sync;
 type Reviewer = dyn Fn(Call, Response) -> BoxFuture<'static, Response> + Send + Sync;
 type Observer = dyn Fn(&Call, &Response) + Send + Sync;
-type Listener = dyn Fn(&CallSummary) + Send + Sync;
+type UndeliveredHook = dyn Fn(&CallSummary) + Send + Sync;
 
 /// The latest hook is first, so that a parent's has the last word.
 #[derive(Clone, Default)]
@@ -26,7 +26,7 @@ pub(super) struct Hooks {
     pub approvers: Vec<Arc<Approver>>,
     pub reviewers: Vec<Arc<Reviewer>>,
     pub observers: Vec<Arc<Observer>>,
-    pub undelivered: Option<Arc<Listener>>,
+    pub undelivered: Option<Arc<UndeliveredHook>>,
 }
 
 /// Sets up a [`Session`]. Every restriction and hook adds to those before it.
@@ -36,7 +36,7 @@ pub struct SessionBuilder {
     pub(super) runtime: Arc<Shared>,
     pub(super) scope: Scope,
     pub(super) hooks: Hooks,
-    pub(super) own_tools: Vec<Tool>,
+    pub(super) own_tools: OwnTools,
 }
 
 impl SessionBuilder {
@@ -45,7 +45,7 @@ impl SessionBuilder {
             runtime,
             scope: Scope::default(),
             hooks: Hooks::default(),
-            own_tools: Vec::new(),
+            own_tools: OwnTools::default(),
         }
     }
 
@@ -66,12 +66,9 @@ impl SessionBuilder {
     }
 
     /// Adds a tool that only this session has, whatever its scope, in place of any of that name.
-    /// A sub-agent's session does not inherit it.
+    /// A sub-agent's session inherits it only in place of the runtime's tool of that name.
     pub fn tool(mut self, tool: Tool) -> Result<Self, Error> {
-        self.own_tools.push(tool);
-        self.runtime
-            .settings
-            .catalog(self.own_tools.clone(), None)?;
+        self.own_tools.add(&self.runtime.settings, tool)?;
         Ok(self)
     }
 

@@ -1,40 +1,48 @@
-//! The public runtime and sessions, and the tokio driver that joins all the other parts.
+//! The public runtime and sessions, and the driver that joins a machine to workers, tools and time.
 //!
-//! `exec.rs` turns a request into a `Run`, and `run.rs` drives it from start to end.
+//! `exec.rs` and `stepping.rs` are the two ways to a run, and both use `driver.rs`.
 
-mod archive;
+mod attended;
+mod background;
 mod builder;
-mod calls;
-mod conversation;
+mod connection;
+mod deadlock;
+mod driver;
 mod exec;
-mod finish;
-mod meter;
-mod pipeline;
-mod queries;
-mod replay;
-mod run;
+mod handlers;
+mod hosted;
+mod own_tools;
+mod request;
 mod runtime;
-mod store;
+mod stepping;
+mod steps;
+mod tasks;
 mod yielded;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
-use tokio::sync::Notify;
 
+use self::builder::Hooks;
 pub use self::builder::SessionBuilder;
 pub use self::exec::Exec;
-use self::exec::Request;
+use self::exec::Purpose;
+use self::own_tools::OwnTools;
+pub use self::request::Request;
 pub use self::runtime::{Ranker, Runtime, RuntimeBuilder};
+pub use self::stepping::Run;
+pub use self::steps::Step;
 use crate::call::Approval;
-use crate::catalog::{EXEC, Offer, View, WAIT};
-use crate::checkpoint::Checkpoint;
+use crate::catalog::{EXEC, Offer, Scope, View, WAIT};
+use crate::checkpoint::{Checkpoint, JournalEntry};
 use crate::definition::Definition;
 use crate::error::Error;
 use crate::event::{Channel, Events};
 use crate::limits::Limits;
+use crate::run::{Archive, Setup, Store};
 use crate::scheduler::Scheduler;
+use crate::tool::Tool;
 
 /// One conversation or sub-agent: its scope, its hooks, its store, and the order of its calls.
 ///
@@ -47,58 +55,62 @@ pub struct Session {
 }
 
 struct State {
-    setup: SessionBuilder,
-    scheduler: SharedScheduler,
-    store: Mutex<store::Store>,
-    archive: Mutex<archive::Archive>,
+    runtime: Arc<runtime::Shared>,
+    scope: Scope,
+    hooks: Hooks,
+    own_tools: Mutex<OwnTools>,
+    shared: Mutex<SharedByRuns>,
     channel: Channel,
-    /// With the session's own tools, and the id of the view that it was made from.
-    own_view: Mutex<Option<((u64, u64), View)>>,
+    spawners: deadlock::Spawners,
 }
 
-type SharedScheduler = Arc<Mutex<Scheduler<Arc<Notify>>>>;
-
-fn new_scheduler() -> SharedScheduler {
-    Arc::new(Mutex::new(Scheduler::new()))
+/// Under one lock, so that each step of a run is atomic to the others.
+#[derive(Default)]
+struct SharedByRuns {
+    scheduler: Scheduler,
+    store: Store,
+    archive: Archive,
 }
 
 impl State {
-    /// Tells this session from the others that are alive.
-    fn address(&self) -> usize {
-        std::ptr::from_ref(self).addr()
-    }
-
     fn limits(&self) -> &Limits {
-        &self.setup.runtime.settings.limits
+        &self.runtime.settings.limits
     }
 
     fn view(&self) -> View {
-        let shared = View {
-            catalog: self.setup.runtime.catalog.read().clone(),
-            scope: self.setup.scope.clone(),
-        };
-        if self.setup.own_tools.is_empty() {
-            return shared;
+        let catalog = self.runtime.catalog.read().clone();
+        let own = self.own_tools.lock().catalog(&catalog, &self.scope);
+        View {
+            catalog,
+            scope: self.scope.clone(),
+            own,
         }
-        let mut own_view = self.own_view.lock();
-        own_view.take_if(|(made_from, _)| *made_from != shared.id());
-        own_view
-            .get_or_insert_with(|| (shared.id(), shared.with(&self.setup.own_tools)))
-            .1
-            .clone()
+    }
+
+    fn setup(&self, is_stepped: bool) -> Setup {
+        let settings = &self.runtime.settings;
+        Setup {
+            limits: settings.limits.clone(),
+            view: self.view(),
+            has_approval_hooks: !self.hooks.approvers.is_empty(),
+            has_response_hooks: !self.hooks.reviewers.is_empty()
+                || !self.hooks.observers.is_empty()
+                || settings.dispatcher.is_some(),
+            is_stepped,
+        }
     }
 }
 
 impl Session {
     fn new(setup: SessionBuilder) -> Self {
-        let (store, archive, channel, own_view) = Default::default();
         let state = State {
-            setup,
-            scheduler: new_scheduler(),
-            store,
-            archive,
-            channel,
-            own_view,
+            runtime: setup.runtime,
+            scope: setup.scope,
+            hooks: setup.hooks,
+            own_tools: Mutex::new(setup.own_tools),
+            shared: Mutex::default(),
+            channel: Channel::default(),
+            spawners: deadlock::Spawners::default(),
         };
         Self {
             state: Arc::new(state),
@@ -109,7 +121,7 @@ impl Session {
     /// The tools to offer to the model. They are the same bytes until an eager or direct tool
     /// changes, so prompt caches hold.
     pub fn definitions(&self) -> Vec<Definition> {
-        let settings = &self.state.setup.runtime.settings;
+        let settings = &self.state.runtime.settings;
         let offer = Offer {
             yields: settings.limits.yield_ms.is_some(),
             instructions: &settings.instructions,
@@ -117,34 +129,27 @@ impl Session {
         self.state.view().definitions(&offer)
     }
 
-    /// Runs a script. For `inputs` or `reuse`, use [`call`](Self::call).
+    /// Runs a script.
     pub fn exec(&self, source: impl Into<String>) -> Exec {
-        let request = Request::Script {
-            source: source.into(),
-            inputs: None,
-            reuse: None,
-        };
-        Exec::new(self, EXEC.into(), Ok(request))
+        self.run(Request::script(source))
     }
 
     /// Answers any top-level call from the model: `exec`, `tool_search`, `wait` or a direct tool.
     pub fn call(&self, name: &str, args: Value) -> Exec {
-        Exec::new(
-            self,
-            name.into(),
-            Request::parse(name, args, self.state.limits()),
-        )
+        self.run(Request::call(name, args))
+    }
+
+    /// Runs a request.
+    pub fn run(&self, request: Request) -> Exec {
+        Exec::new(self, request, Purpose::Answer)
     }
 
     /// Waits for a run that has yielded, and reports what is new. Dropping the wait leaves the run going.
     pub fn wait(&self, run_id: &str) -> Exec {
         Exec::new(
             self,
-            WAIT.into(),
-            Ok(Request::Wait {
-                run: run_id.into(),
-                terminate: false,
-            }),
+            Request::call(WAIT, Value::Null),
+            Purpose::Wait(run_id.into()),
         )
     }
 
@@ -155,29 +160,49 @@ impl Session {
         checkpoint: Checkpoint,
         decisions: impl IntoIterator<Item = (String, Approval)>,
     ) -> Exec {
-        let record = checkpoint.0;
-        let name = record
-            .calls
-            .first()
-            .filter(|_| record.source.is_none())
-            .map_or(EXEC, |call| &call.tool);
-        Exec::new(
-            self,
-            name.into(),
-            Ok(Request::Resume {
-                record,
-                decisions: decisions.into_iter().collect(),
-            }),
-        )
+        let purpose = Purpose::Resume(checkpoint, decisions.into_iter().collect());
+        Exec::new(self, Request::call(EXEC, Value::Null), purpose)
+    }
+
+    /// Starts a run that the host steps. Such a run never yields.
+    pub fn start(&self, request: Request) -> Run {
+        Run::start(&self.state, request)
+    }
+
+    /// Goes on stepping a run from its journal, in any session or process with the same tools.
+    pub fn restore(&self, entries: impl IntoIterator<Item = JournalEntry>) -> Result<Run, Error> {
+        Run::restore(&self.state, entries.into_iter().collect())
     }
 
     /// Sets up a sub-agent's session. It starts with this one's scope and hooks, so it can only be
     /// narrower, and has its own store and order.
     pub fn child(&self) -> SessionBuilder {
-        let mut setup = self.state.setup.clone();
-        setup.hooks.undelivered = None;
-        setup.own_tools.clear();
-        setup
+        SessionBuilder {
+            runtime: self.state.runtime.clone(),
+            scope: self.state.scope.clone(),
+            hooks: Hooks {
+                undelivered: None,
+                ..self.state.hooks.clone()
+            },
+            own_tools: self.state.own_tools.lock().for_child(),
+        }
+    }
+
+    /// Changes the tools that [only this session has](SessionBuilder::tool). It costs the same
+    /// however many tools the runtime has. A run keeps the tools that it started with. After an
+    /// error, nothing has changed.
+    pub fn update_tools(&self, change: impl FnOnce(&mut Vec<Tool>)) -> Result<(), Error> {
+        self.state
+            .own_tools
+            .lock()
+            .update(&self.state.runtime.settings, change)
+    }
+
+    /// For a plain function that needs tokio where the host has none.
+    #[cfg(feature = "qwen")]
+    pub(crate) fn tokio(&self) -> tokio::runtime::Handle {
+        tokio::runtime::Handle::try_current()
+            .unwrap_or_else(|_| self.state.runtime.background.handle.clone())
     }
 
     /// Listens to this session's runs from now on.
@@ -187,12 +212,16 @@ impl Session {
 
     /// What scripts have put in the store.
     pub fn export_store(&self) -> Map<String, Value> {
-        self.state.store.lock().export()
+        self.state.shared.lock().store.export()
     }
 
     /// Replaces the store. After an error, nothing has changed.
     pub fn import_store(&self, values: &Map<String, Value>) -> Result<(), Error> {
-        self.state.store.lock().import(values, self.state.limits())
+        self.state
+            .shared
+            .lock()
+            .store
+            .import(values, self.state.limits())
     }
 }
 

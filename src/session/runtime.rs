@@ -5,14 +5,17 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
+use super::background::Background;
 use super::{Session, SessionBuilder};
 use crate::call::Dispatcher;
 use crate::catalog::{self, Catalog, TOOL_SEARCH};
 use crate::error::Error;
 use crate::limits::Limits;
 use crate::output::ToolError;
-use crate::tool::Tool;
+use crate::tool::{Runner, Tool};
 use crate::worker::{Isolation, Pool};
 
 /// Orders search results in place of the built-in ranking, with embeddings for instance.
@@ -53,11 +56,15 @@ pub(super) struct Shared {
     updating: Mutex<()>,
     pub pool: Arc<Pool>,
     pub settings: Settings,
+    pub background: Background,
+    pub shutdown: CancellationToken,
+    /// The runs that are not finished.
+    pub runs: TaskTracker,
 }
 
 #[derive(Default)]
 pub(super) struct Settings {
-    pub limits: Limits,
+    pub limits: Arc<Limits>,
     pub dispatcher: Option<Box<dyn Dispatcher>>,
     pub ranker: Option<Box<dyn Ranker>>,
     pub instructions: String,
@@ -65,8 +72,8 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    fn check(&self, tool: &Tool) -> Result<(), Error> {
-        let unserved = tool.handler().is_none() && self.dispatcher.is_none();
+    pub fn check(&self, tool: &Tool) -> Result<(), Error> {
+        let unserved = matches!(tool.runner(), Runner::Dispatcher) && self.dispatcher.is_none();
         let fault = catalog::fault(tool)
             .or(unserved.then_some("it has no handler, and there is no dispatcher"));
         fault.map_or(Ok(()), |reason| {
@@ -111,7 +118,7 @@ impl RuntimeBuilder {
 
     /// Sets the limits.
     pub fn limits(mut self, limits: Limits) -> Self {
-        self.settings.limits = limits;
+        self.settings.limits = Arc::new(limits);
         self
     }
 
@@ -160,6 +167,9 @@ impl RuntimeBuilder {
             updating: Mutex::default(),
             pool,
             settings,
+            background: Background::start().map_err(Error::Pool)?,
+            shutdown: CancellationToken::new(),
+            runs: TaskTracker::new(),
         })))
     }
 }
@@ -206,6 +216,19 @@ impl Runtime {
             .filter(|tool| tool.name() != TOOL_SEARCH)
             .cloned()
             .collect()
+    }
+
+    /// Cancels every run, gives their calls `grace_ms` to stop, and returns when the worker
+    /// processes are gone. Later runs fail. It works on any executor.
+    pub async fn shutdown(&self) {
+        let runs = self.0.runs.clone();
+        runs.close();
+        self.0.shutdown.cancel();
+        // A run ends only when it is polled, and its host may never do that again.
+        let patience = self.limits().grace() + std::time::Duration::from_millis(100);
+        let ended = async move { tokio::time::timeout(patience, runs.wait()).await };
+        let _ = self.0.background.handle.spawn(ended).await;
+        self.0.pool.close().await;
     }
 
     /// The limits.

@@ -1,131 +1,138 @@
-//! Who drives a run: its caller, or a task of its own while nobody waits.
+//! The runs that have yielded. They go on in the background, and a `wait` only takes their reports.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
+use tokio::sync::Notify;
 
-use super::run::Run;
-use crate::clip;
-use crate::ending::{Ending, Failure};
+use super::driver::Driver;
+use super::request::Caller;
+use crate::ending::Ending;
 use crate::report::Report;
+use crate::run::Input;
 
 /// How many yielded runs a session keeps. Past that, a run waits instead of yielding, unless an
 /// ended one that nobody collected can make room.
 const KEPT: usize = 64;
 
+/// Dropping it cancels the runs.
 #[derive(Default)]
-pub(super) struct Yielded(Mutex<VecDeque<Parked>>);
+pub(super) struct Yielded(Mutex<VecDeque<Arc<Parked>>>);
 
 struct Parked {
     id: Arc<str>,
-    /// Asks for the run back. Dropping it cancels the run.
-    recall: oneshot::Sender<()>,
-    task: JoinHandle<Owned>,
+    driver: Mutex<Box<Driver>>,
+    has_report: Notify,
 }
 
-/// A run that is cancelled if it is dropped, and whose calls then still get their grace.
-struct Owned(Option<Box<Run>>);
+/// A `wait` that is open.
+struct Attendance<'a>(&'a Parked);
 
-impl Drop for Owned {
-    fn drop(&mut self) {
-        let Some(mut run) = self.0.take() else { return };
-        run.end(Ending::Cancelled);
-        run.give_up_context();
-        if !run.is_over()
-            && let Ok(tokio) = tokio::runtime::Handle::try_current()
-        {
-            tokio.spawn(async move { run.drive(false).await });
-        }
+impl Parked {
+    /// Changes the run from outside the task that drives it.
+    fn change<T>(&self, change: impl FnOnce(&mut Driver) -> T) -> T {
+        let mut driver = self.driver.lock();
+        let result = change(&mut driver);
+        driver.wake();
+        result
+    }
+
+    fn cancel(&self, input: Input) {
+        self.change(|driver| {
+            driver.input(input);
+            driver.perform_all();
+        });
     }
 }
 
-/// A run that its caller drives. One that has yielded goes on whether or not anyone waits, so it
-/// is parked when the caller goes, even if that is by dropping a `wait`.
-struct Attended<'a> {
-    owned: Owned,
-    outlives_caller: bool,
-    home: &'a Yielded,
-}
-
-impl Drop for Attended<'_> {
+impl Drop for Attendance<'_> {
     fn drop(&mut self) {
-        if self.outlives_caller
-            && tokio::runtime::Handle::try_current().is_ok()
-            && let Some(mut run) = self.owned.0.take()
-        {
-            run.caller = Default::default();
-            self.home.park(run.publisher.id.clone(), Owned(Some(run)));
-        }
+        self.0
+            .change(|driver| driver.machine_mut().stop_attending());
     }
 }
 
 impl Yielded {
-    /// Drives `run` until it ends or yields.
-    pub async fn attend(&self, run: Box<Run>) -> Report {
-        let mut attended = Attended {
-            owned: Owned(None),
-            outlives_caller: run.has_yielded,
-            home: self,
-        };
-        let run = attended.owned.0.insert(run);
-        run.drive(true).await;
-        if !run.is_over() && !self.make_room() {
-            run.drive(false).await;
-        }
-        attended.outlives_caller = !run.is_over();
-        run.has_yielded = true;
-        run.report()
-    }
-
-    fn make_room(&self) -> bool {
-        let mut parked = self.0.lock();
-        if parked.len() < KEPT {
+    pub fn make_room(&self) -> bool {
+        let runs = self.0.lock().clone();
+        if runs.len() < KEPT {
             return true;
         }
-        let expired = parked
+        let Some(expired) = runs
             .iter()
-            .position(|run| run.task.is_finished())
-            .and_then(|n| parked.remove(n));
-        drop(parked);
-        expired.is_some()
+            .find(|run| run.driver.lock().machine().is_over())
+        else {
+            return false;
+        };
+        self.forget(expired);
+        expired.cancel(Input::Cancel);
+        true
     }
 
-    fn park(&self, id: Arc<str>, mut owned: Owned) {
-        let (recall, recalled) = oneshot::channel();
-        let task = tokio::spawn(async move {
-            if let Some(run) = &mut owned.0 {
-                tokio::select! {
-                    () = run.drive(false) => {}
-                    _ = recalled => {}
-                }
-            }
-            owned
+    fn forget(&self, parked: &Arc<Parked>) {
+        self.0.lock().retain(|run| !Arc::ptr_eq(run, parked));
+    }
+
+    pub fn park(&self, mut driver: Box<Driver>) {
+        driver.move_to_background();
+        let background = driver.background();
+        let parked = Arc::new(Parked {
+            id: driver.id().clone(),
+            driver: Mutex::new(driver),
+            has_report: Notify::new(),
         });
-        self.0.lock().push_back(Parked { id, recall, task });
+        self.0.lock().push_back(parked.clone());
+        background.spawn(std::future::poll_fn(move |cx| {
+            let mut driver = parked.driver.lock();
+            let poll = driver.poll_until(cx, |run| run.machine().is_finished());
+            if driver.machine().has_report() {
+                parked.has_report.notify_waiters();
+            }
+            poll
+        }));
     }
 
-    pub async fn take(&self, id: &str) -> Result<Box<Run>, Failure> {
-        let unknown = || {
-            Failure::request(format!(
-                "no run {:?} is waiting: it is unknown, or was collected",
-                clip::end(id, 100)
-            ))
-        };
-        let parked = {
-            let mut parked = self.0.lock();
-            parked
-                .iter()
-                .position(|run| *run.id == *id)
-                .and_then(|n| parked.remove(n))
-        };
-        let Parked { recall, task, .. } = parked.ok_or_else(unknown)?;
-        let _ = recall.send(());
-        task.await
-            .ok()
-            .and_then(|mut owned| owned.0.take())
-            .ok_or_else(unknown)
+    /// The run's next report, unless there is no such run. The report is taken in the same poll
+    /// that returns it, so dropping this future loses nothing.
+    pub async fn wait(&self, id: &str, terminate: bool, caller: &Caller) -> Option<Report> {
+        let parked = self.0.lock().iter().rfind(|run| *run.id == *id)?.clone();
+        parked.change(|driver| driver.attend(true));
+        let _attendance = Attendance(&parked);
+        if terminate {
+            parked.cancel(Input::Stop);
+        }
+        let mut cancellations: FuturesUnordered<_> = caller
+            .cancellations
+            .iter()
+            .map(|token| token.cancelled())
+            .collect();
+        loop {
+            let has_report = parked.has_report.notified();
+            let report = parked.change(|driver| {
+                driver.perform_all();
+                driver.machine().has_report().then(|| driver.report(caller))
+            });
+            if let Some(report) = report {
+                if *report.ending() != Ending::Yielded {
+                    self.forget(&parked);
+                }
+                return Some(report);
+            }
+            tokio::select! {
+                () = has_report => {}
+                Some(()) = cancellations.next() => parked.cancel(Input::Cancel),
+            }
+        }
+    }
+}
+
+impl Drop for Yielded {
+    fn drop(&mut self) {
+        for run in self.0.get_mut() {
+            run.cancel(Input::Cancel);
+        }
     }
 }

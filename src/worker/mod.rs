@@ -4,6 +4,7 @@
 mod confine;
 mod cpu;
 mod image;
+mod keeper;
 mod link;
 #[cfg(any(test, not(target_os = "linux")))]
 mod pipes;
@@ -19,11 +20,18 @@ mod thread;
 use std::io;
 use std::path::PathBuf;
 use std::process::{Child, ExitStatus};
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use self::link::Link;
 pub(crate) use self::pool::{Lease, Need, Pool};
+use crate::protocol::{self, FromWorker};
+
+/// How long a new worker has to say that it is one.
+const GREET_WITHIN: Duration = Duration::from_secs(10);
 
 /// Where scripts run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,7 +42,8 @@ pub enum Isolation {
     #[default]
     Process,
     /// In worker processes started from this program, for a host that is a shared library. Any
-    /// program that links the same version of toolscript will do, such as the command line.
+    /// program that links the same version of toolscript will do, such as the command line. A run
+    /// on any other fails, and says so.
     Program(PathBuf),
     /// On threads of the host, where it cannot start processes. `exec` still returns on time, but
     /// a script stuck in a built-in keeps its thread busy, and a fault in QuickJS is the host's.
@@ -82,9 +91,11 @@ impl Body {
 /// An engine that runs one script at a time. Dropping it ends it.
 pub(crate) struct Worker {
     pub link: Link,
-    body: Body,
+    /// Shared with the keeper, which ends every worker at a shutdown.
+    body: Arc<Mutex<Body>>,
     clock: cpu::Clock,
-    keeper: Sender<pool::Job>,
+    keeper: Sender<keeper::Job>,
+    has_greeted: bool,
     used: bool,
     /// It holds the memory of a heavy run.
     heavy: bool,
@@ -102,20 +113,61 @@ impl Worker {
             return format!("the worker was stopped because {error}");
         }
         // It has closed its socket, so it is on its way out and the wait is short.
-        self.body.kill();
-        self.body.reap().map_or("the worker died".into(), |status| {
-            format!("the worker died ({status})")
-        })
+        let mut body = self.body.lock();
+        body.kill();
+        match body.reap() {
+            Some(status) => format!("the worker died ({status})"),
+            None => "the worker died".into(),
+        }
+    }
+
+    /// Waits for the first frame, in which a worker says which build it is. A program of another
+    /// version does not become a worker at all, and so exits or stays silent.
+    async fn greet(&mut self) -> Result<(), String> {
+        let link = &mut self.link;
+        let first_frame = async {
+            loop {
+                match link.receive() {
+                    Ok(None) => std::future::poll_fn(|cx| link.poll_ready(cx, true)).await,
+                    Ok(Some(frame)) => return Ok(frame),
+                    Err(error) => return Err(error),
+                }
+            }
+        };
+        match tokio::time::timeout(GREET_WITHIN, first_frame).await {
+            Ok(Ok(frame))
+                if protocol::decode(&frame)
+                    .is_ok_and(|its: &str| its == protocol::fingerprint()) =>
+            {
+                self.has_greeted = true;
+                Ok(())
+            }
+            Ok(Ok(_)) => Err("its greeting is of another version".into()),
+            Ok(Err(error)) => Err(self.explain(&error)),
+            Err(_) => Err(format!("it said nothing for {} s", GREET_WITHIN.as_secs())),
+        }
+    }
+
+    /// Reads on through a stopped run's last messages. Gives whether it was heavy, once it is done.
+    fn skip_to_done(&mut self) -> io::Result<Option<bool>> {
+        self.link.flush()?;
+        // More than the ring holds would mean that the script is still writing.
+        for _ in 0..ring::REGION_BYTES {
+            let Some(frame) = self.link.receive()? else {
+                break;
+            };
+            if let FromWorker::Done(_, usage) = protocol::decode(&frame)? {
+                return Ok(Some(usage.heavy));
+            }
+        }
+        Ok(None)
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
         self.link.set_stopped(true);
-        self.body.kill();
-        let _ = self.keeper.send(pool::Job::Reap(std::mem::replace(
-            &mut self.body,
-            Body::None,
-        )));
+        self.body.lock().kill();
+        let _ = self.keeper.send(keeper::Job::Reap(self.body.clone()));
     }
 }

@@ -99,6 +99,11 @@ mod tests {
                 std::future::poll_fn(|cx| link.poll_ready(cx, true)).await;
                 continue;
             };
+            if protocol::decode(&frame)
+                .is_ok_and(|greeting: &str| greeting == protocol::fingerprint())
+            {
+                continue;
+            }
             let FromWorker::Text(text) = protocol::decode(&frame).unwrap() else {
                 panic!("not text")
             };

@@ -1,46 +1,53 @@
-//! The warm workers, and the thread that starts and reaps them.
+//! The warm workers, and each run's lease of one.
 
 use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Weak};
+use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::{Body, Isolation, Worker, process, thread};
+use super::keeper::{Job, Keeper};
+use super::{Isolation, Worker, process};
 use crate::ending::Failure;
 use crate::error::Error;
 use crate::limits::Limits;
-use crate::protocol::{self, FromWorker, ToWorker};
+use crate::protocol::{self, ToWorker};
 
 /// How long a stopped script has to get out before its worker is killed.
 const STOP_WITHIN: Duration = Duration::from_millis(20);
 /// How long an idle worker is kept, unless it is the last.
 const KEEP_IDLE: Duration = Duration::from_secs(5);
-/// How long an idle worker is kept after a heavy run, and how often the pool is swept.
-const KEEP_HEAVY: Duration = Duration::from_millis(500);
+/// How long an idle worker is kept after a heavy run.
+pub(super) const KEEP_HEAVY: Duration = Duration::from_millis(500);
 /// How long a run waits for a full pool in which no run ends.
 const STALLED_AFTER: Duration = Duration::from_secs(30);
 /// Extra workers for runs that a tool starts, which could otherwise wait for their own caller.
 const RESERVE: usize = 32;
 
-pub(super) enum Job {
-    Start(oneshot::Sender<io::Result<Worker>>),
-    Reap(Body),
-    Sweep,
-}
-
 pub(crate) struct Pool {
     /// The most recently used is last.
     idle: Mutex<Vec<(Worker, Instant)>>,
+    stopping: Mutex<Stopping>,
     seats: Arc<Semaphore>,
     reserve: Arc<Semaphore>,
     size: usize,
     /// How many seats have been taken, which shows waiting runs that the queue moves.
     turns: AtomicU64,
-    keeper: Sender<Job>,
+    /// What the workers are started from, if it is not the host's own program.
+    program: Option<PathBuf>,
+    pub(super) keeper: Sender<Job>,
+}
+
+/// Workers that have been told to get out of their scripts.
+#[derive(Default)]
+struct Stopping {
+    workers: Vec<(Worker, Instant, OwnedSemaphorePermit)>,
+    /// The keeper will look at them soon, and so need not be woken.
+    is_watched: bool,
 }
 
 /// What a run asks of the pool.
@@ -56,7 +63,7 @@ pub(crate) struct Need {
 pub(crate) struct Lease {
     pub worker: Worker,
     pool: Arc<Pool>,
-    _seat: OwnedSemaphorePermit,
+    seat: OwnedSemaphorePermit,
 }
 
 impl Pool {
@@ -64,26 +71,23 @@ impl Pool {
         if isolation != Isolation::Thread {
             process::check_not_a_worker()?;
         }
-        let program = match isolation {
-            Isolation::Process => Some(process::own_program()?),
-            Isolation::Program(path) => Some(path),
-            Isolation::Thread => None,
+        let (starter, program) = match isolation {
+            Isolation::Process => (Some(process::Starter::new(process::own_program()?)), None),
+            Isolation::Program(path) => (Some(process::Starter::new(path.clone())), Some(path)),
+            Isolation::Thread => (None, None),
         };
-        let (sender, jobs) = channel();
+        let (keeper, jobs) = channel();
         let pool = Arc::new(Self {
             idle: Mutex::default(),
+            stopping: Mutex::default(),
             seats: Arc::new(Semaphore::new(limits.workers)),
             reserve: Arc::new(Semaphore::new(RESERVE)),
             size: limits.workers,
             turns: AtomicU64::new(0),
-            keeper: sender,
+            program,
+            keeper,
         });
-        let keeper = Keeper {
-            pool: Arc::downgrade(&pool),
-            starter: program.map(process::Starter::new),
-            limits: limits.clone(),
-            alive: 0,
-        };
+        let keeper = Keeper::new(Arc::downgrade(&pool), starter, limits.clone());
         let thread = std::thread::Builder::new().name("toolscript-pool".into());
         thread
             .spawn(move || keeper.run(&jobs))
@@ -92,28 +96,46 @@ impl Pool {
     }
 
     pub async fn lease(self: Arc<Self>, need: Need) -> Result<Lease, Failure> {
-        let seat = self
-            .seat(need)
-            .await
-            .ok_or_else(|| Failure::limit("workers", self.size, "no worker is free"))?;
+        self.collect_stopped();
+        let Some(seat) = self.seat(need).await else {
+            return Err(Failure::limit("workers", self.size, "no worker is free"));
+        };
         self.turns.fetch_add(1, Relaxed);
         let idle = self.idle.lock().pop().filter(|_| !need.fresh);
-        let worker = match idle {
+        let mut worker = match idle {
             Some((worker, _)) => worker,
-            None => {
-                let (reply, started) = oneshot::channel();
-                let _ = self.keeper.send(Job::Start(reply));
-                let started = started
-                    .await
-                    .unwrap_or_else(|closed| Err(io::Error::other(closed)));
-                started
-                    .map_err(|error| Failure::worker(format!("cannot start a worker: {error}")))?
-            }
+            None => self.start_worker().await?,
         };
+        if !worker.has_greeted {
+            worker
+                .greet()
+                .await
+                .map_err(|why| self.not_a_worker(&why))?;
+        }
         Ok(Lease {
             worker,
             pool: self,
-            _seat: seat,
+            seat,
+        })
+    }
+
+    async fn start_worker(&self) -> Result<Worker, Failure> {
+        let (reply, started) = oneshot::channel();
+        let _ = self.keeper.send(Job::Start(reply));
+        let started = started
+            .await
+            .unwrap_or_else(|_| Err(io::Error::other("the runtime has been shut down")));
+        started.map_err(|error| Failure::worker(format!("cannot start a worker: {error}")))
+    }
+
+    fn not_a_worker(&self, why: &str) -> Failure {
+        Failure::worker(match &self.program {
+            Some(program) => format!(
+                "{} did not start as a worker: {why}. It must link the same version of toolscript as the host, {}",
+                program.display(),
+                protocol::fingerprint()
+            ),
+            None => format!("cannot start a worker: {why}"),
         })
     }
 
@@ -141,129 +163,67 @@ impl Pool {
             }
         }
     }
-}
 
-impl Lease {
-    /// Gives back a worker that has said `Done`.
-    pub fn release(mut self, heavy: bool) {
-        // A heavy worker serves a series of heavy runs, and goes at the first light one.
-        if self.worker.heavy && !heavy {
+    /// Ends every worker, and returns when their processes are gone.
+    pub async fn close(&self) {
+        let (reply, closed) = oneshot::channel();
+        let _ = self.keeper.send(Job::Close(reply));
+        let _ = closed.await;
+        self.stopping.lock().workers.clear();
+        self.idle.lock().clear();
+    }
+
+    /// Takes back a worker that has said `Done`.
+    fn take_back(&self, mut worker: Worker, heavy: bool) {
+        // A heavy worker serves a series of heavy runs, and goes at the first light one. And no run
+        // may start behind what the last one's script never read.
+        if (worker.heavy && !heavy) || worker.link.backlog() > 0 {
             return;
         }
-        (self.worker.heavy, self.worker.used) = (heavy, true);
-        self.worker.link.set_stopped(false);
-        self.pool.idle.lock().push((self.worker, Instant::now()));
+        worker.heavy = heavy;
+        worker.used = true;
+        worker.link.set_stopped(false);
+        self.add_idle(worker);
         if heavy {
-            let _ = self.pool.keeper.send(Job::Sweep);
+            let _ = self.keeper.send(Job::Sweep);
         }
     }
 
-    /// Stops the script. The worker returns to the pool if it gets out at once, or else is killed.
-    pub fn stop(mut self) {
-        self.worker.link.set_stopped(true);
-        self.worker.link.send(&ToWorker::Stop);
-        let (Ok(_), Ok(tokio)) = (
-            self.worker.link.flush(),
-            tokio::runtime::Handle::try_current(),
-        ) else {
-            return;
-        };
-        tokio.spawn(async move {
-            if let Ok(Ok(heavy)) = tokio::time::timeout(STOP_WITHIN, self.skip_to_done()).await {
-                self.release(heavy);
-            }
-        });
+    pub(super) fn add_idle(&self, worker: Worker) {
+        self.idle.lock().push((worker, Instant::now()));
     }
 
-    async fn skip_to_done(&mut self) -> io::Result<bool> {
-        let link = &mut self.worker.link;
-        loop {
-            link.flush()?;
-            match link.receive()? {
-                Some(frame) => match protocol::decode(&frame)? {
-                    FromWorker::Done(_, usage) => return Ok(usage.heavy),
-                    _ => tokio::task::coop::consume_budget().await,
-                },
-                None => std::future::poll_fn(|cx| link.poll_ready(cx, true)).await,
-            }
-        }
+    /// The worker that was started ahead of time, if no run has had it.
+    pub(super) fn take_unused(&self) -> Option<Worker> {
+        let unused = self.idle.lock().pop_if(|(worker, _)| !worker.used);
+        unused.map(|(worker, _)| worker)
     }
-}
 
-/// Starts workers off tokio's threads. It must outlive them, since on Linux a worker is killed
-/// when the thread that started it ends.
-struct Keeper {
-    pool: Weak<Pool>,
-    /// `None` for threads.
-    starter: Option<process::Starter>,
-    limits: Limits,
-    alive: usize,
-}
-
-impl Keeper {
-    fn run(mut self, jobs: &Receiver<Job>) {
-        self.warm_up();
-        let mut must_sweep = false;
-        loop {
-            let job = match must_sweep {
-                true => jobs.recv_timeout(KEEP_HEAVY),
-                false => jobs.recv().map_err(|_| RecvTimeoutError::Disconnected),
-            };
-            match job {
-                Ok(Job::Start(reply)) => {
-                    // The worker started ahead of time may have come too late for the first run.
-                    let unused = |pool: Arc<Pool>| pool.idle.lock().pop_if(|idle| !idle.0.used);
-                    let worker = self.pool.upgrade().and_then(unused).map(|idle| idle.0);
-                    let _ = reply.send(worker.map_or_else(|| self.start(), Ok));
+    /// Takes back the stopped workers that are out of their scripts, and ends those that are late.
+    fn collect_stopped(&self) {
+        let mut stopping = self.stopping.lock();
+        for (mut worker, since, seat) in std::mem::take(&mut stopping.workers) {
+            match worker.skip_to_done() {
+                Ok(Some(heavy)) => self.take_back(worker, heavy),
+                Ok(None) if since.elapsed() < STOP_WITHIN => {
+                    stopping.workers.push((worker, since, seat))
                 }
-                Ok(Job::Reap(mut body)) => {
-                    body.reap();
-                    self.alive -= 1;
-                    self.starter
-                        .iter_mut()
-                        .for_each(|starter| starter.shrink(self.alive));
-                }
-                Ok(Job::Sweep) | Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return,
+                Ok(None) | Err(_) => {}
             }
-            must_sweep = self.sweep();
         }
     }
 
-    fn warm_up(&mut self) {
-        if let (Ok(worker), Some(pool)) = (self.start(), self.pool.upgrade()) {
-            pool.idle.lock().push((worker, Instant::now()));
-        }
+    /// For the keeper. True if it has to look again soon.
+    pub(super) fn watch_stopped(&self) -> bool {
+        self.collect_stopped();
+        let mut stopping = self.stopping.lock();
+        stopping.is_watched = !stopping.workers.is_empty();
+        stopping.is_watched
     }
 
-    fn start(&mut self) -> io::Result<Worker> {
-        let keeper = self
-            .pool
-            .upgrade()
-            .ok_or(io::ErrorKind::NotConnected)?
-            .keeper
-            .clone();
-        let (link, body, clock) = match &mut self.starter {
-            Some(starter) => starter.start(&self.limits, self.alive)?,
-            None => thread::start(&self.limits)?,
-        };
-        self.alive += 1;
-        Ok(Worker {
-            link,
-            body,
-            clock,
-            keeper,
-            used: false,
-            heavy: false,
-        })
-    }
-
-    /// Retires idle workers, and says whether there may be more to retire later.
-    fn sweep(&self) -> bool {
-        let Some(pool) = self.pool.upgrade() else {
-            return false;
-        };
-        let mut idle = pool.idle.lock();
+    /// Ends the workers that have been idle for long enough. True if a heavy one remains.
+    pub(super) fn retire_idle(&self) -> bool {
+        let mut idle = self.idle.lock();
         let mut later = idle.len();
         let is_expired = |(worker, since): &mut (Worker, Instant)| {
             later -= 1;
@@ -274,8 +234,34 @@ impl Keeper {
             }
         };
         let retired: Vec<_> = idle.extract_if(.., is_expired).collect();
-        let must_sweep = self.alive > 1 || idle.iter().any(|idle| idle.0.heavy);
-        drop((idle, retired));
-        must_sweep
+        let has_heavy = idle.iter().any(|(worker, _)| worker.heavy);
+        drop(idle);
+        drop(retired);
+        has_heavy
+    }
+}
+
+impl Lease {
+    /// Gives back a worker that has said `Done`.
+    pub fn release(self, heavy: bool) {
+        self.pool.take_back(self.worker, heavy);
+    }
+
+    /// Stops the script. The worker returns to the pool if it gets out at once, or else is killed.
+    /// The keeper sees to that, so it happens even if the host's executor is idle.
+    pub fn stop(mut self) {
+        self.worker.link.set_stopped(true);
+        self.worker.link.send(&ToWorker::Stop);
+        if self.worker.link.flush().is_err() {
+            return;
+        }
+        let mut stopping = self.pool.stopping.lock();
+        stopping
+            .workers
+            .push((self.worker, Instant::now(), self.seat));
+        if !stopping.is_watched {
+            stopping.is_watched = true;
+            let _ = self.pool.keeper.send(Job::Stopping);
+        }
     }
 }

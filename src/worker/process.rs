@@ -10,8 +10,9 @@ use super::{Body, cpu};
 use crate::engine;
 use crate::error::Error;
 use crate::limits::Limits;
+use crate::protocol;
 
-/// Makes a process a worker. Its value is the version, the transport, the host's pid and a cap
+/// Makes a process a worker. Its value is the fingerprint, the transport, the host's pid and a cap
 /// on memory.
 const MARKER: &str = "TOOLSCRIPT_WORKER";
 /// All that a worker inherits: what its program needs to load, and the time zone.
@@ -39,9 +40,12 @@ ctor::declarative::ctor! {
 /// Returns only if the marker is another version's, whose constructor may yet run.
 fn become_worker(marker: &str) {
     let fields: Vec<&str> = marker.split(' ').collect();
-    let [env!("CARGO_PKG_VERSION"), transport, _host, _memory_cap] = fields[..] else {
+    let [fingerprint, transport, _host, _memory_cap] = fields[..] else {
         return;
     };
+    if fingerprint != protocol::fingerprint() {
+        return;
+    }
     stacker::grow(engine::STACK_BYTES, || match transport {
         #[cfg(target_os = "linux")]
         "shared" | "template" => {
@@ -98,7 +102,7 @@ pub(super) fn command(program: &Path, transport: &str, limits: &Limits) -> Comma
         + (64 << 20);
     let marker = format!(
         "{} {transport} {} {cap}",
-        env!("CARGO_PKG_VERSION"),
+        protocol::fingerprint(),
         std::process::id()
     );
     let inherited = INHERITED

@@ -208,14 +208,18 @@ async fn the_strictest_pattern_decides_approval_unless_the_tool_is_named() {
 
 #[tokio::test]
 async fn a_rule_that_restricts_is_honoured_or_reported() {
-    let filters = json!({ "excludeTools": ["filler*", "mcp__m__die", "typo"], "disabledTools": ["hang"], "envFile": ".env", "startup_ms": 0 });
+    let folder = tempfile::tempdir().unwrap();
+    let go = folder.path().join("go");
+    // The server starts only after the gateway has, so its tools are all found later.
+    let late = r#"while [ ! -e "$1" ]; do sleep 0.01; done; exec "$0""#;
+    let filters = json!({
+        "command": "sh", "args": ["-c", late, std::env::current_exe().unwrap(), go], "startup_ms": 0,
+        "excludeTools": ["filler*", "mcp__m__die", "typo"], "disabledTools": ["hang"], "envFile": ".env",
+    });
     let servers = json!({ "m": entry("handshake", filters), "off": entry("handshake", json!({})), "lost": { "command": "sh", "cwd": "gone", "prefix": "x" } });
     let config = json!({ "mcpServers": servers, "mcp": { "excluded": ["off"] }, "tools": { "mcp__m__cuont": {} } });
-    // The server may be quick enough for the entry to be refused at the start.
-    let gateway = match start(config).await {
-        Ok(gateway) => gateway,
-        Err(error) => return assert_has(&error.to_string(), &["cuont matches no tool"]),
-    };
+    let gateway = start(config).await.unwrap();
+    std::fs::write(go, "").unwrap();
     let expected = [
         "cuont matches no tool",
         "\"typo\" matches no tool",
@@ -248,4 +252,56 @@ async fn variables_can_be_folders_escaped_or_unset() {
         gateway.session_builder().build().exec(script).await.text(),
         expected.to_string()
     );
+}
+
+#[tokio::test]
+async fn calls_that_are_queued_for_a_server_are_never_sent_after_their_run_has_ended() {
+    let server = entry(
+        "handshake",
+        json!({ "prefix": "", "approval": "allow", "exclusive": false }),
+    );
+    let gateway = start(json!({ "mcpServers": { "m": server } }))
+        .await
+        .unwrap();
+    let session = gateway.session_builder().build();
+    let pid = session
+        .exec("(await tools.look()).json().pid")
+        .await
+        .text()
+        .to_owned();
+    crate::signal("STOP", &pid);
+    // The first call fills the pipe.
+    let script = "tools.look({pad: 'x'.repeat(1e6)});
+        const pause = () => new Promise(done => setTimeout(done, 100));
+        await pause(); tools.count(); tools.count(); await pause(); throw 1";
+    let report = session.exec(script).await;
+    crate::signal("CONT", &pid);
+    assert_eq!(
+        session.exec("(await tools.count()).output").await.text(),
+        "1"
+    );
+    let statuses: Vec<_> = report.calls().iter().map(|call| call.status).collect();
+    assert_eq!(
+        statuses,
+        [
+            CallStatus::Unknown,
+            CallStatus::NotStarted,
+            CallStatus::NotStarted
+        ]
+    );
+}
+
+#[test]
+fn a_gateway_s_plain_functions_need_no_ambient_tokio() {
+    let tokio = tokio::runtime::Runtime::new().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let tries = folder.path().join("tries");
+    let broken = json!({ "command": "sh", "args": ["-c", "printf x >> \"$0\"", tries] });
+    let gateway = tokio
+        .block_on(start(json!({ "mcpServers": { "m": broken } })))
+        .unwrap();
+    while std::fs::read(&tries).unwrap().len() < 2 {
+        let _session = gateway.session_builder().build();
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
 }

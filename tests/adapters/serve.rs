@@ -374,3 +374,13 @@ async fn a_request_is_mended_a_question_is_withdrawn_and_a_hang_up_ends_the_runs
         .unwrap()
         .unwrap();
 }
+
+#[tokio::test]
+async fn a_notification_just_before_the_end_reaches_the_client() {
+    let [handshake, _] = eras();
+    let client = over_streams(&gateway().await, handshake).await;
+    for n in 0..20 {
+        assert_eq!(exec(&client, &format!("notify({n}); 'done'")).await, "done");
+    }
+    eventually(|| client.service().heard.lock().len() == 20).await;
+}

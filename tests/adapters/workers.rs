@@ -129,22 +129,31 @@ async fn the_pool_shrinks_retires_a_heavy_worker_and_goes_with_its_runtime() {
 async fn a_worker_that_breaks_the_protocol_fails_its_run() {
     // A call of the hidden tool_call, with `{}`.
     let out_of_scope = "\\0\\0\\0\\17\\0\\11tool_call\\0\\2{}";
+    // A timer that does not follow the last, and a count of events that it was never sent.
+    let stray_timer = "\\0\\0\\0\\3\\7\\11\\0";
+    let false_count = "\\0\\0\\0\\7\\12\\11\\0\\0\\0\\0\\0";
     for (frames, length, why) in [
-        ("\\377\\377\\377\\377", "\\4", "oversized"),
-        ("\\0\\0\\0\\1\\177", "\\5", "garbled message"),
-        ("", "\\0\\0\\0\\177", "garbled the message queue"),
-        (out_of_scope, "\\23", "out of scope"),
+        ("\\377\\377\\377\\377", 4, "oversized"),
+        ("\\0\\0\\0\\1\\177", 5, "garbled message"),
+        ("", 1 << 30, "garbled the message queue"),
+        (out_of_scope, 19, "out of scope"),
+        (stray_timer, 7, "garbled its timers"),
+        (false_count, 11, "miscounted"),
     ] {
-        // It writes at the start of its buffer in the shared memory, and then publishes a length.
-        let put = |bytes: &str, at: usize| {
-            format!("printf '{bytes}' | dd of=/proc/$$/fd/1 bs=1 seek={at} conv=notrunc")
-        };
+        // It writes a greeting and the frames at the start of its buffer in the shared memory, and
+        // then publishes their length.
         let folder = tempfile::tempdir().unwrap();
         let program = folder.path().join("rogue");
         let script = format!(
-            "{}\n{}\nprintf x >&0\nread -r _\n",
-            put(frames, 448 + (128 << 10)),
-            put(length, 192)
+            r#"put() {{ printf "$1" | dd of=/proc/$$/fd/1 bs=1 seek=$2 conv=notrunc; }}
+            byte() {{ printf '\\%03o' $(($1 & 255)); }}
+            ours=${{TOOLSCRIPT_WORKER%% *}}
+            put "\0\0\0$(byte $((${{#ours}} + 1)))$(byte ${{#ours}})$ours{frames}" {buffer}
+            total=$((${{#ours}} + 5 + {length}))
+            put "$(byte $total)\0\0$(byte $((total >> 24)))" 192
+            printf x >&0
+            read -r _"#,
+            buffer = 448 + (128 << 10),
         );
         crate::write_program(&program, &script);
         let hidden = Tool::raw("tool_call", "", json!({}), |_, _| async {
@@ -160,6 +169,84 @@ async fn a_worker_that_breaks_the_protocol_fails_its_run() {
             .await;
         assert_has(report.text(), &["WorkerError", why]);
     }
+}
+
+#[tokio::test]
+async fn a_program_that_is_no_worker_of_this_version_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("older");
+    // To the real program, this is a host of another version.
+    crate::write_program(
+        &program,
+        &format!("TOOLSCRIPT_WORKER=0.0.$TOOLSCRIPT_WORKER exec {TOOLSCRIPT}"),
+    );
+    let runtime = Runtime::builder()
+        .isolation(Isolation::Program(program))
+        .build()
+        .unwrap();
+    let report = runtime.session().exec("1").await;
+    assert_has(
+        report.text(),
+        &[
+            "older did not start as a worker",
+            "the same version of toolscript",
+        ],
+    );
+}
+
+#[test]
+fn a_stuck_worker_is_killed_while_its_host_s_executor_is_idle() {
+    let stuck = "new Array(2 ** 32 - 1).join('')";
+    for script in [
+        format!("tools.finish(); {stuck}"),
+        format!("yield_control(); {stuck}"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let program = folder.path().join("worker");
+        std::os::unix::fs::symlink(TOOLSCRIPT, &program).unwrap();
+        let finish = Tool::raw("finish", "", json!({}), |_, _| async {
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            Ok(Output::new(1))
+        });
+        let mut limits = toolscript::Limits::default();
+        (limits.cpu_ms, limits.yield_ms) = (500, Some(60_000));
+        let builder = Runtime::builder().isolation(Isolation::Program(program.clone()));
+        let session = builder
+            .limits(limits)
+            .tool(finish.terminal())
+            .build()
+            .unwrap()
+            .session();
+        let executor = || {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap()
+        };
+        let host = executor();
+        assert!(!host.block_on(session.exec(script)).is_error());
+        executor().block_on(eventually(|| workers(&program).is_empty()));
+    }
+}
+
+#[tokio::test]
+async fn a_shutdown_leaves_no_worker_even_of_a_run_that_nobody_polls() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("worker");
+    std::os::unix::fs::symlink(TOOLSCRIPT, &program).unwrap();
+    let builder = Runtime::builder().tool(Tool::stepped("read", "", json!({})));
+    let runtime = builder
+        .isolation(Isolation::Program(program.clone()))
+        .build()
+        .unwrap();
+    let mut run = runtime
+        .session()
+        .start(toolscript::Request::script("tools.read(); for (;;) {}"));
+    assert!(matches!(run.next().await, toolscript::Step::Call { .. }));
+    assert_eq!(runtime.session().exec("1").await.text(), "1");
+    assert_eq!(workers(&program).len(), 2);
+    runtime.shutdown().await;
+    assert_eq!(workers(&program), [""; 0]);
 }
 
 #[tokio::test]

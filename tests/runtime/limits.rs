@@ -145,9 +145,30 @@ both! {
 
     async fn memory_outside_the_heap_is_limited_too(rig) {
         let wide = "tools.echo({a: Array(1000).fill(Array(1000).fill(0))})";
-        let unread = "for (let n = 0; n < 99; n++) tools.step({pad: 1e6}); for (;;) load('k')";
+        let unread = "const big = 'x'.repeat(5e5); for (;;) tools.step({big, pad: 1e6})";
         for beyond in [wide, unread] {
-            three_steps(&rig, "memory_mb", |l| l.memory_mb = 16, "tools.echo({a: Array(1000).fill(0)})", beyond).await;
+            let set: Setting = |l| (l.memory_mb, l.value_bytes, l.concurrency) = (16, 4 << 20, 1);
+            three_steps(&rig, "memory_mb", set, "tools.echo({a: Array(1000).fill(0)})", beyond).await;
+        }
+    }
+
+    async fn results_that_wait_for_a_script_that_uses_the_store_are_not_its_memory(rig) {
+        let session = rig.limited(|limits| (limits.memory_mb, limits.value_bytes) = (4, 1 << 20));
+        let script = "await Promise.all(Array.from({length: 80}, async (_, n) => {
+                const {length} = await tools.step({pad: 3e5});
+                for (let spin = 0; spin < 1e4; spin++);
+                store(n, length);
+            }));
+            load(79)";
+        assert_eq!(session.exec(script).await.text(), "300004");
+    }
+
+    async fn a_run_never_inherits_the_results_that_the_last_one_left_unread(rig) {
+        let session = rig.limited(|limits| (limits.memory_mb, limits.value_bytes) = (4, 1 << 20));
+        let leaver = "for (let n = 0; n < 30; n++) tools.step({pad: 9e5}); for (const from = Date.now(); Date.now() - from < 50;); exit()";
+        for _ in 0..5 {
+            assert_eq!(session.exec(leaver).await.ending(), &Ending::Completed);
+            assert_eq!(session.exec("tools.echo({a: 1})").await.text(), r#"{"a":1}"#);
         }
     }
 

@@ -110,11 +110,48 @@ both! {
         assert_eq!((again().await.text(), rig.log().as_str()), ("write", "+write -write"));
     }
 
-    async fn a_record_that_overflowed_is_not_whole_again_after_a_reuse(rig) {
-        let session = rig.limited(|limits| limits.record_bytes = 10_000);
-        let first = session.exec("await tools.step({image: 6000}); throw 1").await;
-        let source = "await tools.step({pad: 3000}); await tools.step({image: 6000}); throw 1";
-        assert_has(session.call("exec", json!({ "source": source, "reuse": first.run_id() })).await.text(), &["not kept"]);
+    async fn a_wait_that_is_polled_once_and_dropped_loses_nothing(rig) {
+        let session = rig.limited(|limits| limits.yield_ms = Some(60_000));
+        let first = session.exec("yield_control(); text(await tools.step({held: true}))").await;
+        for _ in 0..5 {
+            assert!(futures::poll!(session.wait(first.run_id())).is_pending());
+        }
+        rig.release();
+        assert_eq!(session.wait(first.run_id()).await.text(), "step");
+    }
+
+    async fn a_run_can_be_stopped_while_another_wait_is_open(rig) {
+        let session = rig.limited(|limits| limits.yield_ms = Some(60_000));
+        let first = session.exec("yield_control(); tools.step({held: true})").await;
+        let mut open = session.wait(first.run_id());
+        assert!(futures::poll!(&mut open).is_pending());
+        rig.logged("+step").await;
+        let stopped = session.call("wait", json!({ "run": first.run_id(), "terminate": true })).await;
+        assert_eq!((stopped.ending(), open.await.ending()), (&Ending::Cancelled, &Ending::Cancelled));
+    }
+
+    async fn a_run_that_waits_for_another_says_so(rig) {
+        let session = rig.limited(|limits| limits.yield_ms = Some(60_000));
+        let first = session.exec("tools.write({id: 'stuck', held: true}); yield_control()").await;
+        let behind = session.exec("tools.step(); yield_control()").await;
+        assert_has(behind.text(), &[r#"waits for write({"id":"stuck""#, first.run_id()]);
+    }
+
+    async fn a_run_sees_all_of_another_s_commit_or_none(rig) {
+        let session = rig.session();
+        assert_eq!(session.exec("store('a', 1); store('b', 1)").await.ending(), &Ending::Completed);
+        let reader = tokio::spawn(session.exec("const a = load('a'); await tools.step({held: true}); [a, load('b')]"));
+        rig.logged("+step").await;
+        assert_eq!(session.exec("store('a', 2); store('b', 2)").await.ending(), &Ending::Completed);
+        rig.release();
+        assert_eq!(reader.await.unwrap().text(), "[1,1]");
+        assert_eq!(session.exec("[load('a'), load('b')]").await.text(), "[2,2]");
+    }
+
+    async fn a_failed_run_says_that_its_writes_to_the_store_were_dropped(rig) {
+        let session = rig.session();
+        assert_has(session.exec("store('a', 1);\nthrow 1").await.text(), &["writes to the store were dropped"]);
+        assert_eq!(session.exec("load('a');\nthrow 1").await.text(), "Uncaught 1");
     }
 
     async fn the_pragma_yields_once_and_call_order_holds_across_the_yield(rig) {

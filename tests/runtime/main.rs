@@ -1,4 +1,5 @@
-//! The library through its public API. Each test runs under both isolations.
+//! The library through its public API. Each test runs under both isolations, and on both kinds of
+//! tokio runtime.
 
 /// Declares tests that get a `Rig` for the isolation under test.
 macro_rules! both {
@@ -14,6 +15,11 @@ macro_rules! both {
             }
 
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn process_multi_thread() {
+                test(crate::rig::Rig::new(toolscript::Isolation::Process)).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn thread() {
                 test(crate::rig::Rig::new(toolscript::Isolation::Thread)).await;
             }
@@ -24,11 +30,15 @@ macro_rules! both {
 mod catalog;
 mod checks;
 mod context;
+mod endings;
 mod hooks;
+mod hosting;
+mod json;
 mod limits;
 mod long_work;
 mod pausing;
 mod rig;
 mod rules;
 mod scripts;
+mod stepping;
 mod values;

@@ -100,9 +100,40 @@ both! {
         let session = setup(&rig).build();
         let report = decide(&session, include_str!("../fixtures/checkpoint-1.json"), Approval::Allow).await;
         let lines: Vec<_> = report.output().lines().collect();
-        assert_eq!((lines[0], lines[1], rig.log().as_str()), (lines[2], r#"["a","b","c"]"#, "+a -a +b -b +c -c"));
+        let stamp = "1798878982874,1798878982874,0.2819091802508471,8c1d6547-64ff-45a2-9785-1f9b09bb442a,1";
+        assert_eq!((lines, rig.log().as_str()), (vec![stamp, r#"["a","b","c"]"#, stamp], "+a -a +b -b +c -c"));
         assert_eq!((report.retained().len(), report.media().len(), report.model_override().is_some()), (1, 1, true));
         assert_eq!(session.export_store()["k"], 1);
+    }
+
+    async fn checkpoints_of_format_1_resume_from_a_direct_tool_a_retry_a_yield_and_timers(rig) {
+        let stored: Value = serde_json::from_str(include_str!("../fixtures/checkpoints-1.json")).unwrap();
+        let skill = r#"{"toolResults":[{"name":"skill","args":{"id":"new"},"output":"new"}]}"#;
+        for (name, text, log) in [
+            ("direct", "ask_user_question", "+ask_user_question -ask_user_question"),
+            ("retry", "a\nb\nc", "+b -b"),
+            ("yielded", &format!("{skill}\nunread\nwrite"), "+write -write"),
+            ("timers", "[\"w\",\"denied\"] 3 went wrong invalid_arguments given true\nTimers do not", "+w -w"),
+        ] {
+            // Written again, it is of the present format.
+            let converted = Checkpoint::from_json(&stored[name].to_string()).unwrap().to_json();
+            for json in [stored[name].to_string(), converted] {
+                let report = decide(&setup(&rig).build(), &json, Approval::Allow).await;
+                assert!(report.text().starts_with(text), "{name}: {}", report.text());
+                assert_eq!((report.ending(), rig.take_log().as_str()), (&Ending::Completed, log));
+                assert_eq!((report.media().len(), report.parent_id().is_some()), (usize::from(name == "yielded"), name == "direct"));
+            }
+        }
+    }
+
+    async fn a_call_that_waits_through_a_pause_is_queued_once_and_ends_once(rig) {
+        let session = setup(&rig).build();
+        let mut events = session.events();
+        let paused = session.exec("tools.write({later: true})").await;
+        assert_eq!(paused.calls()[0].ended, None);
+        assert_eq!(decide(&session, &saved(&paused), Approval::Allow).await.text(), "write");
+        let kinds = std::iter::from_fn(|| events.try_next()).map(|event| json!(event.kind).as_object().unwrap().keys().next().unwrap().clone());
+        assert_eq!(kinds.collect::<Vec<_>>(), ["call_queued", "call_started", "call_ended", "output"]);
     }
 
     async fn a_run_resumes_after_arguments_that_were_refused_for_their_size(rig) {
@@ -142,7 +173,7 @@ both! {
         let json = saved(&setup(&rig).build().exec(SCRIPT).await);
         rig.take_log();
         for (changed, why) in [
-            (json.replace("\"version\":1", "\"version\":2"), "version is 2"),
+            (json.replace("\"version\":2", "\"version\":3"), "version is 3"),
             (json.replace("later", "laser"), "sha256"),
             (json[..json.len() / 2].to_owned(), "damaged"),
         ] {
@@ -151,7 +182,7 @@ both! {
         assert_has(decide(&setup(&rig).deny(["write"]).build(), &json, Approval::Allow).await.text(), &["no tool \"write\""]);
         for (from, to) in [("id: 'b'", "id: 'z'"), ("text(before);", "exit();"), ("text(before);", ""), ("store('k', 1);", "Date.now();")] {
             let mut whole: Value = serde_json::from_str(&json).unwrap();
-            whole["run"]["source"] = json!(SCRIPT.replace(from, to));
+            whole["run"][0]["change"]["began"]["script"]["source"] = json!(SCRIPT.replace(from, to));
             let digest = sha2::Sha256::digest(whole["run"].to_string());
             whole["sha256"] = json!(base64::Engine::encode(&base64::prelude::BASE64_STANDARD, digest));
             let report = decide(&setup(&rig).build(), &format!("{whole:#}"), Approval::Allow).await;
@@ -188,6 +219,7 @@ both! {
                 pauses += 1;
                 report = decide(&pausing, &saved(&report), Approval::Allow).await;
             }
+            assert_eq!(report.ending(), &Ending::Completed, "{script}");
             assert_eq!((report.text(), sorted_log()), (expected.text(), expected_log), "{script}");
         }
         assert!(pauses > 60);

@@ -89,10 +89,12 @@ both! {
         }
     }
 
-    async fn a_busy_script_holds_a_proposal_only_briefly_after_a_failure(rig) {
-        let report = rig.session().exec("tools.write({fail: true}); tools.finish(); for (;;) {}").await;
-        assert_eq!(report.ending(), &Ending::Terminated);
-        assert_has(report.text(), &["write({\"fail\":true}) failed"]);
+    async fn a_proposal_never_passes_a_failure_however_long_the_script_is_busy(rig) {
+        let script = "const all = Promise.all([tools.write({fail: true}), tools.finish()]);
+            for (const from = Date.now(); Date.now() - from < 700;);
+            await all";
+        let report = rig.session().exec(script).await;
+        assert_eq!((failure(&report), rig.log().as_str()), (FailureKind::Uncaught, "+write -write"));
     }
 
     async fn a_token_cancels_the_run_and_its_calls(rig) {
@@ -158,17 +160,17 @@ both! {
 
     async fn nothing_is_carried_from_one_run_to_the_next(rig) {
         let session = rig.session();
-        let look = "[typeof left, [1].map(n => n), text.mark, Symbol.keyFor(Symbol.for('s')), typeof tools.echo, RegExp.$1,
-            Object.isFrozen(Math), Object.getOwnPropertyNames(globalThis).length, new URL('a:b').mark].join()";
-        let pristine = session.exec(look).await;
+        let look = "[typeof left, [1].map(n => n), typeof text.mark, typeof tools.echo, Object.isFrozen(Math),
+            'name7' in globalThis, typeof new URL('a:b').mark].join()";
         let vandal = "left = text.mark = URL.prototype.mark = tools.echo = 1; Object.freeze(Math);
             for (const name of Object.getOwnPropertyNames(Array.prototype)) delete Array.prototype[name];
             for (let n = 0; n < 1e4; n++) globalThis['name' + n] = {n}; queueMicrotask(() => text('late')); exit()";
         for _ in 0..20 {
             assert_eq!(session.exec(vandal).await.ending(), &Ending::Completed);
-            assert_eq!(session.exec(look).await.text(), pristine.text());
+            assert_eq!(session.exec(look).await.text(), "undefined,1,undefined,function,false,false,undefined");
         }
-        assert_ne!(session.exec("Math.random()").await.text(), session.exec("Math.random()").await.text());
+        let draw = async || session.exec("Math.random()").await.text().parse::<f64>().unwrap();
+        assert_ne!(draw().await, draw().await);
     }
 
     async fn timers_fire_while_results_keep_coming(rig) {

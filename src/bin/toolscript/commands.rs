@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 use toolscript::mcp::{Config, Gateway, Server};
 use toolscript::qwen::{self, Qwen, Task};
-use toolscript::{CancellationToken, Ending, Limits, Report, Runtime, Session};
+use toolscript::{CancellationToken, Ending, Limits, Runtime, Session};
 
 use crate::{Command, Outcome, QwenTask, Run, Tools, files, interruption, terminal};
 
@@ -108,7 +108,7 @@ async fn run(
             .show(&session, exec.cancel_on(interrupted.clone()))
             .await;
         if options.json {
-            terminal::print(&as_json(&report).to_string())?;
+            terminal::print(&json!(report).to_string())?;
         } else {
             terminal::print(report.text())?;
             if !report.media().is_empty() {
@@ -125,35 +125,6 @@ async fn run(
             _ => return Ok(ExitCode::FAILURE),
         };
     }
-}
-
-fn as_json(report: &Report) -> Value {
-    let ms = |time: std::time::Duration| time.as_micros() as f64 / 1000.0;
-    let calls = report.calls().iter().map(|call| {
-        json!({
-            "id": call.id, "tool": call.tool, "args": call.args, "status": call.status, "error": call.error,
-            "queued_ms": ms(call.queued), "started_ms": call.started.map(ms), "ended_ms": call.ended.map(ms),
-        })
-    });
-    let (ending, error) = match report.ending() {
-        Ending::Failed(failure) => {
-            let (line, column) = failure
-                .position
-                .as_ref()
-                .map(|at| (at.line, at.column))
-                .unzip();
-            (
-                "failed".into(),
-                json!({ "message": failure.message, "line": line, "column": column, "hint": failure.hint }),
-            )
-        }
-        other => (format!("{other:?}").to_lowercase(), Value::Null),
-    };
-    json!({
-        "ending": ending, "text": report.text(), "output": report.output(), "error": error, "is_error": report.is_error(),
-        "terminate_turn": report.terminates_turn(), "media": report.media(), "calls": calls.collect::<Value>(),
-        "cpu_ms": ms(report.cpu_time()),
-    })
 }
 
 fn tools(gateway: &Gateway, as_json: bool) -> Outcome {

@@ -102,6 +102,14 @@ where
     })
 }
 
+/// A search that was cut short must not pass for a whole one.
+fn heed_cancellation(call: &Call) -> Result<(), ToolError> {
+    if call.cancellation().is_cancelled() {
+        return Err("it was cancelled".into());
+    }
+    Ok(())
+}
+
 impl Root {
     /// Where `path` really is, if that is inside the root.
     fn resolve(&self, path: &Path) -> Result<PathBuf, String> {
@@ -171,11 +179,8 @@ impl Root {
                     && (entry.path().starts_with(&start) || start.starts_with(entry.path()))
             });
         let mut found = Vec::new();
-        for entry in walk
-            .build()
-            .take_while(|_| !call.cancellation().is_cancelled())
-            .flatten()
-        {
+        for entry in walk.build().flatten() {
+            heed_cancellation(call)?;
             let relative = entry.path().strip_prefix(&self.path)?;
             let is_file = || match entry.path_is_symlink() {
                 true => self.resolve(relative).is_ok_and(|real| real.is_file()),
@@ -213,10 +218,8 @@ impl Root {
             call,
         )?;
         let (mut matches, mut bytes) = (Vec::new(), 0);
-        for (path, real) in files
-            .iter()
-            .take_while(|_| !call.cancellation().is_cancelled())
-        {
+        for (path, real) in &files {
+            heed_cancellation(call)?;
             let sink = sinks::Lossy(|line, text: &str| {
                 bytes += path.len() + text.len() + 30;
                 matches.push(Match {

@@ -129,6 +129,11 @@ impl Screen {
                 },
             }
         };
+        while let Some(event) = events.try_next() {
+            if let EventKind::Notify(text) = event.kind {
+                notes.push(text);
+            }
+        }
         self.print_notes(&mut notes);
         self.line.finish_and_clear();
         report

@@ -1,0 +1,184 @@
+//! Format 1: the state of a paused run. It is only read, and only the parts that a journal needs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::format2::{self, Carried, Change, Outcome, Reusable, Success, Value};
+use crate::media::Media;
+use crate::output::{ModelOverride, ToolError};
+
+/// What stands in place of arguments that could not be taken.
+const REFUSED_ARGS: &str = "…";
+
+#[derive(Deserialize)]
+pub(super) struct Run {
+    id: Arc<str>,
+    parent_id: Option<Arc<str>>,
+    source: Option<Arc<String>>,
+    inputs: Arc<String>,
+    calls: Vec<Call>,
+    reusable: BTreeMap<String, Vec<Reusable>>,
+    journal: Journal,
+    undelivered: Undelivered,
+    media_used: (usize, usize),
+    wall_us: u64,
+}
+
+#[derive(Deserialize)]
+struct Call {
+    tool: String,
+    args: Arc<String>,
+    verdict: Option<Verdict>,
+    result: Option<Result<Success, ToolError>>,
+    queued_us: u64,
+    started_us: Option<u64>,
+    ended_us: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Verdict {
+    Approved(Arc<String>),
+    Refused(ToolError),
+    PutOff(Arc<String>),
+}
+
+#[derive(Deserialize)]
+struct Journal {
+    seed: [u8; 32],
+    clock: Clock,
+    happenings: Vec<Happening>,
+    answers: Vec<Result<Option<Value>, String>>,
+}
+
+#[derive(Deserialize)]
+struct Clock {
+    changes: Vec<(u64, i64)>,
+    readings: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Happening {
+    Settled(usize),
+    Fired(u64),
+}
+
+#[derive(Deserialize)]
+struct Undelivered {
+    transcript: Transcript,
+    media: Vec<Media>,
+    media_left_out: usize,
+    retained: BTreeMap<usize, Option<Arc<String>>>,
+    model_override: Option<ModelOverride>,
+}
+
+#[derive(Deserialize)]
+struct Transcript {
+    before: usize,
+    head: Vec<Arc<str>>,
+    lost: usize,
+    tail: Vec<Arc<str>>,
+}
+
+impl Run {
+    /// Writes to the store are left out, since a replay makes them again.
+    pub fn into_changes(mut self) -> Result<Vec<Change>, &'static str> {
+        let script = self.source.map(|source| format2::Script {
+            source,
+            inputs: self.inputs,
+            seed: self.journal.seed,
+        });
+        let mut changes = vec![Change::Began(Box::new(format2::Start {
+            version: format2::VERSION,
+            engine: "0.1.0".into(),
+            id: self.id,
+            parent_id: self.parent_id,
+            script,
+            host_timers: false,
+            host_approves_all: false,
+            spare: self.reusable,
+        }))];
+        for (index, call) in self.calls.iter_mut().enumerate() {
+            call.begin(index, &mut changes);
+        }
+        for happening in self.journal.happenings {
+            changes.push(match happening {
+                Happening::Fired(timer) => Change::TimerFired { timer },
+                Happening::Settled(index) => {
+                    let call = self.calls.get_mut(index);
+                    call.and_then(|call| call.end(index))
+                        .ok_or("a call that it settles has no result")?
+                }
+            });
+        }
+        if self.calls.iter().any(|call| call.result.is_some()) {
+            return Err("a result never reached its script");
+        }
+
+        let Clock {
+            changes: times,
+            readings,
+        } = self.journal.clock;
+        changes.extend(
+            times
+                .into_iter()
+                .map(|(reading, ms)| Change::ClockChanged { reading, ms }),
+        );
+        changes.push(Change::ClockRead { readings });
+        changes.extend(self.journal.answers.into_iter().map(Change::Answered));
+        let undelivered = self.undelivered;
+        changes.push(Change::Carried(Box::new(Carried {
+            printed_before: undelivered.transcript.before,
+            head: undelivered.transcript.head,
+            lost: undelivered.transcript.lost,
+            tail: undelivered.transcript.tail,
+            media: undelivered.media,
+            media_left_out: undelivered.media_left_out,
+            media_used: self.media_used,
+            retained: undelivered.retained.into_iter().collect(),
+            model_override: undelivered.model_override,
+        })));
+        changes.push(Change::Idle {
+            at: self.wall_us,
+            wall: self.wall_us,
+        });
+        Ok(changes)
+    }
+}
+
+impl Call {
+    fn begin(&mut self, call: usize, changes: &mut Vec<Change>) {
+        changes.push(Change::Called {
+            tool: self.tool.clone(),
+            args: (*self.args != REFUSED_ARGS).then(|| self.args.clone()),
+            at: self.queued_us,
+        });
+        if let Some(verdict) = self.verdict.take() {
+            let verdict = match verdict {
+                Verdict::Approved(args) => format2::Verdict::Approved(Some(args)),
+                Verdict::Refused(error) => format2::Verdict::Refused(error),
+                Verdict::PutOff(args) => format2::Verdict::PutOff(args),
+            };
+            changes.push(Change::Decided { call, verdict });
+        }
+        if let Some(at) = self.started_us {
+            changes.push(Change::Started { call, at });
+        }
+    }
+
+    fn end(&mut self, call: usize) -> Option<Change> {
+        let outcome = match self.result.take()? {
+            Ok(success) => Outcome::Done(success),
+            Err(error) => Outcome::Failed(error),
+        };
+        Some(Change::Ended {
+            call,
+            outcome,
+            lingers: false,
+            at: self.ended_us?,
+        })
+    }
+}

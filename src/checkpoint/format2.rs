@@ -1,0 +1,265 @@
+//! Format 2: a journal, in which each entry is one change to a run.
+//!
+//! Every start of a journal is a journal too. Calls are numbered from 0 and timers from 1, in the
+//! order in which the script made them. Times are microseconds from the start of the run.
+//! `Media`, `ModelOverride`, `ToolError` and `Ending` are stored in their public JSON forms.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ending::Ending;
+use crate::media::Media;
+use crate::output::{ModelOverride, ToolError};
+use crate::{protocol, record};
+
+pub(crate) const VERSION: u64 = 2;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Change {
+    Began(Box<Start>),
+
+    /// With no `args`, they could not be taken, and a refusal follows.
+    Called {
+        tool: String,
+        args: Option<Arc<String>>,
+        at: u64,
+    },
+    /// The host that steps the run was asked for approval.
+    Asked {
+        call: usize,
+    },
+    Decided {
+        call: usize,
+        verdict: Verdict,
+    },
+    Started {
+        call: usize,
+        at: u64,
+    },
+    Signalled {
+        call: usize,
+    },
+    /// The script gets results in this order. A call that `lingers` keeps its place until `Stopped`.
+    Ended {
+        call: usize,
+        outcome: Outcome,
+        lingers: bool,
+        at: u64,
+    },
+    Stopped {
+        call: usize,
+    },
+
+    TimerSet {
+        timer: u64,
+        due: u64,
+    },
+    TimerCleared {
+        timer: u64,
+    },
+    TimerFired {
+        timer: u64,
+    },
+
+    Printed(Arc<str>),
+    /// The script gave media, and it was accepted.
+    Shown(Media),
+    Answered(Result<Option<Value>, String>),
+    ClockChanged {
+        reading: u64,
+        ms: i64,
+    },
+    ClockRead {
+        readings: u64,
+    },
+    /// The script uses local time, which has these offsets from UTC.
+    LocalTime(String),
+
+    /// The script has reacted to all that is above, and can go no further.
+    Idle {
+        at: u64,
+        wall: u64,
+    },
+    /// The run yielded, so the model has all that is above.
+    Delivered,
+    /// Replaces what the run holds for the model. Only a checkpoint of format 1 gives this.
+    Carried(Box<Carried>),
+    RunEnded(Box<End>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub version: u64,
+    /// The fingerprint of the build that began the run.
+    pub engine: String,
+    pub id: Arc<str>,
+    pub parent_id: Option<Arc<str>>,
+    /// `None` for a tool that was called at top level.
+    pub script: Option<Script>,
+    pub host_timers: bool,
+    pub host_approves_all: bool,
+    /// Results that answer any equal call, each once, by its key.
+    pub spare: BTreeMap<String, Vec<Reusable>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Script {
+    pub source: Arc<String>,
+    pub inputs: Arc<String>,
+    pub seed: [u8; 32],
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Verdict {
+    /// With the JSON of the arguments, unless they are the script's own.
+    Approved(Option<Arc<String>>),
+    Refused(ToolError),
+    /// With the JSON of the arguments that were shown.
+    PutOff(Arc<String>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    Done(Success),
+    Failed(ToolError),
+    NotStarted,
+    CutOff,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct End {
+    pub ending: Ending,
+    pub by_host: bool,
+    /// What the run commits to the store.
+    pub stored: BTreeMap<String, Option<Arc<String>>>,
+    pub cut_short: bool,
+    pub unhandled_failure: bool,
+    pub timers_dropped: usize,
+    pub store_writes_dropped: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Carried {
+    /// How many printed items the model has had.
+    pub printed_before: usize,
+    pub head: Vec<Arc<str>>,
+    /// How many items between `head` and `tail` were not kept.
+    pub lost: usize,
+    pub tail: Vec<Arc<str>>,
+    pub media: Vec<Media>,
+    pub media_left_out: usize,
+    /// The number and the size of all the media so far.
+    pub media_used: (usize, usize),
+    /// Each call with its entry, unless that was too large to keep.
+    pub retained: Vec<(usize, Option<Arc<String>>)>,
+    pub model_override: Option<ModelOverride>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Reusable {
+    pub tool: String,
+    pub args: Arc<String>,
+    pub success: Success,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Success {
+    pub value: Value,
+    pub retained: Option<Arc<String>>,
+    pub attachments: Vec<Media>,
+    pub model_override: Option<ModelOverride>,
+    pub terminates_turn: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Value {
+    pub shape: Shape,
+    pub text: Arc<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Shape {
+    Text,
+    Json,
+    Mcp,
+}
+
+impl From<record::Encoded> for Value {
+    fn from(value: record::Encoded) -> Self {
+        let shape = match value.shape {
+            protocol::Shape::Text => Shape::Text,
+            protocol::Shape::Json => Shape::Json,
+            protocol::Shape::Mcp => Shape::Mcp,
+        };
+        Self {
+            shape,
+            text: value.text,
+        }
+    }
+}
+
+impl From<Value> for record::Encoded {
+    fn from(value: Value) -> Self {
+        let shape = match value.shape {
+            Shape::Text => protocol::Shape::Text,
+            Shape::Json => protocol::Shape::Json,
+            Shape::Mcp => protocol::Shape::Mcp,
+        };
+        Self {
+            shape,
+            text: value.text,
+        }
+    }
+}
+
+impl From<record::Success> for Success {
+    fn from(success: record::Success) -> Self {
+        Self {
+            value: success.value.into(),
+            retained: success.retained,
+            attachments: success.attachments,
+            model_override: success.model_override,
+            terminates_turn: success.terminates_turn,
+        }
+    }
+}
+
+impl From<Success> for record::Success {
+    fn from(success: Success) -> Self {
+        Self {
+            value: success.value.into(),
+            retained: success.retained,
+            attachments: success.attachments,
+            model_override: success.model_override,
+            terminates_turn: success.terminates_turn,
+        }
+    }
+}
+
+impl From<record::Outcome> for Outcome {
+    fn from(outcome: record::Outcome) -> Self {
+        match outcome {
+            record::Outcome::Done(success) => Self::Done(success.into()),
+            record::Outcome::Failed(error) => Self::Failed(error),
+            record::Outcome::NotStarted => Self::NotStarted,
+            record::Outcome::CutOff => Self::CutOff,
+        }
+    }
+}
+
+impl From<Outcome> for record::Outcome {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Done(success) => Self::Done(success.into()),
+            Outcome::Failed(error) => Self::Failed(error),
+            Outcome::NotStarted => Self::NotStarted,
+            Outcome::CutOff => Self::CutOff,
+        }
+    }
+}

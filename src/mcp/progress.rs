@@ -1,0 +1,84 @@
+//! Passes on to a client what a script and its tools say of their progress.
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use rmcp::RoleServer;
+use rmcp::model::{ProgressNotificationParam, ProgressToken};
+use rmcp::service::RequestContext;
+
+use crate::{Event, EventKind, Events, Session};
+
+pub(super) struct Progress<'a> {
+    context: &'a RequestContext<RoleServer>,
+    /// Only if the client has asked for progress.
+    feed: Option<(Events, ProgressToken)>,
+    /// Kept here, since `follow` may be dropped in the middle of a send.
+    unsent: Option<BoxFuture<'a, ()>>,
+    count: f64,
+}
+
+/// The top-level call whose progress is wanted.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub id: &'a str,
+    /// The run that a `wait` is for.
+    pub awaited: Option<&'a str>,
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(session: &Session, context: &'a RequestContext<RoleServer>) -> Self {
+        let feed = context
+            .meta
+            .get_progress_token()
+            .map(|token| (session.events(), token));
+        Self {
+            context,
+            feed,
+            unsent: None,
+            count: 0.0,
+        }
+    }
+
+    /// Never returns.
+    pub async fn follow(&mut self, subject: Subject<'_>) {
+        while let Some((events, _)) = &mut self.feed
+            && let Some(event) = events.next().await
+        {
+            self.pass_on(event, subject).await;
+        }
+        std::future::pending().await
+    }
+
+    /// Sends what came just before the run's report.
+    pub async fn finish(&mut self, subject: Subject<'_>) {
+        if let Some(unsent) = self.unsent.take() {
+            unsent.await;
+        }
+        while let Some((events, _)) = &mut self.feed
+            && let Some(event) = events.try_next()
+        {
+            self.pass_on(event, subject).await;
+        }
+    }
+
+    async fn pass_on(&mut self, event: Event, subject: Subject<'_>) {
+        let is_ours = event.parent_id.as_deref() == Some(subject.id)
+            || Some(&*event.run_id) == subject.awaited;
+        if is_ours
+            && let Some((_, token)) = &self.feed
+            && let EventKind::Notify(message) | EventKind::CallProgress { message, .. } = event.kind
+        {
+            self.count += 1.0;
+            let progress =
+                ProgressNotificationParam::new(token.clone(), self.count).with_message(message);
+            let sending = self
+                .context
+                .peer
+                .notify_progress(progress)
+                .map(drop)
+                .boxed();
+            self.unsent.insert(sending).await;
+            self.unsent = None;
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! A call on its way to a server. It can be withdrawn until its first byte is written.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::{Call, ToolError};
+
+/// It travels in the extensions of the call's request, where the transport finds it.
+#[derive(Clone)]
+pub(super) struct Sending {
+    pub call: Call,
+    is_sent: Arc<Mutex<bool>>,
+}
+
+impl Sending {
+    pub fn new(call: Call) -> Self {
+        Self {
+            call,
+            is_sent: Arc::default(),
+        }
+    }
+
+    /// Called when nothing is queued before the request any more. False if it must not be sent.
+    pub fn begin(&self) -> bool {
+        let mut is_sent = self.is_sent.lock();
+        *is_sent = *is_sent || self.call.may_start();
+        *is_sent
+    }
+
+    /// Whether the request was never sent, and now never will be.
+    pub fn is_withdrawn(&self) -> bool {
+        let is_sent = self.is_sent.lock();
+        !*is_sent && !self.call.may_start()
+    }
+
+    /// What a cancelled call gives. A server need not heed a cancellation, and never confirms one.
+    pub fn cancelled(&self) -> ToolError {
+        if self.is_withdrawn() {
+            return ToolError::not_started();
+        }
+        ToolError::from("it was cancelled").with_unknown_outcome()
+    }
+}

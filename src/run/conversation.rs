@@ -1,0 +1,327 @@
+//! The host's side of the conversation with a run's worker, which it does not trust.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::approval::RawArgs;
+use super::budget::CpuMeter;
+use super::calls::CallTable;
+use super::common::Common;
+use super::delivery::Delivery;
+use super::io::{Action, Context, Release};
+use super::replay::{self, Replay};
+use super::script::{EventQueue, ScriptEvent};
+use super::store::Transaction;
+use super::timers::Timers;
+use crate::catalog::Entry;
+use crate::checkpoint::format2::{Change, Script};
+use crate::clip;
+use crate::ending::{Ending, Failure, FailureKind};
+use crate::event::{EventKind, excerpt};
+use crate::media::Media;
+use crate::protocol::{
+    ClockRecord, FromWorker, Idle, Outcome, Query, Shape, Start, ToWorker, Usage,
+};
+use crate::record::{Answer, Encoded};
+use crate::report::failure;
+
+/// What a message asks of the rest of the machine.
+pub(super) enum Request<'a> {
+    Call(Arc<Entry>, RawArgs<'a>),
+    Yield,
+    End(Ending),
+}
+
+pub(super) struct Conversation {
+    script: Script,
+    pub events: EventQueue,
+    pub timers: Timers,
+    pub cpu: CpuMeter,
+    pub transaction: Transaction,
+    clock: ClockRecord,
+    time_zone: Option<String>,
+    usage: Usage,
+    release: Release,
+}
+
+impl Conversation {
+    pub fn new(
+        script: Script,
+        timers: Timers,
+        clock: ClockRecord,
+        time_zone: Option<String>,
+    ) -> Self {
+        Self {
+            script,
+            events: EventQueue::default(),
+            timers,
+            cpu: CpuMeter::default(),
+            transaction: Transaction::default(),
+            clock,
+            time_zone,
+            usage: Usage::default(),
+            release: Release::Stop,
+        }
+    }
+
+    pub fn start_message(&self, run: &Common) -> ToWorker<'_> {
+        ToWorker::Start(Start {
+            source: &self.script.source,
+            inputs: &self.script.inputs,
+            view: run.setup.view.id(),
+            memory_bytes: run.limits().memory_bytes(),
+            value_bytes: run.limits().value_bytes,
+            seed: self.script.seed,
+            clock: self.clock.clone(),
+        })
+    }
+
+    pub fn has_unhandled_failure(&self) -> bool {
+        self.usage.unhandled_rejection || self.events.has_unseen_failure()
+    }
+
+    /// How many timers the script had when it last said.
+    pub fn timer_count(&self) -> usize {
+        self.usage.timers
+    }
+
+    pub fn fire(&mut self, run: &mut Common, timer: u64) {
+        self.timers.forget(timer);
+        self.events.push(ScriptEvent::Fired(timer));
+        run.journal.record(|| Change::TimerFired { timer });
+    }
+
+    /// Gives the worker back. Promises that are pending are never settled.
+    pub fn dispose(&mut self, run: &mut Common) {
+        self.cpu.stop(run.now);
+        if self.cpu.is_worth_measuring(run.now) {
+            run.act(Action::MeasureCpu);
+        }
+        run.act(Action::ReleaseWorker(self.release));
+    }
+
+    pub fn handle<'a>(
+        &mut self,
+        cx: &mut Context,
+        run: &mut Common,
+        delivery: &mut Delivery,
+        message: FromWorker<'a>,
+    ) -> Result<Option<Request<'a>>, Failure> {
+        match message {
+            FromWorker::Call { tool, args } => {
+                let Ok(entry) = run.setup.view.resolve(tool) else {
+                    return Err(self.distrust("it called a tool out of scope"));
+                };
+                return Ok(Some(Request::Call(entry.clone(), args)));
+            }
+            FromWorker::Text(text) => {
+                let text = Arc::<str>::from(text);
+                run.journal.record(|| Change::Printed(text.clone()));
+                run.emit(|_| EventKind::Output(excerpt(&text)));
+                delivery.print(text);
+            }
+            FromWorker::Notify(text) => run.emit(|_| EventKind::Notify(excerpt(text))),
+            FromWorker::Yield => return Ok(Some(Request::Yield)),
+            FromWorker::Query(query) => {
+                let answer = self.answer(cx, run, delivery, &query);
+                run.act(Action::SendAnswer(answer));
+            }
+            FromWorker::ClockChanged { reading, ms } => {
+                self.clock.readings = reading.saturating_add(1);
+                run.journal.record(|| Change::ClockChanged { reading, ms });
+            }
+            FromWorker::ClockRead { readings } => {
+                if readings > self.clock.readings {
+                    self.clock.readings = readings;
+                    run.journal.record(|| Change::ClockRead { readings });
+                }
+            }
+            FromWorker::SetTimer { timer, delay_ms } => {
+                if !self
+                    .timers
+                    .set(timer, Duration::from_millis(delay_ms.into()), run.now)
+                {
+                    return Err(self.distrust("it garbled its timers"));
+                }
+            }
+            FromWorker::ClearTimer { timer } => self.timers.clear(run, timer),
+            FromWorker::LocalTime(zone) => self.note_time_zone(run, clip::head(zone, 100))?,
+            FromWorker::Idle(Idle { events, usage }) => {
+                if !self.events.acknowledge(events) {
+                    return Err(self.distrust("it miscounted its events"));
+                }
+                self.usage = usage;
+                self.cpu
+                    .report(usage.busy, self.events.has_in_flight(), run.now);
+            }
+            FromWorker::Halt(outcome, usage) => {
+                return Ok(Some(Request::End(self.conclude(run, outcome, usage))));
+            }
+            FromWorker::Done(outcome, usage) => {
+                self.release = Release::Done { heavy: usage.heavy };
+                return Ok(Some(Request::End(self.conclude(run, outcome, usage))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Checks a message against the journal. Gives it back if it needs its usual handling.
+    pub fn replay<'a>(
+        &mut self,
+        cx: &mut Context,
+        run: &mut Common,
+        replay: &mut Replay,
+        table: &CallTable,
+        message: FromWorker<'a>,
+    ) -> Result<Option<FromWorker<'a>>, Failure> {
+        match message {
+            FromWorker::Query(Query::Tool(_))
+            | FromWorker::SetTimer { .. }
+            | FromWorker::ClearTimer { .. }
+            | FromWorker::LocalTime(_)
+            | FromWorker::Idle(_)
+            | FromWorker::Halt(Outcome::OutOfMemory | Outcome::Broken(_), _) => {
+                return Ok(Some(message));
+            }
+            FromWorker::Call { tool, args } => replay.check_call(tool, args, table, &run.setup)?,
+            FromWorker::Query(query) => {
+                let answer = replay.next_answer()?;
+                // The journal has only that the write was accepted, so it is made again.
+                if let (Query::Store { key, json }, Ok(_)) = (query, &answer) {
+                    let json = json.map(|json| Arc::new(json.to_owned()));
+                    let stored = self.transaction.store(cx.store, key, json, usize::MAX);
+                    stored.map_err(|why| replay.divergence(&why))?;
+                }
+                run.act(Action::SendAnswer(answer));
+            }
+            FromWorker::Text(_) => replay.reached.printed += 1,
+            FromWorker::Notify(_) | FromWorker::Yield => {}
+            FromWorker::ClockRead { readings } => replay.reached.clock_readings = readings,
+            FromWorker::ClockChanged { .. } => {
+                return Err(replay.divergence("it reads the clock more often than it did"));
+            }
+            FromWorker::Halt(..) | FromWorker::Done(..) => {
+                return Err(replay.divergence("it ended before the last point on record"));
+            }
+        }
+        Ok(None)
+    }
+
+    fn distrust(&mut self, what: &str) -> Failure {
+        self.release = Release::Kill;
+        Failure::worker(format!("the worker was stopped because {what}"))
+    }
+
+    fn note_time_zone(&mut self, run: &mut Common, zone: &str) -> Result<(), Failure> {
+        match &self.time_zone {
+            None => {
+                self.time_zone = Some(zone.to_owned());
+                run.journal.record(|| Change::LocalTime(zone.to_owned()));
+                Ok(())
+            }
+            Some(recorded) if recorded == zone => Ok(()),
+            Some(recorded) => Err(replay::divergence(&format!(
+                "it uses local time, and needs the time zone that it had, which is ahead of UTC by {recorded}"
+            ))),
+        }
+    }
+
+    fn conclude(&mut self, run: &Common, outcome: Outcome, usage: Usage) -> Ending {
+        self.events.acknowledge_all();
+        self.usage = usage;
+        self.cpu.report(usage.busy, false, run.now);
+        if matches!(outcome, Outcome::OutOfMemory | Outcome::Broken(_)) {
+            self.release = Release::Kill;
+        }
+        let is_tool = |name: &str| run.setup.view.resolve(name).is_ok();
+        let source = &self.script.source;
+        Ending::Failed(match &outcome {
+            Outcome::Completed => return Ending::Completed,
+            Outcome::Unparsed(thrown) => {
+                failure::of_script(FailureKind::Syntax, thrown, source, is_tool)
+            }
+            Outcome::Threw(thrown) => {
+                failure::of_script(FailureKind::Uncaught, thrown, source, is_tool)
+            }
+            Outcome::Stalled => Failure::new(
+                FailureKind::Stalled,
+                "StalledError: the script waits for a promise that nothing can settle",
+            ),
+            Outcome::OutOfMemory => Failure::limit(
+                "memory_mb",
+                run.limits().memory_mb,
+                "the script ran out of memory",
+            ),
+            Outcome::Stopped => Failure::worker("the worker stopped unasked"),
+            Outcome::Broken(reason) => {
+                Failure::worker(format!("the worker failed: {}", clip::line(reason, 500)))
+            }
+        })
+    }
+
+    /// Answers what a script asks of the host without a call.
+    fn answer(
+        &mut self,
+        cx: &mut Context,
+        run: &mut Common,
+        delivery: &mut Delivery,
+        query: &Query,
+    ) -> Answer {
+        let json = |value: Value| Some(Encoded::new(Shape::Json, value.to_string()));
+        let answer = match *query {
+            // Workers remember tools from run to run, so a replay may not ask about the same ones.
+            // This answer is therefore not recorded.
+            Query::Tool(name) => {
+                let entry = run.setup.view.resolve(clip::head(name, 1024))?;
+                return Ok(json(Value::Bool(!entry.tool.traits().is_ordered())));
+            }
+            Query::AllTools => {
+                let listed = |entry: &Arc<Entry>| json!({ "name": entry.tool.name(), "description": entry.tool.description() });
+                Ok(json(run.setup.view.nested().map(listed).collect()))
+            }
+            Query::Load(key) => {
+                let text = self.transaction.load(cx.store, key);
+                Ok(text.map(|text| Encoded {
+                    shape: Shape::Json,
+                    text,
+                }))
+            }
+            Query::Store { key, json } => {
+                let json = json.map(|json| Arc::new(json.to_owned()));
+                let stored = self
+                    .transaction
+                    .store(cx.store, key, json, run.limits().store_bytes);
+                stored.map(|()| None)
+            }
+            Query::Recall(id) => cx.archive.recall(id).map(Some),
+            Query::Media { mime_type, base64 } => match show(run, delivery, mime_type, base64) {
+                Ok(()) => return Ok(None),
+                Err(refusal) => Err(refusal),
+            },
+            #[cfg(feature = "locale")]
+            Query::TimeZone => Ok(jiff::tz::TimeZone::system()
+                .iana_name()
+                .and_then(|name| json(name.into()))),
+            #[cfg(not(feature = "locale"))]
+            Query::TimeZone => Ok(None),
+        };
+        run.journal
+            .record(|| Change::Answered(answer.clone().map(|value| value.map(Into::into))));
+        answer
+    }
+}
+
+fn show(
+    run: &mut Common,
+    delivery: &mut Delivery,
+    mime_type: &str,
+    base64: &str,
+) -> Result<(), String> {
+    let media =
+        Media::checked(mime_type, base64).map_err(|why| format!("the media is refused: {why}"))?;
+    delivery.add_media(media.clone(), run.limits())?;
+    run.journal.record(|| Change::Shown(media));
+    Ok(())
+}

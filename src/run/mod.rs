@@ -1,0 +1,854 @@
+//! One run as a state machine, with no I/O, no locks and no clock.
+//!
+//! A driver tells it what has happened with `handle` and `handle_message`, carries out what
+//! `poll_action` gives, and comes back by `poll_timeout`. This file decides how a run ends, pauses
+//! and yields. `conversation` deals with the worker, and `pipeline` with each call.
+
+mod approval;
+mod archive;
+mod budget;
+mod calls;
+mod common;
+mod conversation;
+mod delivery;
+mod io;
+mod journal;
+mod pipeline;
+mod replay;
+mod reporter;
+mod restore;
+mod results;
+mod reuse;
+mod script;
+mod store;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use serde_json::Value;
+
+pub(crate) use self::approval::Decision;
+use self::approval::RawArgs;
+pub(crate) use self::archive::Archive;
+use self::budget::{Pragma, WallClock};
+use self::calls::{CallRow, CallState, Clearance};
+use self::common::Common;
+pub(crate) use self::common::Setup;
+use self::conversation::{Conversation, Request};
+use self::delivery::Delivery;
+pub(crate) use self::io::{Action, Context, Input, Release};
+use self::journal::Journal;
+use self::pipeline::{Pipeline, Update};
+use self::replay::Replay;
+use self::reporter::Reporter;
+pub(crate) use self::restore::Parts;
+pub(crate) use self::results::Audience;
+use self::script::ScriptEvent;
+pub(crate) use self::store::Store;
+use self::timers::Timers;
+use crate::catalog::Entry;
+use crate::checkpoint::JournalEntry;
+use crate::checkpoint::format2::{Change, End};
+use crate::clip;
+use crate::ending::{Ending, Failure};
+use crate::output::ToolError;
+use crate::protocol::{FromWorker, ToWorker};
+use crate::record::{Outcome, StoreWrites};
+use crate::report::Report;
+use crate::scheduler::{Claim, Order, RunKey};
+
+/// A run that is stuck on approvals lets the timers fire that are due within this time.
+const PAUSE_WITHIN: Duration = Duration::from_secs(1);
+
+enum Stage {
+    /// A restored script catches up with its journal.
+    Replaying(Box<Replay>),
+    Live,
+    /// It has its ending, and waits for the calls that were under way.
+    Draining(End),
+    /// Every call has its outcome.
+    Over(End),
+}
+
+/// What a call waits for from the host.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Awaited {
+    Result,
+    /// The host has been asked, and the session's hooks have not.
+    Approval,
+    /// Everyone has been asked, and someone put it off.
+    LaterApproval,
+}
+
+pub(crate) struct Machine {
+    run: Common,
+    key: RunKey,
+    stage: Stage,
+    /// A tool that was called at top level has none.
+    script: Option<Conversation>,
+    pipeline: Pipeline,
+    delivery: Delivery,
+    reporter: Reporter,
+    wall: WallClock,
+    /// What came in while the script was catching up.
+    deferred: VecDeque<Input>,
+    /// The ending that a restored result has decided.
+    due_ending: Option<Ending>,
+    pause_by: Option<Duration>,
+}
+
+impl Machine {
+    /// `waker` is woken when another run has changed what this one can do.
+    pub fn new(cx: &mut Context, setup: Setup, mut parts: Parts, waker: Waker) -> Self {
+        let audience = parts.audience();
+        let lost_calls = parts.resume_calls(&setup);
+        let is_restored = !parts.entries.is_empty();
+        let mut journal = Journal::after(parts.entries, setup.limits.record_bytes);
+        if !is_restored {
+            // Only a run that can pause or be put away needs a journal.
+            if !setup.is_stepped && !setup.has_approval_hooks {
+                journal.close();
+            }
+            journal.record(|| Change::Began(Box::new(parts.start.clone())));
+        }
+        let start = parts.start;
+        let pragma = match &start.script {
+            Some(script) => Pragma::of(&script.source, &setup.limits),
+            None => Pragma::none(&setup.limits),
+        };
+        let timers = Timers::new(start.host_timers && setup.is_stepped, parts.timers);
+        let mut machine = Self {
+            key: cx
+                .scheduler
+                .open(start.id.clone(), setup.limits.concurrency, waker),
+            run: Common {
+                id: start.id,
+                setup,
+                now: cx.now,
+                is_listened: cx.is_listened,
+                actions: VecDeque::new(),
+                journal,
+            },
+            stage: Stage::Live,
+            script: start
+                .script
+                .map(|script| Conversation::new(script, timers, parts.clock, parts.time_zone)),
+            pipeline: Pipeline::new(parts.table, audience, start.host_approves_all, parts.spares),
+            delivery: parts.delivery,
+            reporter: Reporter::new(pragma, audience),
+            wall: WallClock::new(parts.wall, cx.now),
+            deferred: VecDeque::new(),
+            due_ending: parts.due_ending,
+            pause_by: None,
+        };
+        for call in lost_calls {
+            let error = ToolError::from("it was interrupted when its run moved to another process");
+            let response = Err(error.with_unknown_outcome());
+            machine
+                .deferred
+                .push_back(Input::Returned { call, response });
+        }
+        for call in 0..machine.pipeline.table().rows().len() {
+            machine.claim_place(cx, call);
+        }
+        if let Some(end) = parts.end {
+            machine.drain(cx, end);
+        } else if machine.script.is_none() {
+            machine.go_live(cx);
+        } else {
+            machine.run.act(Action::StartWorker);
+            if is_restored {
+                machine.stage = Stage::Replaying(Box::new(parts.replay));
+            }
+        }
+        machine.follow_up(cx);
+        machine
+    }
+
+    /// Makes the one call of a run that has no script.
+    pub fn call_at_top_level(&mut self, cx: &mut Context, entry: Arc<Entry>, args: &str) {
+        self.begin_step(cx);
+        if matches!(self.stage, Stage::Live) {
+            let call = self.pipeline.push(&mut self.run, entry, Ok(args));
+            self.claim_place(cx, call);
+        }
+    }
+
+    pub fn handle_message(&mut self, cx: &mut Context, message: FromWorker) {
+        self.begin_step(cx);
+        match self.hear(cx, message) {
+            Ok(None) => {}
+            Ok(Some(Request::Call(entry, args))) => self.queue_call(cx, entry, args),
+            Ok(Some(Request::Yield)) => self.reporter.ask_to_yield(),
+            Ok(Some(Request::End(ending))) => self.end(cx, ending),
+            Err(failure) => self.end(cx, Ending::Failed(failure)),
+        }
+        self.follow_up(cx);
+    }
+
+    pub fn handle(&mut self, cx: &mut Context, input: Input) {
+        self.begin_step(cx);
+        self.apply(cx, input);
+        self.follow_up(cx);
+    }
+
+    /// A call is started only when its action is taken, so none starts after an ending.
+    pub fn poll_action(&mut self, cx: &mut Context) -> Option<Action> {
+        self.begin_step(cx);
+        loop {
+            if let Some(action) = self.run.actions.pop_front() {
+                return Some(action);
+            }
+            if !self.has_ending()
+                && let Some(script) = &mut self.script
+                && let Some(event) = script.events.poll_send()
+            {
+                script.cpu.wake(cx.now);
+                return Some(Action::SendEvent(event));
+            }
+            if !matches!(self.stage, Stage::Live)
+                || !(self.start_a_call(cx) || self.pause_if_stuck(cx))
+            {
+                return None;
+            }
+            self.follow_up(cx);
+        }
+    }
+
+    /// When the machine next needs [`Input::Timeout`].
+    pub fn poll_timeout(&self) -> Option<Duration> {
+        let calls = self.pipeline.table().next_alarm().map(|(time, _)| time);
+        let Some(script) = self.script.as_ref().filter(|_| !self.has_ending()) else {
+            return calls;
+        };
+        let limits = self.run.limits();
+        let cpu = script.cpu.may_pass(Duration::from_millis(limits.cpu_ms));
+        let on_the_wall = |time| (!self.is_asking()).then(|| self.wall.reaches(time));
+        let mut times = [
+            cpu,
+            on_the_wall(Duration::from_millis(limits.wall_ms)),
+            None,
+            None,
+            None,
+        ];
+        if matches!(self.stage, Stage::Live) {
+            times[2] = calls;
+            times[3] = script.timers.next_due().map(|(time, _)| time);
+            times[4] = self
+                .reporter
+                .yield_time(self.wall.elapsed())
+                .and_then(on_the_wall);
+        }
+        times.into_iter().flatten().min()
+    }
+
+    fn begin_step(&mut self, cx: &mut Context) {
+        self.wall.advance(cx.now, self.is_asking());
+        self.run.now = cx.now;
+        self.run.is_listened = cx.is_listened;
+        if !self.has_ending() && cx.scheduler.is_superseded(self.key) {
+            // The run that terminated the turn may have yielded, so whoever waits here is told.
+            if self.reporter.is_attended() {
+                self.delivery.terminate_turn();
+            }
+            self.end(cx, Ending::Cancelled);
+            self.follow_up(cx);
+        }
+    }
+
+    fn hear<'a>(
+        &mut self,
+        cx: &mut Context,
+        message: FromWorker<'a>,
+    ) -> Result<Option<Request<'a>>, Failure> {
+        let Some(script) = &mut self.script else {
+            return Ok(None);
+        };
+        let message = match &mut self.stage {
+            Stage::Replaying(replay) => {
+                script.replay(cx, &mut self.run, replay, self.pipeline.table(), message)?
+            }
+            Stage::Live => Some(message),
+            Stage::Draining(_) | Stage::Over(_) => None,
+        };
+        match message {
+            Some(message) => script.handle(cx, &mut self.run, &mut self.delivery, message),
+            None => Ok(None),
+        }
+    }
+
+    fn apply(&mut self, cx: &mut Context, input: Input) {
+        let is_replaying = matches!(self.stage, Stage::Replaying(_));
+        match input {
+            Input::Returned { .. } | Input::TimerFired(_) if is_replaying => {
+                self.deferred.push_back(input)
+            }
+            Input::WorkerStarted => {
+                if let Some(script) = &mut self.script {
+                    script.cpu.report(Duration::ZERO, true, cx.now);
+                }
+            }
+            Input::CpuMeasured(system) => self.check_cpu(cx, system),
+            Input::Decided { call, decision } => {
+                self.pipeline.decide(&mut self.run, call, decision)
+            }
+            Input::Returned { call, response } => {
+                self.pipeline.returned(&mut self.run, call, response)
+            }
+            Input::Reviewed { call, response } => {
+                self.pipeline.reviewed(&mut self.run, call, response)
+            }
+            Input::TimerFired(timer) => {
+                if let Some(script) = &mut self.script {
+                    for due in script.timers.due_with(timer) {
+                        script.fire(&mut self.run, due);
+                    }
+                }
+            }
+            Input::Timeout => self.keep_time(cx),
+            Input::Stop => self.cancel(cx),
+            Input::Cancel => {
+                self.reporter.abandon();
+                self.cancel(cx);
+            }
+            Input::PutAway => self.put_away(cx),
+            Input::Fail(failure) => self.end(cx, Ending::Failed(failure)),
+        }
+    }
+
+    /// Carries out what follows from an input, until nothing more does.
+    fn follow_up(&mut self, cx: &mut Context) {
+        loop {
+            if let Some(update) = self.pipeline.poll_update() {
+                self.take_in(cx, update);
+            } else if matches!(self.stage, Stage::Replaying(_)) {
+                if !self.catch_up(cx) {
+                    return;
+                }
+            } else if let Some(input) = self.deferred.pop_front() {
+                self.apply(cx, input);
+            } else {
+                break;
+            }
+        }
+        match (&self.stage, &mut self.script) {
+            (Stage::Live, Some(script)) if script.events.is_idle() => {
+                script.timers.announce(&mut self.run)
+            }
+            (Stage::Draining(_), _) if self.pipeline.table().counts().unfinished() == 0 => {
+                self.finish(cx)
+            }
+            _ => {}
+        }
+        if self.reporter.is_abandoned() {
+            self.reporter.give_up_context(
+                &mut self.run,
+                &self.pipeline,
+                self.delivery.give_up_context(),
+            );
+        }
+    }
+
+    /// Gives a replaying script its next events. True once the replay has ended.
+    fn catch_up(&mut self, cx: &mut Context) -> bool {
+        let (Stage::Replaying(replay), Some(script)) = (&mut self.stage, &mut self.script) else {
+            return true;
+        };
+        loop {
+            while let Some(event) = replay.poll_event(script.timers.last_set()) {
+                if let ScriptEvent::Fired(timer) = event {
+                    script.timers.forget(timer);
+                }
+                script.events.push_recorded(event);
+            }
+            if replay.has_caught_up(script.timers.last_set()) {
+                self.go_live(cx);
+                return true;
+            }
+            if !script.events.is_idle() {
+                return false;
+            }
+            if let Err(failure) = replay.check_idle() {
+                self.end(cx, Ending::Failed(failure));
+                return true;
+            }
+        }
+    }
+
+    fn go_live(&mut self, cx: &mut Context) {
+        self.stage = Stage::Live;
+        if let Some(ending) = self.due_ending.take() {
+            self.end(cx, ending);
+        }
+    }
+
+    fn take_in(&mut self, cx: &mut Context, update: Update) {
+        let (call, outcome) = match update {
+            Update::Ended { call, outcome } => (call, outcome),
+            Update::Released(call) => return cx.scheduler.release(self.key, call),
+            Update::ContextLost(call) => {
+                return self
+                    .reporter
+                    .give_up_context(&mut self.run, &self.pipeline, [call]);
+            }
+        };
+        let ending =
+            self.delivery
+                .take_in(call, &outcome, self.reporter.audience(), self.run.limits());
+        // A cancelled run's turn is over already, and the live runs may belong to the next.
+        if ending == Some(Ending::Terminated) && self.ending() != Some(&Ending::Cancelled) {
+            cx.scheduler.supersede_others(self.key);
+        }
+        match ending {
+            Some(ending) => self.end(cx, ending),
+            None => self.settle(call, &outcome),
+        }
+    }
+
+    fn settle(&mut self, call: usize, outcome: &Outcome) {
+        if let (Stage::Live, Some(script)) = (&self.stage, &mut self.script)
+            && let Some(event) =
+                ScriptEvent::of_call(call, &self.pipeline.row(call).entry().tool, outcome)
+        {
+            script.events.push(event);
+        }
+    }
+
+    fn queue_call(&mut self, cx: &mut Context, entry: Arc<Entry>, args: RawArgs<'_>) {
+        let (table, limits) = (self.pipeline.table(), self.run.limits());
+        let failure = if table.rows().len() >= limits.calls {
+            Failure::limit("calls", limits.calls, "the script made too many calls")
+        } else if table.held_bytes() > limits.held_bytes() {
+            Failure::limit(
+                "memory_mb",
+                limits.memory_mb,
+                "too many arguments wait for their calls",
+            )
+        } else {
+            let call = self.pipeline.push(&mut self.run, entry, args);
+            return self.claim_place(cx, call);
+        };
+        self.end(cx, Ending::Failed(failure));
+    }
+
+    fn claim_place(&mut self, cx: &mut Context, call: usize) {
+        let row = self.pipeline.row(call);
+        let entry = row.entry();
+        let order = match entry.tool.traits() {
+            traits if traits.is_barrier() => Order::Barrier,
+            traits if traits.exclusive => Order::Exclusive,
+            // The model must be able to search and ask while a run that has yielded holds the order.
+            _ if self.script.is_none() => Order::Apart,
+            _ => Order::Concurrent,
+        };
+        let claim = Claim {
+            call,
+            group: entry.group,
+            order,
+            tool: entry.tool.clone(),
+            args: row.args().cloned().unwrap_or_default(),
+        };
+        match row.state() {
+            CallState::Waiting { .. } => cx.scheduler.enqueue(self.key, claim),
+            CallState::Ended(_) => {}
+            _ => cx.scheduler.readmit(self.key, claim),
+        }
+    }
+
+    /// Moves on one call whose turn has come. False if there is none.
+    fn start_a_call(&mut self, cx: &mut Context) -> bool {
+        if self.pipeline.table().counts().unfinished() == 0 {
+            return false;
+        }
+        let events = self.script.as_ref().map(|script| &script.events);
+        let (backlog, limits) = (
+            events.map_or(0, |events| events.backlog()),
+            self.run.limits(),
+        );
+        // Results that the script is slow to take hold back further calls. But if the script is
+        // itself held back, waiting would never end.
+        if backlog > limits.backlog_bytes() && self.accepts_calls() {
+            return false;
+        }
+        if backlog > limits.held_bytes() {
+            let failure = Failure::limit(
+                "memory_mb",
+                limits.memory_mb,
+                "too many results wait for the script",
+            );
+            self.end(cx, Ending::Failed(failure));
+            return true;
+        }
+        // No timer ends this hold: the script may be about to end the run over the failure.
+        let holds_writes = events.is_some_and(|events| events.has_unseen_failure());
+        let willing = |row: &CallRow| !(holds_writes && row.entry().tool.traits().is_ordered());
+        let call = self.pipeline.poll_decided(willing).or_else(|| {
+            cx.scheduler
+                .poll_admitted(self.key, |call| willing(self.pipeline.row(call)))
+        });
+        let Some(call) = call else {
+            return false;
+        };
+        self.pipeline.begin(&mut self.run, call);
+        if self.pipeline.row(call).started().is_some() {
+            self.pause_by = None;
+        }
+        true
+    }
+
+    fn keep_time(&mut self, cx: &mut Context) {
+        while !matches!(self.stage, Stage::Replaying(_))
+            && self.pipeline.handle_alarm(&mut self.run)
+        {}
+        let is_live = matches!(self.stage, Stage::Live);
+        let has_ending = self.has_ending();
+        let Some(script) = self.script.as_mut().filter(|_| !has_ending) else {
+            return;
+        };
+        let wall_ms = self.run.limits().wall_ms;
+        if self.wall.elapsed() >= Duration::from_millis(wall_ms) {
+            return self.end(
+                cx,
+                Ending::Failed(Failure::limit("wall_ms", wall_ms, "the run took too long")),
+            );
+        }
+        while is_live
+            && let Some((due, timer)) = script.timers.next_due()
+            && due <= cx.now
+        {
+            script.fire(&mut self.run, timer);
+        }
+        let cpu_limit = Duration::from_millis(self.run.limits().cpu_ms);
+        if script
+            .cpu
+            .may_pass(cpu_limit)
+            .is_some_and(|time| time <= cx.now)
+        {
+            self.run.act(Action::MeasureCpu);
+        }
+    }
+
+    fn check_cpu(&mut self, cx: &mut Context, system: Option<Duration>) {
+        let Some(script) = &mut self.script else {
+            return;
+        };
+        script.cpu.correct(system, cx.now);
+        let cpu_ms = self.run.limits().cpu_ms;
+        if script.cpu.used(cx.now) >= Duration::from_millis(cpu_ms) {
+            self.end(
+                cx,
+                Ending::Failed(Failure::limit(
+                    "cpu_ms",
+                    cpu_ms,
+                    "the script ran for too long",
+                )),
+            );
+        }
+    }
+
+    /// Pauses a run that only decisions can move. False if it is not such a run.
+    fn pause_if_stuck(&mut self, cx: &mut Context) -> bool {
+        if !self.waits_only_for_decisions() || !self.is_script_idle() {
+            return false;
+        }
+        let pause_by = *self.pause_by.get_or_insert(cx.now + PAUSE_WITHIN);
+        let next_timer = self
+            .script
+            .as_ref()
+            .and_then(|script| script.timers.next_due());
+        if next_timer.is_some_and(|(due, _)| due <= pause_by) {
+            return false;
+        }
+        if self.pipeline.ask_ahead(&mut self.run) {
+            return true;
+        }
+        self.note_idle();
+        if self.run.journal.entries().is_some() {
+            self.leave(cx, Ending::Paused);
+        } else {
+            let failure = Failure::limit(
+                "record_bytes",
+                self.run.limits().record_bytes,
+                "the run is too large to pause",
+            );
+            self.end(cx, Ending::Failed(failure));
+        }
+        true
+    }
+
+    /// The first ending stands. From here on, nothing that the script does has any effect.
+    fn end(&mut self, cx: &mut Context, ending: Ending) {
+        match (&self.stage, &ending) {
+            (Stage::Draining(_) | Stage::Over(_), _) => {}
+            // The journal is left as it is, for a process in which the replay works.
+            (Stage::Replaying(_), Ending::Failed(_)) => self.leave(cx, ending),
+            _ => self.end_here(cx, ending, false),
+        }
+    }
+
+    fn cancel(&mut self, cx: &mut Context) {
+        if self.has_ending() {
+            self.pipeline.drain(&mut self.run, true);
+        } else {
+            self.end_here(cx, Ending::Cancelled, true);
+        }
+    }
+
+    fn end_here(&mut self, cx: &mut Context, ending: Ending, by_host: bool) {
+        if !ending.is_success() {
+            self.reporter.note_blocker(self.blocker(cx));
+        }
+        let mut end = self.describe(ending);
+        end.by_host = by_host;
+        if let Some(script) = &mut self.script {
+            let writes = script.transaction.writes();
+            if end.ending.is_success() {
+                end.stored = writes.clone();
+            } else {
+                end.store_writes_dropped = !writes.is_empty();
+            }
+            script.timers.withdraw(&mut self.run);
+        }
+        self.run
+            .journal
+            .record(|| Change::RunEnded(Box::new(end.clone())));
+        self.drain(cx, end);
+    }
+
+    /// Ends the run in this process only. Its journal stays open to be restored.
+    fn leave(&mut self, cx: &mut Context, ending: Ending) {
+        self.run.journal.close();
+        self.deferred.clear();
+        let end = self.describe(ending);
+        self.pipeline.hand_over(&mut self.run);
+        self.drain(cx, end);
+    }
+
+    fn put_away(&mut self, cx: &mut Context) {
+        if !matches!(self.stage, Stage::Over(_)) {
+            self.leave(cx, Ending::Paused);
+            self.pipeline.drain(&mut self.run, true);
+        }
+    }
+
+    fn describe(&self, ending: Ending) -> End {
+        let script = self.script.as_ref();
+        End {
+            ending,
+            by_host: false,
+            stored: StoreWrites::new(),
+            cut_short: self.pipeline.table().counts().unfinished() > 0,
+            unhandled_failure: script.is_some_and(Conversation::has_unhandled_failure),
+            timers_dropped: script.map_or(0, Conversation::timer_count),
+            store_writes_dropped: false,
+        }
+    }
+
+    fn drain(&mut self, cx: &mut Context, end: End) {
+        self.run.act(Action::Ended);
+        if let Some(script) = &mut self.script {
+            script.dispose(&mut self.run);
+        }
+        cx.scheduler.drop_waiting(self.key);
+        self.pipeline.drain(&mut self.run, end.by_host);
+        self.stage = Stage::Draining(end);
+    }
+
+    fn finish(&mut self, cx: &mut Context) {
+        if let Some(script) = &mut self.script {
+            script.transaction.close(cx.store);
+        }
+        if let Stage::Draining(mut end) = std::mem::replace(&mut self.stage, Stage::Live) {
+            cx.store.commit(std::mem::take(&mut end.stored));
+            self.stage = Stage::Over(end);
+        }
+    }
+
+    /// Gives up all that the run holds in its session.
+    pub fn close(&mut self, cx: &mut Context) {
+        if let Some(script) = &mut self.script {
+            script.transaction.close(cx.store);
+        }
+        cx.scheduler.close(self.key);
+    }
+
+    /// A caller now waits for a report. If it `may_yield`, it gets one when the time is up.
+    pub fn attend(&mut self, cx: &mut Context, may_yield: bool) {
+        self.begin_step(cx);
+        self.reporter.attend(self.wall.elapsed(), may_yield);
+    }
+
+    pub fn stop_attending(&mut self) {
+        self.reporter.stop_attending();
+    }
+
+    pub fn is_yield_due(&self) -> bool {
+        matches!(self.stage, Stage::Live)
+            && !self.is_asking()
+            && self.reporter.is_yield_due(self.wall.elapsed())
+    }
+
+    pub fn has_report(&self) -> bool {
+        self.is_over() || self.is_yield_due()
+    }
+
+    /// Hands over all that is new since the last report.
+    pub fn report(&mut self, cx: &mut Context) -> Report {
+        self.begin_step(cx);
+        let end = match &self.stage {
+            Stage::Over(end) => end.clone(),
+            _ => {
+                self.reporter.note_blocker(self.blocker(cx));
+                self.reporter
+                    .note_yield(self.wall.elapsed(), self.run.limits());
+                self.run.journal.record(|| Change::Delivered);
+                self.describe(Ending::Yielded)
+            }
+        };
+        let mut report = self.reporter.report(
+            &mut self.run,
+            cx.archive,
+            end,
+            &self.pipeline,
+            self.delivery.take(),
+        );
+        if let Some(script) = &self.script {
+            report.cpu_time = Duration::from_micros(script.cpu.used(cx.now).as_micros() as u64);
+        }
+        report
+    }
+
+    /// The id of another run that holds up this one.
+    pub fn blocking_run(&self, cx: &Context) -> Option<Arc<str>> {
+        cx.scheduler.blocker(self.key).map(|(run, _)| run.clone())
+    }
+
+    fn blocker(&self, cx: &Context) -> Option<String> {
+        let (run, claim) = cx.scheduler.blocker(self.key)?;
+        let (tool, args) = (
+            clip::line(claim.tool.name(), 80),
+            clip::line(&claim.args, 80),
+        );
+        Some(format!("{tool}({args}) of the run {run}"))
+    }
+
+    pub fn start_message(&self) -> Option<ToWorker<'_>> {
+        self.script
+            .as_ref()
+            .map(|script| script.start_message(&self.run))
+    }
+
+    /// False while so many arguments are held that the script has to wait before it makes more calls.
+    pub fn accepts_calls(&self) -> bool {
+        self.pipeline.table().held_bytes() <= self.run.limits().backlog_bytes()
+            || !matches!(self.stage, Stage::Live)
+            // In these two cases no call can end until the script has gone on.
+            || self.script.as_ref().is_some_and(|script| script.events.has_unseen_failure())
+            || self.waits_only_for_decisions()
+    }
+
+    fn waits_only_for_decisions(&self) -> bool {
+        let counts = self.pipeline.table().counts();
+        counts.put_off > 0 && counts.asking + counts.under_way + counts.lingering == 0
+    }
+
+    fn is_asking(&self) -> bool {
+        self.pipeline.table().counts().asking > 0
+    }
+
+    pub fn is_script_idle(&self) -> bool {
+        self.has_ending()
+            || self
+                .script
+                .as_ref()
+                .is_none_or(|script| script.events.is_idle())
+    }
+
+    /// Whether the run waits for something outside itself, and can do nothing meanwhile.
+    pub fn is_waiting(&self) -> bool {
+        let waits =
+            self.pipeline.table().counts().unfinished() > 0 || self.host_timers().next().is_some();
+        waits && self.is_script_idle() && !matches!(self.stage, Stage::Replaying(_))
+    }
+
+    /// Writes down that the script waits here, which a replay then checks.
+    pub fn note_idle(&mut self) {
+        if !self.has_ending() && !self.run.journal.ends_idle() {
+            let (at, wall) = (self.run.micros(), self.wall.elapsed().as_micros() as u64);
+            self.run.journal.record(|| Change::Idle { at, wall });
+        }
+    }
+
+    fn ending(&self) -> Option<&Ending> {
+        match &self.stage {
+            Stage::Draining(end) | Stage::Over(end) => Some(&end.ending),
+            Stage::Replaying(_) | Stage::Live => None,
+        }
+    }
+
+    fn has_ending(&self) -> bool {
+        self.ending().is_some()
+    }
+
+    pub fn is_over(&self) -> bool {
+        matches!(self.stage, Stage::Over(_))
+    }
+
+    /// Whether it is over, and no call keeps its place any more.
+    pub fn is_finished(&self) -> bool {
+        self.is_over() && self.pipeline.table().counts().lingering == 0
+    }
+
+    /// The journal's new entries, unless it has outgrown `record_bytes`.
+    pub fn take_entries(&mut self) -> Option<Vec<JournalEntry>> {
+        self.run.journal.take_new()
+    }
+
+    pub fn view(&self) -> &crate::catalog::View {
+        &self.run.setup.view
+    }
+
+    pub fn call_count(&self) -> usize {
+        self.pipeline.table().rows().len()
+    }
+
+    pub fn entry(&self, call: usize) -> &Arc<Entry> {
+        self.pipeline.row(call).entry()
+    }
+
+    pub fn has_started(&self, call: usize) -> bool {
+        self.pipeline.row(call).started().is_some()
+    }
+
+    pub fn valid_args(&self, call: usize) -> Result<Value, ToolError> {
+        self.pipeline.row(call).valid_args()
+    }
+
+    pub fn awaited(&self, call: usize) -> Option<Awaited> {
+        let row = self.pipeline.row(call);
+        match row.state() {
+            CallState::Waiting {
+                approval: Clearance::Asking { host: true },
+                ..
+            } => Some(Awaited::Approval),
+            CallState::Waiting {
+                approval: Clearance::PutOff,
+                ..
+            } => Some(Awaited::LaterApproval),
+            CallState::Running if row.entry().tool.is_stepped() => Some(Awaited::Result),
+            _ => None,
+        }
+    }
+
+    /// The timers that the host keeps, with their delays.
+    pub fn host_timers(&self) -> impl Iterator<Item = (u64, Duration)> {
+        self.script
+            .iter()
+            .flat_map(|script| script.timers.kept_by_host())
+    }
+}

@@ -1,0 +1,129 @@
+//! Brings a restored script back to where it was, by running it against its journal.
+//!
+//! A script's course depends only on its events, their order, the host's answers, the clock and
+//! the random seed. Until it has caught up, nothing that it does has any effect.
+
+use std::collections::VecDeque;
+
+use super::approval::{self, RawArgs};
+use super::calls::CallTable;
+use super::common::Setup;
+use super::script::ScriptEvent;
+use crate::ending::{Failure, FailureKind};
+use crate::protocol;
+use crate::record::Answer;
+
+/// How far a script has got.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Progress {
+    pub calls: usize,
+    pub events: usize,
+    pub answers: usize,
+    pub printed: usize,
+    pub clock_readings: u64,
+}
+
+/// What a journal says of its script.
+#[derive(Default)]
+pub(super) struct Replay {
+    /// The build that began the run.
+    pub engine: String,
+    pub events: VecDeque<ScriptEvent>,
+    pub answers: VecDeque<Answer>,
+    pub recorded: Progress,
+    /// The number of the last timer in the journal.
+    pub last_timer: u64,
+    /// The last point at which the script was known to wait, until it has got there again. After
+    /// that, the journal may stop anywhere.
+    pub idle_at: Option<Progress>,
+    pub reached: Progress,
+}
+
+impl Replay {
+    pub fn check_call(
+        &mut self,
+        tool: &str,
+        args: RawArgs<'_>,
+        table: &CallTable,
+        setup: &Setup,
+    ) -> Result<(), Failure> {
+        let row = table.rows().get(self.reached.calls);
+        self.reached.calls += 1;
+        let is_the_same = row.zip(setup.view.get(tool)).is_some_and(|(row, entry)| {
+            let has_args = match row.args() {
+                Some(recorded) => args == Ok(recorded),
+                None => approval::measure(entry, args, &setup.limits).is_err(),
+            };
+            has_args && entry.tool.name() == row.entry().tool.name()
+        });
+        if !is_the_same {
+            return Err(self.divergence(&format!(
+                "call {} is not the one on record",
+                self.reached.calls
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn next_answer(&mut self) -> Result<Answer, Failure> {
+        self.reached.answers += 1;
+        let answer = self.answers.pop_front();
+        answer.ok_or_else(|| self.divergence("it asks the host for more than it did"))
+    }
+
+    /// The next recorded event, once the script has made the call or set the timer that it is for.
+    pub fn poll_event(&mut self, last_timer_set: u64) -> Option<ScriptEvent> {
+        let is_awaited = match self.events.front()? {
+            ScriptEvent::Resolved { call, .. } | ScriptEvent::Rejected { call, .. } => {
+                *call < self.reached.calls
+            }
+            ScriptEvent::Fired(timer) => *timer <= last_timer_set,
+        };
+        if !is_awaited
+            || self
+                .idle_at
+                .is_some_and(|idle| idle.events == self.reached.events)
+        {
+            return None;
+        }
+        self.reached.events += 1;
+        self.events.pop_front()
+    }
+
+    /// The script waits, there is no event to give it, and it has not caught up.
+    pub fn check_idle(&mut self) -> Result<(), Failure> {
+        if self.idle_at.take() != Some(self.reached) {
+            return Err(self.divergence("it stopped at another point than the one on record"));
+        }
+        Ok(())
+    }
+
+    pub fn has_caught_up(&self, last_timer_set: u64) -> bool {
+        let readings = self.recorded.clock_readings;
+        self.idle_at.is_none()
+            && last_timer_set >= self.last_timer
+            && Progress {
+                clock_readings: readings,
+                ..self.reached
+            } == self.recorded
+    }
+
+    pub fn divergence(&self, how: &str) -> Failure {
+        let mut failure = divergence(how);
+        if self.engine != protocol::fingerprint() {
+            let ours = protocol::fingerprint();
+            failure.message += &format!(
+                " (toolscript {} recorded it, and this is {ours})",
+                self.engine
+            );
+        }
+        failure
+    }
+}
+
+pub(super) fn divergence(how: &str) -> Failure {
+    let message = format!(
+        "ReplayError: the script diverged from its journal, so no new call was made: {how}"
+    );
+    Failure::new(FailureKind::Diverged, message)
+}

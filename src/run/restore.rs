@@ -1,0 +1,291 @@
+//! Reads a journal back into the parts of a run.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::approval;
+use super::calls::{CallState, CallTable, Clearance};
+use super::common::Setup;
+use super::delivery::Delivery;
+use super::replay::Replay;
+use super::results::Audience;
+use super::reuse::Spares;
+use super::script::ScriptEvent;
+use crate::catalog::EXEC;
+use crate::checkpoint::JournalEntry;
+use crate::checkpoint::format2::{Change, End, Start, VERSION, Verdict};
+use crate::ending::Ending;
+use crate::protocol::ClockRecord;
+use crate::record::Outcome;
+
+/// A run as its journal leaves it. A new run is one whose journal has only its start.
+pub(crate) struct Parts {
+    pub start: Start,
+    /// The time of the last entry.
+    pub now: Duration,
+    pub(super) entries: Vec<JournalEntry>,
+    pub(super) wall: Duration,
+    pub(super) table: CallTable,
+    pub(super) spares: Spares,
+    pub(super) delivery: Delivery,
+    pub(super) replay: Replay,
+    pub(super) timers: HashMap<u64, Duration>,
+    pub(super) clock: ClockRecord,
+    pub(super) time_zone: Option<String>,
+    /// What a result has decided, where the journal stops before the ending itself.
+    pub(super) due_ending: Option<Ending>,
+    pub(super) end: Option<End>,
+}
+
+impl Parts {
+    pub fn new(start: Start, setup: &Setup) -> Self {
+        Self {
+            spares: Spares::new(&start.spare),
+            start,
+            now: Duration::ZERO,
+            entries: Vec::new(),
+            wall: Duration::ZERO,
+            table: CallTable::new(setup.limits.record_bytes),
+            delivery: Delivery::default(),
+            replay: Replay::default(),
+            timers: HashMap::new(),
+            clock: ClockRecord::default(),
+            time_zone: None,
+            due_ending: None,
+            end: None,
+        }
+    }
+
+    pub fn restore(entries: Vec<JournalEntry>, setup: &Setup) -> Result<Self, String> {
+        if let Some((n, entry)) = entries.iter().enumerate().find(|(n, entry)| entry.n != *n) {
+            return Err(format!(
+                "entry {n} is missing: in its place is entry {}",
+                entry.n
+            ));
+        }
+        let Some(Change::Began(start)) = entries.first().map(|entry| &entry.change) else {
+            return Err("it has no start".into());
+        };
+        if start.version != VERSION {
+            return Err(format!(
+                "its version is {}, and this release reads {VERSION}",
+                start.version
+            ));
+        }
+        let mut parts = Self::new(Start::clone(start), setup);
+        parts.replay.engine = start.engine.clone();
+        for entry in &entries[1..] {
+            if let Change::Called { tool, args, at } = &entry.change {
+                parts.add_call(tool, args.clone(), *at, setup)?;
+            } else if parts.apply(entry.change.clone(), setup).is_none() {
+                return Err(format!(
+                    "entry {} does not follow from those before it",
+                    entry.n
+                ));
+            }
+        }
+        if parts.audience() == Audience::Model
+            && parts.table.rows().is_empty()
+            && parts.end.is_none()
+        {
+            return Err("it stops before its call".into());
+        }
+        parts.entries = entries;
+        Ok(parts)
+    }
+
+    /// The top-level tool that the run answers.
+    pub fn name(&self) -> String {
+        match (self.audience(), self.table.rows().first()) {
+            (Audience::Model, Some(call)) => call.entry().tool.name().to_owned(),
+            _ => EXEC.to_owned(),
+        }
+    }
+
+    pub(super) fn audience(&self) -> Audience {
+        match self.start.script {
+            Some(_) => Audience::Script,
+            None => Audience::Model,
+        }
+    }
+
+    fn time(&mut self, micros: u64) -> Duration {
+        let time = Duration::from_micros(micros);
+        self.now = self.now.max(time);
+        time
+    }
+
+    fn add_call(
+        &mut self,
+        tool: &str,
+        args: Option<Arc<String>>,
+        at: u64,
+        setup: &Setup,
+    ) -> Result<(), String> {
+        let entry = match self.audience() {
+            Audience::Script => setup.view.resolve(tool).ok(),
+            Audience::Model => setup.view.top_level(tool),
+        };
+        let Some(entry) = entry.filter(|entry| entry.tool.name() == tool) else {
+            return Err(format!("this session has no tool {tool:?}"));
+        };
+        let size = args.as_ref().map_or(0, |args| approval::parsed_size(args));
+        let now = self.time(at);
+        self.table.push(entry.clone(), args, size, now);
+        self.replay.recorded.calls += 1;
+        Ok(())
+    }
+
+    /// `None` if the change is not one that the run could have made.
+    fn apply(&mut self, change: Change, setup: &Setup) -> Option<()> {
+        match change {
+            Change::Began(_) | Change::Called { .. } => return None,
+            Change::Asked { call } => self.clear(call, Clearance::Asking { host: true })?,
+            Change::Decided { call, verdict } => {
+                let (clearance, args) = match verdict {
+                    Verdict::Approved(args) => (Clearance::Approved(None), args),
+                    Verdict::Refused(error) => (Clearance::Refused(error), None),
+                    Verdict::PutOff(args) => (Clearance::PutOff, Some(args)),
+                };
+                self.clear(call, clearance)?;
+                if let Some(args) = args {
+                    self.table.set_approved_args(call, args);
+                }
+            }
+            Change::Started { call, at } => {
+                self.expect_unfinished(call)?;
+                let now = self.time(at);
+                self.table.start(call, now);
+            }
+            Change::Signalled { call } => {
+                self.expect_unfinished(call)?;
+                self.table.set_state(call, CallState::Signalled);
+            }
+            Change::Ended {
+                call,
+                outcome,
+                lingers,
+                at,
+            } => {
+                self.expect_unfinished(call)?;
+                self.end_call(call, outcome.into(), lingers, at, setup);
+            }
+            Change::Stopped { call } => {
+                self.table.rows().get(call)?.outcome()?;
+                self.table.stop_lingering(call);
+            }
+            Change::TimerSet { timer, due } => {
+                self.replay.last_timer = self.replay.last_timer.max(timer);
+                self.timers.insert(timer, Duration::from_micros(due));
+            }
+            Change::TimerCleared { timer } => {
+                self.timers.remove(&timer);
+            }
+            Change::TimerFired { timer } => {
+                self.timers.remove(&timer);
+                self.add_event(ScriptEvent::Fired(timer));
+            }
+            Change::Printed(text) => {
+                self.delivery.print(text);
+                self.replay.recorded.printed += 1;
+            }
+            Change::Shown(media) => {
+                self.delivery.attach(media, &setup.limits);
+                self.replay.answers.push_back(Ok(None));
+                self.replay.recorded.answers += 1;
+            }
+            Change::Answered(answer) => {
+                self.replay
+                    .answers
+                    .push_back(answer.map(|value| value.map(Into::into)));
+                self.replay.recorded.answers += 1;
+            }
+            Change::ClockChanged { reading, ms } => {
+                self.clock.changes.push((reading, ms));
+                self.count_readings(reading.checked_add(1)?);
+            }
+            Change::ClockRead { readings } => self.count_readings(readings),
+            Change::LocalTime(zone) => self.time_zone = Some(zone),
+            Change::Idle { at, wall } => {
+                self.time(at);
+                self.wall = Duration::from_micros(wall);
+                self.replay.idle_at = Some(self.replay.recorded);
+            }
+            Change::Delivered => {
+                self.delivery.take();
+            }
+            Change::Carried(carried) => {
+                for (call, _) in &carried.retained {
+                    self.table.rows().get(*call)?;
+                }
+                self.delivery.replace_with(*carried);
+                self.replay.recorded.printed = self.delivery.undelivered().transcript.count();
+            }
+            Change::RunEnded(end) => self.end = Some(*end),
+        }
+        Some(())
+    }
+
+    fn expect_unfinished(&self, call: usize) -> Option<()> {
+        let row = self.table.rows().get(call)?;
+        row.outcome().is_none().then_some(())
+    }
+
+    fn clear(&mut self, call: usize, clearance: Clearance) -> Option<()> {
+        self.expect_unfinished(call)?;
+        self.table.set_clearance(call, clearance).map(drop)
+    }
+
+    fn end_call(&mut self, call: usize, outcome: Outcome, lingers: bool, at: u64, setup: &Setup) {
+        let row = &self.table.rows()[call];
+        let entry = row.entry().clone();
+        let was_spare = row.started().is_none() && matches!(outcome, Outcome::Done(_));
+        if was_spare && let Ok(args) = row.valid_args() {
+            self.spares.take(&entry, &args);
+        }
+        if let Some(event) = ScriptEvent::of_call(call, &entry.tool, &outcome) {
+            self.add_event(event);
+        }
+        let ending = self
+            .delivery
+            .take_in(call, &outcome, self.audience(), &setup.limits);
+        self.due_ending = self.due_ending.take().or(ending);
+        let now = self.time(at);
+        self.table.end(call, outcome, lingers, now);
+    }
+
+    fn add_event(&mut self, event: ScriptEvent) {
+        self.replay.events.push_back(event);
+        self.replay.recorded.events += 1;
+    }
+
+    fn count_readings(&mut self, readings: u64) {
+        self.clock.readings = readings;
+        self.replay.recorded.clock_readings = readings;
+    }
+
+    /// Starts the clocks of the calls that were under way, and gives those whose handlers were
+    /// lost with their process. The host still has its own.
+    pub(super) fn resume_calls(&mut self, setup: &Setup) -> Vec<usize> {
+        let mut lost = Vec::new();
+        for call in 0..self.table.rows().len() {
+            let row = &self.table.rows()[call];
+            let alarm = match row.state() {
+                CallState::Running => {
+                    let timeout = row.entry().tool.traits().timeout;
+                    timeout.and_then(|timeout| row.started()?.checked_add(timeout))
+                }
+                CallState::Signalled | CallState::Lingering(_) => {
+                    Some(self.now + setup.limits.grace())
+                }
+                _ => continue,
+            };
+            if !row.entry().tool.is_stepped() {
+                lost.push(call);
+            }
+            self.table.set_alarm(call, alarm);
+        }
+        lost
+    }
+}

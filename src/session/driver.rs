@@ -1,0 +1,572 @@
+//! Drives one machine: brings it news from the worker, the tasks and the clock, and carries out
+//! its actions.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use serde_json::Value;
+use tokio::runtime::Handle;
+use tokio::time::Sleep;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::Instrument;
+
+use super::connection::Connection;
+use super::hosted::HostedMachine;
+use super::request::{Caller, First, Request};
+use super::steps::{Step, Steps};
+use super::tasks::{Job, Tasks};
+use super::{State, deadlock, handlers};
+use crate::call::{Call, Origin};
+use crate::catalog::TOOL_SEARCH;
+use crate::event::Publisher;
+use crate::protocol::{self, FromWorker, ToWorker};
+use crate::record::Encoded;
+use crate::report::Report;
+use crate::run::{Action, Audience, Decision, Input, Machine, Parts, Setup};
+
+/// How many messages or actions are handled before the run's other affairs get a turn.
+const BATCH: usize = 256;
+/// How long a busy run keeps its thread before other tasks get a turn.
+const TIME_SLICE: Duration = Duration::from_micros(500);
+
+pub(super) struct Driver {
+    hosted: HostedMachine,
+    session: Arc<State>,
+    origin: Arc<Origin>,
+    span: tracing::Span,
+    worker: Connection,
+    tasks: Tasks,
+    /// For the host that steps the run, if one does.
+    pub steps: Option<Steps>,
+    /// The tokens of the calls that are not simply cancelled at the run's ending.
+    signals: BTreeMap<usize, CancellationToken>,
+    /// Their parent, cancelled when the run is finished.
+    finished: CancellationToken,
+    /// Any of these cancels the run.
+    cancellations: Vec<CancellationToken>,
+    sleep: Asleep,
+    deadlock_check: Option<Instant>,
+    is_in_background: bool,
+    /// `Runtime::shutdown` waits until this is dropped.
+    tracked: Option<TaskTrackerToken>,
+}
+
+/// What a sleeping driver waits on, beside its worker and its tasks.
+#[derive(Default)]
+struct Asleep {
+    alarm: Option<Pin<Box<Sleep>>>,
+    cancellations: Vec<Pin<Box<WaitForCancellationFutureOwned>>>,
+}
+
+impl Driver {
+    pub fn start(session: &Arc<State>, request: Request, is_stepped: bool) -> (Box<Self>, Caller) {
+        let setup = session.setup(is_stepped);
+        let (mut caller, plan) = request.plan(session, &setup.view);
+        let parts = Parts::new(plan.start, &setup);
+        let mut driver = Self::new(session, setup, parts, &mut caller);
+        match plan.first {
+            First::RunScript => {}
+            First::CallTool(entry, args) => driver
+                .hosted
+                .step(|machine, cx| machine.call_at_top_level(cx, entry, &args)),
+            First::Fail(failure) => driver.input(Input::Fail(failure)),
+        }
+        (driver, caller)
+    }
+
+    pub fn new(session: &Arc<State>, setup: Setup, parts: Parts, caller: &mut Caller) -> Box<Self> {
+        let runtime = &session.runtime;
+        let origin = Arc::new(Origin {
+            publisher: Publisher {
+                id: parts.start.id.clone(),
+                parent_id: caller.id.clone(),
+                channel: session.channel.clone(),
+            },
+            ended: CancellationToken::new(),
+            session: Arc::as_ptr(session).addr(),
+            outer: caller.outer.take(),
+        });
+        let is_stepped = setup.is_stepped;
+        let may_deadlock = caller.id.is_none() && !is_stepped && setup.limits.yield_ms.is_none();
+        let hosted = HostedMachine::new(session.clone(), origin.clone(), setup, parts);
+        let mut cancellations = std::mem::take(&mut caller.cancellations);
+        cancellations.push(runtime.shutdown.clone());
+        Box::new(Self {
+            deadlock_check: may_deadlock.then(|| hosted.began() + deadlock::CHECK_EVERY),
+            steps: is_stepped.then(|| Steps::new(&hosted.machine)),
+            hosted,
+            session: session.clone(),
+            span: tracing::info_span!("run", id = &*origin.publisher.id),
+            worker: Connection::new(runtime.pool.clone(), origin.outer.is_some()),
+            origin,
+            tasks: Tasks::new(runtime.background.handle.clone()),
+            signals: BTreeMap::new(),
+            finished: CancellationToken::new(),
+            cancellations,
+            sleep: Asleep::default(),
+            is_in_background: false,
+            tracked: Some(runtime.runs.token()),
+        })
+    }
+
+    pub fn id(&self) -> &Arc<str> {
+        &self.origin.publisher.id
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.hosted.machine
+    }
+
+    pub fn machine_mut(&mut self) -> &mut Machine {
+        &mut self.hosted.machine
+    }
+
+    pub fn background(&self) -> Handle {
+        self.session.runtime.background.handle.clone()
+    }
+
+    pub fn has_tasks(&self) -> bool {
+        !self.tasks.is_empty()
+    }
+
+    pub fn input(&mut self, input: Input) {
+        self.note_progress();
+        self.hosted.step(|machine, cx| machine.handle(cx, input));
+    }
+
+    fn note_progress(&mut self) {
+        if let Some(steps) = &mut self.steps {
+            steps.note_progress();
+        }
+    }
+
+    /// For a change that was made from another task than the one that drives the run.
+    pub fn wake(&self) {
+        self.hosted.wake();
+    }
+
+    pub fn attend(&mut self, may_yield: bool) {
+        if self.is_in_background
+            && let Ok(executor) = Handle::try_current()
+        {
+            self.tasks.use_executor(executor, false);
+        }
+        self.hosted
+            .step(|machine, cx| machine.attend(cx, may_yield));
+    }
+
+    /// From here on the runtime's own thread drives the run. Handlers stay on the host's executor.
+    pub fn move_to_background(&mut self) {
+        self.is_in_background = true;
+        self.steps = None;
+        self.cancellations = vec![self.session.runtime.shutdown.clone()];
+        self.sleep = Asleep::default();
+        self.tasks.leave_executor();
+        self.worker.leave_executor();
+    }
+
+    pub fn report(&mut self, caller: &Caller) -> Report {
+        let mut report = self.hosted.step(Machine::report);
+        report.name = caller.name.clone();
+        report.parent_id = caller.id.clone();
+        if let Some(checkpoint) = &mut report.checkpoint {
+            checkpoint.set_parent_id(caller.id.clone());
+        }
+        self.perform_all();
+        report
+    }
+
+    /// Drives the run until `is_done`. It needs no tokio runtime of the caller's.
+    pub fn poll_until(
+        &mut self,
+        cx: &mut Context<'_>,
+        is_done: impl Fn(&Self) -> bool,
+    ) -> Poll<()> {
+        let background;
+        let _tokio = match Handle::try_current() {
+            Ok(_) if self.is_in_background => None,
+            Ok(executor) => {
+                self.tasks.use_executor(executor, true);
+                None
+            }
+            Err(_) => {
+                background = self.background();
+                self.tasks.use_executor(background.clone(), false);
+                Some(background.enter())
+            }
+        };
+        let _span = self.span.clone().entered();
+        let began = Instant::now();
+        loop {
+            // Output comes first, so that it survives whatever ends the run below.
+            let mut moved = self.listen();
+            while let Some(input) = self.tasks.try_next() {
+                self.input(input);
+                moved = true;
+            }
+            let now = Instant::now();
+            self.keep_time(now);
+            let performed = self.perform_batch();
+            moved |= performed > 0;
+            moved |= self.start_script(cx);
+            moved |= self.flush();
+            if performed < BATCH && is_done(self) && (self.has_step() || self.perform_batch() == 0)
+            {
+                return Poll::Ready(());
+            }
+
+            if moved && now - began < TIME_SLICE {
+                continue;
+            }
+            if moved || (!self.machine().is_script_idle() && self.worker.is_worth_another_look()) {
+                // Its first poll has this task polled again after the others have had a turn.
+                let _ = pin!(tokio::task::yield_now()).poll(cx);
+                return Poll::Pending;
+            }
+            std::task::ready!(self.poll_news(cx));
+        }
+    }
+
+    /// Ready when anything may have happened.
+    fn poll_news(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self
+            .worker
+            .poll_ready(cx, !self.machine().is_yield_due())
+            .is_ready()
+            || self.hosted.take_wakeup(cx.waker())
+        {
+            return Poll::Ready(());
+        }
+        if let Poll::Ready(input) = self.tasks.poll_next(cx) {
+            self.input(input);
+            return Poll::Ready(());
+        }
+        let waits = &mut self.sleep.cancellations;
+        if waits.is_empty() {
+            waits.extend(
+                self.cancellations
+                    .iter()
+                    .map(|token| Box::pin(token.clone().cancelled_owned())),
+            );
+        }
+        if waits.iter_mut().any(|wait| wait.poll_unpin(cx).is_ready()) {
+            return Poll::Ready(());
+        }
+        // The timer is made anew, since the next poll may come from another tokio runtime.
+        let deadline = self
+            .hosted
+            .deadline()
+            .into_iter()
+            .chain(self.deadlock_check)
+            .min();
+        self.sleep.alarm =
+            deadline.map(|deadline| Box::pin(tokio::time::sleep_until(deadline.into())));
+        match &mut self.sleep.alarm {
+            Some(alarm) => alarm.poll_unpin(cx),
+            None => Poll::Pending,
+        }
+    }
+
+    fn start_script(&mut self, cx: &mut Context<'_>) -> bool {
+        match self.worker.poll_lease(cx) {
+            Poll::Pending => return false,
+            Poll::Ready(Err(failure)) => self.input(Input::Fail(failure)),
+            Poll::Ready(Ok(())) => {
+                if let Some(start) = self.hosted.machine.start_message() {
+                    self.worker.send(&start);
+                }
+                self.flush();
+                self.input(Input::WorkerStarted);
+            }
+        }
+        true
+    }
+
+    /// Handles what the worker has sent. True if there was anything.
+    fn listen(&mut self) -> bool {
+        for handled in 0..BATCH {
+            if self.has_step() || self.machine().is_yield_due() {
+                return handled > 0;
+            }
+            match self.hear_one() {
+                Ok(true) => {}
+                Ok(false) => return handled > 0,
+                Err(error) => return self.lose_worker(&error),
+            }
+        }
+        true
+    }
+
+    fn hear_one(&mut self) -> io::Result<bool> {
+        let Some(frame) = self.worker.receive()? else {
+            return Ok(false);
+        };
+        let message: FromWorker = protocol::decode(&frame)?;
+        if matches!(message, FromWorker::Call { .. }) && !self.machine().accepts_calls() {
+            self.worker.hold_back(frame);
+            return Ok(false);
+        }
+        let query_began = matches!(message, FromWorker::Query(_)).then(Instant::now);
+        self.note_progress();
+        self.hosted
+            .step(|machine, cx| machine.handle_message(cx, message));
+        if let Some(began) = query_began {
+            self.worker.add_cpu_on_host(began.elapsed());
+        }
+        self.perform_batch();
+        Ok(true)
+    }
+
+    fn flush(&mut self) -> bool {
+        self.worker
+            .flush()
+            .unwrap_or_else(|error| self.lose_worker(&error))
+    }
+
+    fn lose_worker(&mut self, error: &io::Error) -> bool {
+        if let Err(failure) = self.worker.recover(error) {
+            self.input(Input::Fail(failure));
+        }
+        true
+    }
+
+    fn keep_time(&mut self, now: Instant) {
+        if self
+            .hosted
+            .deadline()
+            .is_some_and(|deadline| deadline <= now)
+        {
+            self.input(Input::Timeout);
+        }
+        if self.deadlock_check.is_some_and(|time| time <= now) {
+            self.deadlock_check = Some(now + deadlock::CHECK_EVERY);
+            if let Some(blocker) = self.hosted.step(|machine, cx| machine.blocking_run(cx))
+                && let Err(failure) = self.session.spawners.check(&blocker, self.hosted.began())
+            {
+                self.input(Input::Fail(failure));
+            }
+        }
+    }
+
+    pub fn has_step(&self) -> bool {
+        self.steps.as_ref().is_some_and(Steps::has_next)
+    }
+
+    /// For when no host steps the run any more, or it is over.
+    pub fn perform_all(&mut self) {
+        while self.perform_batch() == BATCH {}
+    }
+
+    /// Carries out the machine's actions, and says how many. It stops at one that is for the host.
+    fn perform_batch(&mut self) -> usize {
+        self.heed_cancellation();
+        for performed in 0..BATCH {
+            if self.has_step() {
+                return performed;
+            }
+            let Some(action) = self.hosted.step(Machine::poll_action) else {
+                if self.machine().is_finished() && self.tracked.take().is_some() {
+                    self.finished.cancel();
+                }
+                return performed;
+            };
+            self.perform(action);
+        }
+        BATCH
+    }
+
+    fn heed_cancellation(&mut self) {
+        if self
+            .cancellations
+            .iter()
+            .any(CancellationToken::is_cancelled)
+        {
+            self.cancellations.clear();
+            self.sleep.cancellations.clear();
+            self.input(Input::Cancel);
+        }
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::StartWorker => self.worker.request_worker(),
+            Action::SendEvent(event) => self.worker.send(&event.message()),
+            Action::SendAnswer(answer) => {
+                let answer = answer
+                    .as_ref()
+                    .map(|value| value.as_ref().map(Encoded::payload));
+                self.worker
+                    .send(&ToWorker::Answer(answer.map_err(String::as_str)));
+            }
+            Action::MeasureCpu => self.input(Input::CpuMeasured(self.worker.cpu_time())),
+            Action::ReleaseWorker(how) => self.worker.release(how),
+            Action::Ask {
+                call,
+                args,
+                host: false,
+            } => self.approve(call, Decision::new(args)),
+            Action::Ask {
+                call,
+                args,
+                host: true,
+            } => {
+                let step = Step::Approve {
+                    call: self.call(call),
+                    args: Arc::unwrap_or_clone(args),
+                };
+                self.tell_host(|steps| steps.ask(call, step));
+            }
+            Action::Dispatch {
+                call,
+                args,
+                audience,
+            } => self.dispatch(call, args, audience),
+            Action::Review {
+                call: index,
+                response,
+            } => {
+                let (session, call) = (self.session.clone(), self.call(index));
+                self.run_job(index, Job::Review, async move {
+                    Input::Reviewed {
+                        call: index,
+                        response: handlers::review(&session, &call, response).await,
+                    }
+                });
+            }
+            Action::Signal(call) => {
+                if let Some(token) = self.signals.get(&call) {
+                    token.cancel();
+                }
+                if let Some(steps) = &mut self.steps {
+                    steps.cancel_call(&self.origin.publisher.id, call);
+                }
+            }
+            Action::Abandon(call) => {
+                self.tasks.abort(call);
+                self.signals.remove(&call);
+            }
+            Action::SetTimer { timer, delay } => {
+                let step = Step::timer(self.id(), timer, delay);
+                self.tell_host(|steps| steps.push(step));
+            }
+            Action::ClearTimer(timer) => {
+                let step = Step::cancel_timer(self.id(), timer);
+                self.tell_host(|steps| steps.push(step));
+            }
+            Action::Ended => self.origin.ended.cancel(),
+            Action::Emit(event) => self.origin.publisher.publish(|| event),
+            Action::Undelivered(call) => {
+                if let Some(hook) = &self.session.hooks.undelivered {
+                    hook(&call);
+                }
+            }
+        }
+    }
+
+    fn tell_host(&mut self, tell: impl FnOnce(&mut Steps)) {
+        if let Some(steps) = &mut self.steps {
+            tell(steps);
+        }
+    }
+
+    /// A call as the host's code sees it.
+    pub fn call(&mut self, index: usize) -> Call {
+        let tool = self.machine().entry(index).tool.clone();
+        let cancellation = if tool.traits().is_ordered() || tool.traits().timeout.is_some() {
+            self.signals
+                .entry(index)
+                .or_insert_with(|| self.finished.child_token())
+                .clone()
+        } else {
+            self.origin.ended.clone()
+        };
+        Call {
+            run: self.origin.clone(),
+            index,
+            tool,
+            cancellation,
+        }
+    }
+
+    /// Takes `decision` through the session's hooks, and then to the machine.
+    pub fn approve(&mut self, index: usize, decision: Decision) {
+        if self.session.hooks.approvers.is_empty() {
+            return self.input(Input::Decided {
+                call: index,
+                decision,
+            });
+        }
+        let (session, call) = (self.session.clone(), self.call(index));
+        let entry = self.machine().entry(index).clone();
+        self.run_job(index, Job::Approve, async move {
+            Input::Decided {
+                call: index,
+                decision: handlers::approve(&session, &entry, &call, decision).await,
+            }
+        });
+    }
+
+    /// [`approve`](Self::approve), from outside a poll, where no executor is sure to be there.
+    pub fn approve_later(&mut self, index: usize, decision: Decision) {
+        self.tasks.leave_executor();
+        self.approve(index, decision);
+    }
+
+    fn dispatch(&mut self, index: usize, args: Value, audience: Audience) {
+        let call = self.call(index);
+        if let Some(steps) = self.steps.as_mut().filter(|_| call.tool.is_stepped()) {
+            return steps.hand_out(index, Step::Call { call, args });
+        }
+        let session = self.session.clone();
+        let span = tracing::info_span!(parent: &self.span, "call", tool = call.tool.name(), index);
+        let view = (call.tool.name() == TOOL_SEARCH).then(|| self.machine().view().clone());
+        let work = async move {
+            let response = match view {
+                Some(view) => handlers::search(&session, &view, &call, args, audience).await,
+                None => handlers::dispatch(&session, &call, args).await,
+            };
+            Input::Returned {
+                call: index,
+                response,
+            }
+        };
+        self.run_job(index, Job::Dispatch, work.instrument(span));
+    }
+
+    fn run_job(
+        &mut self,
+        call: usize,
+        job: Job,
+        work: impl Future<Output = Input> + Send + 'static,
+    ) {
+        if let Some(input) = self.tasks.start(call, job, work.boxed()) {
+            self.input(input);
+            // The host's code has just run, and the next action may start a call.
+            self.heed_cancellation();
+        }
+    }
+
+    /// Lets go of a run. What it still has under way gets its grace in the background.
+    pub fn dismiss(mut self: Box<Self>, last_input: Option<Input>) {
+        if last_input.is_none() && self.machine().is_finished() {
+            return;
+        }
+        self.move_to_background();
+        if let Some(input) = last_input {
+            self.input(input);
+        }
+        self.perform_all();
+        if !self.machine().is_finished() {
+            let background = self.background();
+            background.spawn(std::future::poll_fn(move |cx| {
+                self.poll_until(cx, |run| run.machine().is_finished())
+            }));
+        }
+    }
+}

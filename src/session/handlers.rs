@@ -1,0 +1,139 @@
+//! Calls the host's code: approval hooks, handlers, and the hooks that see responses.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use serde_json::Value;
+
+use super::State;
+use crate::call::{Call, Origin};
+use crate::catalog::{Entry, Found, SearchRequest, View};
+use crate::output::{Output, Response, ToolError};
+use crate::run::{Audience, Decision};
+use crate::tool::Runner;
+
+tokio::task_local! {
+    /// The run whose tool or hook is running. A run that this starts must not wait for it.
+    static OUTER_RUN: Arc<Origin>;
+}
+
+pub(super) fn outer_run() -> Option<Arc<Origin>> {
+    OUTER_RUN.try_with(Arc::clone).ok()
+}
+
+/// Turns a panic into an error.
+async fn guarded<T>(call: &Call, work: impl Future<Output = T>) -> Result<T, ToolError> {
+    let finished = OUTER_RUN
+        .scope(call.run.clone(), AssertUnwindSafe(work).catch_unwind())
+        .await;
+    finished.map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied());
+        ToolError::from(format!(
+            "the host's code panicked: {}",
+            text.unwrap_or("no message")
+        ))
+    })
+}
+
+/// Asks each hook in turn, until one refuses.
+pub(super) async fn approve(
+    session: &State,
+    entry: &Entry,
+    call: &Call,
+    mut decision: Decision,
+) -> Decision {
+    for hook in &session.hooks.approvers {
+        let Some(args) = decision.args().cloned() else {
+            break;
+        };
+        match guarded(call, async { hook(call.clone(), args).await }).await {
+            Ok(approval) => decision.apply(entry, approval),
+            Err(panic) => return Decision::refused(panic),
+        }
+    }
+    decision
+}
+
+pub(super) async fn dispatch(session: &State, call: &Call, args: Value) -> Response {
+    let handled = guarded(call, async {
+        match (call.tool.runner(), &session.runtime.settings.dispatcher) {
+            (Runner::Handler(handler), _) => handler(args, call.clone()).await,
+            (Runner::Dispatcher, Some(dispatcher)) => dispatcher.dispatch(args, call.clone()).await,
+            _ => {
+                Err("the host runs this tool itself, so it needs a run from Session::start".into())
+            }
+        }
+    });
+    session.spawners.watch(call, handled).await?
+}
+
+pub(super) async fn review(session: &State, call: &Call, mut response: Response) -> Response {
+    let reviewed = guarded(call, async {
+        for hook in &session.hooks.reviewers {
+            response = hook(call.clone(), response).await;
+        }
+        for hook in &session.hooks.observers {
+            hook(call, &response);
+        }
+        if let Some(dispatcher) = &session.runtime.settings.dispatcher {
+            dispatcher.completed(call, &response);
+        }
+        response
+    });
+    // The tool has run, whatever the hook did after that.
+    reviewed.await.map_err(ToolError::with_unknown_outcome)?
+}
+
+pub(super) async fn search(
+    session: &State,
+    view: &View,
+    call: &Call,
+    args: Value,
+    audience: Audience,
+) -> Response {
+    let found = guarded(call, find(session, view, SearchRequest::new(&args))).await?;
+    Ok(match audience {
+        Audience::Model => Output::new(found.to_text()),
+        Audience::Script => Output::new(found.to_value()),
+    })
+}
+
+async fn find(session: &State, view: &View, request: SearchRequest<'_>) -> Found {
+    if let Some(names) = request.selection() {
+        return view.select(names);
+    }
+    let Some(ranker) = &session.runtime.settings.ranker else {
+        return Found {
+            hits: view.rank(request.query, request.limit),
+            misses: None,
+        };
+    };
+    let matches = view.rank(request.query, usize::MAX);
+    let mut seen = std::collections::HashSet::new();
+    let all = matches
+        .iter()
+        .chain(view.nested().filter(|entry| view.is_findable(entry)));
+    let candidates = all
+        .filter(|entry| seen.insert(entry.tool.name()))
+        .map(|entry| entry.tool.clone());
+    let mut hits = match ranker
+        .rank(request.query.into(), candidates.collect())
+        .await
+    {
+        Ok(names) => {
+            let known = names.iter().filter_map(|name| view.get(name));
+            known
+                .filter(|entry| seen.remove(entry.tool.name()))
+                .cloned()
+                .collect()
+        }
+        Err(error) => {
+            tracing::warn!(%error, "the ranker failed");
+            matches.clone()
+        }
+    };
+    hits.truncate(request.limit);
+    Found { hits, misses: None }
+}

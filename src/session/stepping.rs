@@ -1,0 +1,233 @@
+//! A run that its host steps.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use super::State;
+use super::attended::Attended;
+use super::driver::Driver;
+use super::request::{Caller, Request};
+use super::steps::{Step, Steps};
+use crate::call::{Approval, call_index};
+use crate::checkpoint::JournalEntry;
+use crate::error::Error;
+use crate::output::{Output, ToolError};
+use crate::report::Report;
+use crate::run::{Awaited, Decision, Input, Parts};
+
+/// A run whose host takes its calls and gives their results. It works on any executor.
+///
+/// The run keeps every rule itself, and also runs the session's hooks and the tools that have
+/// handlers. Only the calls of [stepped tools](crate::Tool::stepped) come out.
+///
+/// Dropping a run cancels it. But once it has given out or been restored from a journal, dropping
+/// it only puts it away.
+///
+/// ```
+/// use serde_json::json;
+/// use toolscript::{Output, Request, Runtime, Step, Tool};
+///
+/// # fn main() -> Result<(), toolscript::Error> { futures::executor::block_on(async {
+/// let double = Tool::stepped("double", "Double a number", json!({ "type": "object" }));
+/// let session = Runtime::builder().tool(double).build()?.session();
+/// let mut run = session.start(Request::script("await tools.double({ n: 21 })"));
+/// let report = loop {
+///     match run.next().await {
+///         Step::Call { call, args } => {
+///             let result = Output::new(2 * args["n"].as_i64().unwrap_or(0));
+///             run.answer(&call.id(), Ok(result))?;
+///         }
+///         Step::Done(report) => break report,
+///         _ => {}
+///     }
+/// };
+/// assert_eq!(report.text(), "42");
+/// # Ok(()) }) }
+/// ```
+#[must_use = "nothing runs until this is stepped"]
+pub struct Run {
+    driver: Attended,
+    caller: Caller,
+    report: Option<Box<Report>>,
+}
+
+impl Run {
+    pub(super) fn start(session: &Arc<State>, request: Request) -> Self {
+        let (driver, caller) = Driver::start(session, request, true);
+        Self::new(driver, caller)
+    }
+
+    pub(super) fn restore(session: &Arc<State>, entries: Vec<JournalEntry>) -> Result<Self, Error> {
+        let setup = session.setup(true);
+        let parts = Parts::restore(entries, &setup).map_err(Error::Journal)?;
+        let mut caller = Caller {
+            name: parts.name(),
+            id: parts.start.parent_id.clone(),
+            outer: super::handlers::outer_run(),
+            ..Caller::default()
+        };
+        let driver = Driver::new(session, setup, parts, &mut caller);
+        let mut run = Self::new(driver, caller);
+        run.driver.on_drop = Some(Input::PutAway);
+        Ok(run)
+    }
+
+    fn new(mut driver: Box<Driver>, caller: Caller) -> Self {
+        driver.attend(false);
+        Self {
+            driver: Attended::new(driver),
+            caller,
+            report: None,
+        }
+    }
+
+    /// The run's id.
+    pub fn id(&self) -> &str {
+        self.driver.id()
+    }
+
+    /// Runs on to the next step. After [`Step::Idle`], it waits until something else has happened.
+    /// Dropping the future loses nothing, so it can be raced against the host's own work.
+    pub async fn next(&mut self) -> Step {
+        std::future::poll_fn(|cx| self.poll_next(cx)).await
+    }
+
+    /// [`next`](Self::next), for a host with an event loop of its own.
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Step> {
+        if let Some(report) = &self.report {
+            return Poll::Ready(Step::Done(report.clone()));
+        }
+        ready!(self.driver.poll_until(cx, |driver| {
+            let is_known_idle = driver.steps.as_ref().is_some_and(Steps::is_known_idle);
+            let is_newly_idle =
+                driver.machine().is_waiting() && !driver.has_tasks() && !is_known_idle;
+            driver.has_step() || driver.machine().is_over() || is_newly_idle
+        }));
+        if let Some(step) = self.driver.steps.as_mut().and_then(Steps::pop) {
+            return Poll::Ready(step);
+        }
+        if self.driver.machine().is_over() {
+            let report = Box::new(self.driver.report(&self.caller));
+            self.driver.on_drop = None;
+            return Poll::Ready(Step::Done(self.report.insert(report).clone()));
+        }
+        self.driver.machine_mut().note_idle();
+        if let Some(steps) = &mut self.driver.steps {
+            steps.note_idle();
+        }
+        Poll::Ready(Step::Idle)
+    }
+
+    /// Gives the result of a [`Step::Call`]. A second answer, or one that comes too late, is ignored.
+    pub fn answer(&mut self, id: &str, response: Result<Output, ToolError>) -> Result<(), Error> {
+        let machine = self.driver.machine();
+        let is_the_host_s =
+            |&call: &usize| machine.entry(call).tool.is_stepped() && machine.has_started(call);
+        let call = self
+            .call_index(id)
+            .filter(is_the_host_s)
+            .ok_or_else(|| unknown("started call", id))?;
+        if let Some(steps) = &mut self.driver.steps {
+            steps.note_result(call);
+        }
+        self.give(Input::Returned { call, response });
+        Ok(())
+    }
+
+    /// Gives the decision for a [`Step::Approve`], or for a call whose approval was put off. One
+    /// for a call that needs none any more is ignored.
+    pub fn decide(&mut self, id: &str, approval: Approval) -> Result<(), Error> {
+        let call = self.call_index(id).ok_or_else(|| unknown("call", id))?;
+        let was_asked = self
+            .driver
+            .steps
+            .as_mut()
+            .is_some_and(|steps| steps.note_decision(call));
+        let decision = Decision::about(self.driver.machine(), call, approval);
+        if was_asked {
+            self.driver.approve_later(call, decision);
+        } else if self.driver.machine().awaited(call) == Some(Awaited::LaterApproval) {
+            self.driver.input(Input::Decided { call, decision });
+        }
+        self.driver.wake();
+        Ok(())
+    }
+
+    /// Says that a [`Step::Timer`] is due. One that has been cleared is ignored.
+    pub fn fire(&mut self, id: &str) -> Result<(), Error> {
+        let number = id
+            .strip_prefix(self.id())
+            .and_then(|rest| rest.strip_prefix(".t"));
+        let timer = number
+            .and_then(|number| number.parse().ok())
+            .ok_or_else(|| unknown("timer", id))?;
+        self.give(Input::TimerFired(timer));
+        Ok(())
+    }
+
+    /// Cancels the run. Go on stepping it, to stop its calls and get its report.
+    pub fn cancel(&mut self) {
+        self.give(Input::Cancel);
+    }
+
+    /// The journal's entries since the last time. Store them after those.
+    ///
+    /// It fails once the journal has outgrown `record_bytes`. The run goes on, but can no longer be
+    /// put away.
+    pub fn take_entries(&mut self) -> Result<Vec<JournalEntry>, Error> {
+        let entries = self.driver.machine_mut().take_entries();
+        if self.report.is_none() {
+            self.driver.on_drop = Some(if entries.is_some() {
+                Input::PutAway
+            } else {
+                Input::Cancel
+            });
+        }
+        entries.ok_or_else(|| Error::Journal("it has outgrown record_bytes".into()))
+    }
+
+    /// The calls, questions and timers that the run waits for, as steps. A restored run does not
+    /// give these again, since the host may have started them.
+    pub fn outstanding(&mut self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        for index in 0..self.driver.machine().call_count() {
+            let machine = self.driver.machine();
+            if let Some(awaited) = machine.awaited(index)
+                && let Ok(args) = machine.valid_args(index)
+            {
+                let call = self.driver.call(index);
+                steps.push(match awaited {
+                    Awaited::Result => Step::Call { call, args },
+                    Awaited::Approval | Awaited::LaterApproval => Step::Approve { call, args },
+                });
+            }
+        }
+        let timers = self.driver.machine().host_timers();
+        steps.extend(timers.map(|(timer, delay)| Step::timer(self.id(), timer, delay)));
+        steps
+    }
+
+    fn give(&mut self, input: Input) {
+        self.driver.input(input);
+        self.driver.wake();
+    }
+
+    fn call_index(&self, id: &str) -> Option<usize> {
+        call_index(self.id(), id).filter(|&call| call < self.driver.machine().call_count())
+    }
+}
+
+fn unknown(what: &'static str, id: &str) -> Error {
+    Error::UnknownId {
+        what,
+        id: id.to_owned(),
+    }
+}
+
+impl std::fmt::Debug for Run {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Run")
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
+}

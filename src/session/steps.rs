@@ -1,0 +1,137 @@
+//! What a stepped run asks of its host.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::call::{Call, call_id};
+use crate::report::Report;
+use crate::run::{Awaited, Machine};
+
+/// What [`Run::next`](crate::Run::next) gives.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// Start this call, and give its result to [`Run::answer`](crate::Run::answer). It is valid,
+    /// approved, and its turn has come.
+    Call {
+        /// The call.
+        call: Call,
+        /// Its arguments.
+        args: Value,
+    },
+    /// Decide whether this call may run, and tell [`Run::decide`](crate::Run::decide).
+    Approve {
+        /// The call.
+        call: Call,
+        /// Its valid arguments.
+        args: Value,
+    },
+    /// Start a timer, and tell [`Run::fire`](crate::Run::fire) when it is due. Only with
+    /// [`Request::host_timers`](crate::Request::host_timers).
+    Timer {
+        /// The timer's id.
+        id: String,
+        /// How long it is.
+        #[serde(rename = "delay_ms", with = "crate::millis")]
+        delay: Duration,
+    },
+    /// Stop the call, question or timer with this id. Answer a call once it has stopped: until
+    /// then, or for `grace_ms`, the run waits for it.
+    Cancel(String),
+    /// The run waits for the host, or for another run of its session. It can be put away now.
+    Idle,
+    /// The run is over.
+    Done(Box<Report>),
+}
+
+impl Step {
+    pub(super) fn timer(run: &str, timer: u64, delay: Duration) -> Self {
+        Self::Timer {
+            id: format!("{run}.t{timer}"),
+            delay,
+        }
+    }
+
+    pub(super) fn cancel_timer(run: &str, timer: u64) -> Self {
+        Self::Cancel(format!("{run}.t{timer}"))
+    }
+}
+
+pub(super) struct Steps {
+    next: VecDeque<Step>,
+    /// The calls that the host is running, and has not been told to stop.
+    running: BTreeSet<usize>,
+    /// The calls that the host has been asked about, and has not decided.
+    asked: BTreeSet<usize>,
+    /// Nothing has happened since the last [`Step::Idle`].
+    is_known_idle: bool,
+}
+
+impl Steps {
+    /// A restored run has given its host some calls and questions already.
+    pub fn new(machine: &Machine) -> Self {
+        let awaiting = |what| {
+            (0..machine.call_count())
+                .filter(|&call| machine.awaited(call) == Some(what))
+                .collect()
+        };
+        Self {
+            next: VecDeque::new(),
+            running: awaiting(Awaited::Result),
+            asked: awaiting(Awaited::Approval),
+            is_known_idle: false,
+        }
+    }
+
+    pub fn push(&mut self, step: Step) {
+        self.next.push_back(step);
+    }
+
+    pub fn pop(&mut self) -> Option<Step> {
+        self.next.pop_front()
+    }
+
+    pub fn has_next(&self) -> bool {
+        !self.next.is_empty()
+    }
+
+    pub fn hand_out(&mut self, call: usize, step: Step) {
+        self.running.insert(call);
+        self.push(step);
+    }
+
+    pub fn ask(&mut self, call: usize, step: Step) {
+        self.asked.insert(call);
+        self.push(step);
+    }
+
+    pub fn note_result(&mut self, call: usize) {
+        self.running.remove(&call);
+    }
+
+    /// False if the host was not being asked about this call.
+    pub fn note_decision(&mut self, call: usize) -> bool {
+        self.asked.remove(&call)
+    }
+
+    pub fn cancel_call(&mut self, run: &str, call: usize) {
+        if self.running.remove(&call) || self.asked.remove(&call) {
+            self.push(Step::Cancel(call_id(run, call)));
+        }
+    }
+
+    pub fn note_progress(&mut self) {
+        self.is_known_idle = false;
+    }
+
+    pub fn note_idle(&mut self) {
+        self.is_known_idle = true;
+    }
+
+    pub fn is_known_idle(&self) -> bool {
+        self.is_known_idle
+    }
+}

@@ -1,0 +1,131 @@
+//! The tasks on which a run's handlers and hooks run.
+
+use std::collections::BTreeMap;
+use std::task::{Context, Poll, ready};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::{AbortHandle, JoinError, JoinSet};
+
+use crate::output::ToolError;
+use crate::run::{Decision, Input};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Job {
+    Approve,
+    Dispatch,
+    Review,
+}
+
+/// A call's index, and what is being done for it.
+type Key = (usize, Job);
+
+pub(super) struct Tasks {
+    set: JoinSet<(Key, Input)>,
+    running: BTreeMap<Key, AbortHandle>,
+    executor: Handle,
+    polls_inline: bool,
+}
+
+impl Tasks {
+    pub fn new(executor: Handle) -> Self {
+        Self {
+            set: JoinSet::new(),
+            running: BTreeMap::new(),
+            executor,
+            polls_inline: false,
+        }
+    }
+
+    /// Later tasks go to `executor`. If the run is driven there too, and it has only one thread,
+    /// work is first polled in place: a task would cost more, and could block the run all the same.
+    pub fn use_executor(&mut self, executor: Handle, drives_the_run: bool) {
+        self.polls_inline =
+            drives_the_run && executor.runtime_flavor() == RuntimeFlavor::CurrentThread;
+        self.executor = executor;
+    }
+
+    pub fn leave_executor(&mut self) {
+        self.polls_inline = false;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    /// Gives the result if it is there at once.
+    pub fn start(
+        &mut self,
+        call: usize,
+        job: Job,
+        mut work: BoxFuture<'static, Input>,
+    ) -> Option<Input> {
+        if self.polls_inline
+            && let Some(input) = (&mut work).now_or_never()
+        {
+            return Some(input);
+        }
+        let key = (call, job);
+        let task = self
+            .set
+            .spawn_on(work.map(move |input| (key, input)), &self.executor);
+        self.running.insert(key, task);
+        None
+    }
+
+    pub fn abort(&mut self, call: usize) {
+        let of_call = (call, Job::Approve)..=(call, Job::Review);
+        for (_, task) in self.running.extract_if(of_call, |_, _| true) {
+            task.abort();
+        }
+    }
+
+    pub fn try_next(&mut self) -> Option<Input> {
+        while !self.set.is_empty() {
+            let joined = self.set.try_join_next()?;
+            if let Some(input) = self.take_in(joined) {
+                return Some(input);
+            }
+        }
+        None
+    }
+
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Input> {
+        while let Some(joined) = ready!(self.set.poll_join_next(cx)) {
+            if let Some(input) = self.take_in(joined) {
+                return Poll::Ready(input);
+            }
+        }
+        Poll::Pending
+    }
+
+    /// `None` for a task that was aborted here.
+    fn take_in(&mut self, joined: Result<(Key, Input), JoinError>) -> Option<Input> {
+        let error = match joined {
+            Ok((key, input)) => return self.running.remove(&key).map(|_| input),
+            Err(error) => error,
+        };
+        let (&(call, job), _) = self
+            .running
+            .iter()
+            .find(|(_, task)| task.id() == error.id())?;
+        self.running.remove(&(call, job));
+        let error =
+            ToolError::from("its task was dropped, since the host's tokio runtime has shut down");
+        Some(match job {
+            Job::Approve => Input::Decided {
+                call,
+                decision: Decision::refused(error),
+            },
+            Job::Dispatch => Input::Returned {
+                call,
+                response: Err(error.with_unknown_outcome()),
+            },
+            Job::Review => Input::Reviewed {
+                call,
+                response: Err(error.with_unknown_outcome()),
+            },
+        })
+    }
+}
