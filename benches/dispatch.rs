@@ -31,6 +31,53 @@ async fn check(session: &Session, source: &str, expected: &str) {
     assert_eq!(session.exec(source).await.output(), expected);
 }
 
+/// Here each handler gets a task of its own.
+fn multi_thread(criterion: &mut Criterion) {
+    let tokio = tokio::runtime::Runtime::new().unwrap();
+    let mut group = criterion.benchmark_group("multi_thread");
+    let session = runtime(&Isolation::Process).session();
+    for (name, source, expected) in [
+        ("one_call", ONE_CALL, "1"),
+        ("sequential_1000", SEQUENTIAL, "499500"),
+    ] {
+        group.bench_function(name, |b| {
+            b.to_async(&tokio)
+                .iter(|| check(&session, source, expected))
+        });
+        group.bench_function(format!("{name}_spawned"), |b| {
+            let spawned = || {
+                let session = session.clone();
+                tokio.spawn(async move { check(&session, source, expected).await })
+            };
+            b.to_async(&tokio).iter(async || spawned().await.unwrap())
+        });
+    }
+}
+
+/// Results that are JSON text already.
+fn json_results(criterion: &mut Criterion) {
+    let tokio = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    for rows in [1_000, 100_000] {
+        let row = |n: usize| json!({ "id": n, "name": format!("row {n}"), "tags": ["a", "b"], "score": n as f64 / 7.0 });
+        let json = (0..rows)
+            .map(row)
+            .collect::<serde_json::Value>()
+            .to_string();
+        let tool = Tool::raw("rows", "", json!({}), move |_, _| {
+            std::future::ready(Ok(Output::json(json.clone())))
+        });
+        let session = Runtime::builder().tool(tool).build().unwrap().session();
+        let expected = rows.to_string();
+        criterion.bench_function(&format!("json_result/{rows}_rows"), |b| {
+            b.to_async(&tokio)
+                .iter(|| check(&session, "(await tools.rows()).length", &expected))
+        });
+    }
+}
+
 fn dispatch(criterion: &mut Criterion) {
     let tokio = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -93,5 +140,5 @@ fn dispatch(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, dispatch);
+criterion_group!(benches, dispatch, multi_thread, json_results);
 criterion_main!(benches);

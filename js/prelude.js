@@ -162,8 +162,11 @@
     const minutes = (month) => -offsetOf(new NativeDate(2025, month));
     host.localTime(`${minutes(0)} minutes in January and ${minutes(6)} in July`);
   }
-  for (const name of ownKeys(datePrototype)) {
-    if (typeof name !== "string" || !/^([gs]et(?!UTC|Time$|Milli|Sec)|to(Date|Time)?String)/.test(name)) continue;
+  const localMethods = ["getDay", "getTimezoneOffset", "toString", "toDateString", "toTimeString"];
+  for (const part of ["FullYear", "Year", "Month", "Date", "Hours", "Minutes"]) {
+    localMethods.push(`get${part}`, `set${part}`);
+  }
+  for (const name of localMethods) {
     const native = datePrototype[name];
     const { [name]: standIn } = {
       [name](...args) {

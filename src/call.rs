@@ -1,6 +1,7 @@
 //! One call of a tool, as handlers, hooks and reports see it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -25,8 +26,7 @@ pub struct Call {
 #[derive(Debug)]
 pub(crate) struct Origin {
     pub publisher: Publisher,
-    /// Cancelled as soon as the run has an ending.
-    pub ended: CancellationToken,
+    pub has_ended: AtomicBool,
     /// The address of its session.
     pub session: usize,
     /// The run whose tool or hook started this one.
@@ -81,7 +81,7 @@ impl Call {
     /// False once the run has ended or the call is cancelled. A handler that queues its work
     /// checks this when the work's turn comes, and else gives [`ToolError::not_started`].
     pub fn may_start(&self) -> bool {
-        !self.run.ended.is_cancelled() && !self.cancellation.is_cancelled()
+        !self.run.has_ended.load(SeqCst) && !self.cancellation.is_cancelled()
     }
 
     /// Tells the session's listeners how the call is getting on.
@@ -150,6 +150,8 @@ pub struct CallSummary {
     pub status: CallStatus,
     /// The start of its error, for display.
     pub error: Option<String>,
+    /// Its outcome is from the record of an earlier run, and it did not run again.
+    pub reused: bool,
     /// When the script made it, from the start of the run.
     #[serde(rename = "queued_ms", with = "crate::millis")]
     pub queued: Duration,

@@ -33,6 +33,8 @@ pub struct Failure {
     pub position: Option<Position>,
     /// What to do instead, for a common mistake.
     pub hint: Option<&'static str>,
+    /// For [`FailureKind::Check`], each mistake that was found.
+    pub mistakes: Vec<Failure>,
 }
 
 /// The class of a [`Failure`].
@@ -43,6 +45,10 @@ pub enum FailureKind {
     Request,
     /// The source is neither JavaScript nor TypeScript.
     Syntax,
+    /// The script has something that can only fail, so it was stopped before its first write.
+    Check,
+    /// A retry did not make a write that the earlier run made, so it did nothing new.
+    Retry,
     /// An error was not caught, or a rejection not handled.
     Uncaught,
     /// A tool that was called at top level failed.
@@ -85,6 +91,7 @@ impl Failure {
             message: message.into(),
             position: None,
             hint: None,
+            mistakes: Vec::new(),
         }
     }
 
@@ -115,6 +122,11 @@ impl fmt::Display for Failure {
         {
             write!(f, "\n  at line {line}, column {column}: {excerpt}")?;
         }
-        self.hint.map_or(Ok(()), |hint| write!(f, "\nHint: {hint}"))
+        if let Some(hint) = self.hint {
+            write!(f, "\nHint: {hint}")?;
+        }
+        self.mistakes
+            .iter()
+            .try_for_each(|mistake| write!(f, "\n{mistake}"))
     }
 }

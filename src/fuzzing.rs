@@ -9,7 +9,7 @@ use crate::tool::Tool;
 
 /// Prepares a script, and places an error in it.
 pub fn source(text: &str) {
-    let thrown = match crate::engine::prepare(text, |_| None) {
+    let thrown = match crate::engine::prepare(text, |_| None, |_| false) {
         Ok(script) => {
             let trace = format!("at f (script:{}:{})", 1 + text.len() % 3, text.len() % 40);
             script.stack(&trace);
@@ -52,7 +52,8 @@ pub fn schema(json: &str) {
         oxc::parser::Parser::new(&allocator, entry.signature(), oxc::span::SourceType::ts())
             .parse();
     assert!(parsed.diagnostics.is_empty(), "{}", entry.signature());
-    let _ = entry.check(schema);
+    let _ = entry.check_sketch(&schema, true);
+    let _ = entry.check(schema, crate::catalog::Unlisted::Refused);
 }
 
 /// Prints items, which must neither be read back as retained context nor pass the budgets.
@@ -68,6 +69,8 @@ pub fn first_line(text: &str) {
         calls: &[],
         is_script: true,
         recorded: true,
+        has_written: false,
+        unmatched: None,
         remarks: Default::default(),
         waits_for: None,
         output_chars,

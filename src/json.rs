@@ -19,7 +19,9 @@ use crate::media::Media;
 use crate::output::{Body, ModelOverride, Output};
 use crate::report::{Report, Retained, failure};
 
-const KINDS: [(&str, FailureKind); 8] = [
+const KINDS: [(&str, FailureKind); 10] = [
+    ("check", FailureKind::Check),
+    ("retry", FailureKind::Retry),
     ("request", FailureKind::Request),
     ("syntax", FailureKind::Syntax),
     ("uncaught", FailureKind::Uncaught),
@@ -39,6 +41,8 @@ struct FailureJson<'a> {
     column: Option<usize>,
     excerpt: Option<Cow<'a, str>>,
     hint: Option<Cow<'a, str>>,
+    #[serde(default)]
+    mistakes: Cow<'a, [Failure]>,
 }
 
 impl Serialize for Failure {
@@ -56,6 +60,7 @@ impl Serialize for Failure {
             column: position.map(|at| at.column),
             excerpt: position.map(|at| at.excerpt.as_str().into()),
             hint: self.hint.map(Cow::from),
+            mistakes: self.mistakes.as_slice().into(),
         }
         .serialize(serializer)
     }
@@ -88,6 +93,7 @@ impl<'de> Deserialize<'de> for Failure {
             message: json.message.into_owned(),
             position,
             hint: known(&failure::HINTS, json.hint),
+            mistakes: json.mistakes.into_owned(),
         })
     }
 }

@@ -65,6 +65,7 @@ mod report;
 mod run;
 mod scheduler;
 mod session;
+mod sketch;
 mod tool;
 #[allow(unsafe_code)]
 mod worker;

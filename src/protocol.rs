@@ -47,6 +47,8 @@ pub(crate) enum ToWorker<'a> {
     },
     /// The reply to a [`Query`]: a value, `undefined`, or a message to throw.
     Answer(Result<Option<Payload<'a>>, &'a str>),
+    /// An event: a retry has matched its last write, so its clock and chance are its own from here on.
+    CaughtUp,
     Stop,
 }
 
@@ -61,6 +63,18 @@ pub(crate) struct Start<'a> {
     pub seed: [u8; 32],
     /// The clock as an earlier life of this run saw it.
     pub clock: ClockRecord,
+    /// For a retry, the earlier run's.
+    pub inherited: Option<Chance>,
+    /// The script is compiled and outlined, and not run.
+    pub only_check: bool,
+}
+
+/// What a run had of the clock and of random numbers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Chance {
+    pub clock: ClockRecord,
+    /// Each seed, with how many numbers were drawn before it.
+    pub seeds: Vec<(u64, [u8; 32])>,
 }
 
 /// Clock readings, with only the changes written down.
@@ -130,6 +144,33 @@ pub(crate) enum FromWorker<'a> {
     Halt(Outcome, Usage),
     /// The last message of a run. The worker is ready for another.
     Done(Outcome, Usage),
+    /// Sent before the script runs, unless it is empty.
+    Outline(Outline),
+    /// After this many random numbers, they stopped being the earlier run's.
+    Reseeded {
+        draws: u64,
+    },
+}
+
+/// What in a script can only fail, unless the host knows better. Offsets are into the source.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Outline {
+    pub tools: Vec<ToolUse>,
+    pub names: Vec<UndefinedName>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ToolUse {
+    pub name: String,
+    pub offset: usize,
+    /// A [sketch](crate::sketch), if the tool is called here and nothing would handle a refusal.
+    pub args: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct UndefinedName {
+    pub name: String,
+    pub offset: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -71,10 +71,15 @@ pub struct Traits {
     pub terminal: bool,
     /// Ordered like a barrier, but only among the calls of its group.
     pub exclusive: bool,
+    /// Running it again harms nothing. Every other call is a *write*: a script is checked before
+    /// its first write, and a retry repeats no write that succeeded.
+    pub read_only: bool,
     /// Its output reaches the model even if the script prints nothing.
     pub retained: bool,
     /// Denied in a session that has no approval hook.
     pub needs_approval: bool,
+    /// Its arguments are not checked against its schema.
+    pub unvalidated: bool,
     /// How long one call may take.
     #[serde(rename = "timeout_ms", with = "crate::millis::optional")]
     pub timeout: Option<Duration>,
@@ -227,6 +232,12 @@ impl Tool {
     #[must_use]
     pub fn exclusive(self) -> Self {
         self.with_traits(|traits| traits.exclusive = true)
+    }
+
+    /// Sets [`Traits::read_only`].
+    #[must_use]
+    pub fn read_only(self) -> Self {
+        self.with_traits(|traits| traits.read_only = true)
     }
 
     /// Puts the tool in a group, such as its server. Tools without one share a group.

@@ -40,6 +40,7 @@ pub(crate) fn search_tool() -> Tool {
     );
     tool.with_output_schema(result)
         .in_group(TOOL_SEARCH)
+        .read_only()
         .deferred()
 }
 

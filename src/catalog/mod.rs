@@ -2,6 +2,7 @@
 
 mod definitions;
 mod index;
+mod listed;
 mod names;
 mod scope;
 mod search;
@@ -20,6 +21,7 @@ use serde_json::Value;
 pub(crate) use self::definitions::{EXEC, Offer, TOOL_SEARCH, WAIT, search_tool};
 pub(crate) use self::scope::Scope;
 pub(crate) use self::search::{Found, SearchRequest};
+pub(crate) use self::validate::Unlisted;
 use crate::error::Error;
 use crate::output::{ToolError, nests_deeper};
 use crate::tool::{Exposure, Tool};
@@ -62,14 +64,28 @@ impl Entry {
             .get_or_init(|| typescript::signature(&self.tool))
     }
 
+    fn checker(&self) -> &validate::Checker {
+        self.checker
+            .get_or_init(|| validate::Checker::new(&self.tool))
+    }
+
     /// The arguments as the tool takes them, or what is wrong with them.
-    pub fn check(&self, args: Value) -> Result<Value, ToolError> {
-        let checker = self
-            .checker
-            .get_or_init(|| validate::Checker::new(self.tool.input_schema()));
-        checker
-            .check(args)
-            .map_err(|faults| validate::error(self.tool.name(), &faults, self.signature()))
+    pub fn check(&self, args: Value, unlisted: Unlisted) -> Result<Value, ToolError> {
+        let checked = self.checker().check(args, unlisted);
+        checked.map_err(|faults| validate::error(self.tool.name(), &faults, Some(self.signature())))
+    }
+
+    /// What is wrong with a [sketch](crate::sketch) of arguments, whatever fills its gaps.
+    pub fn check_sketch(&self, sketch: &Value, shows_signature: bool) -> Result<(), ToolError> {
+        let faults = self.checker().sure_faults(sketch);
+        if faults.is_empty() {
+            return Ok(());
+        }
+        Err(validate::error(
+            self.tool.name(),
+            &faults,
+            shows_signature.then(|| self.signature()),
+        ))
     }
 }
 

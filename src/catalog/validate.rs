@@ -4,9 +4,13 @@ use jsonschema::error::ValidationErrorKind;
 use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
 use serde_json::{Map, Value, json};
 
+use super::TOOL_SEARCH;
+use super::listed::Listed;
 use crate::clip;
 use crate::limits::VALUE_DEPTH;
 use crate::output::{ToolError, ToolErrorKind};
+use crate::sketch::{self, Gap};
+use crate::tool::Tool;
 
 const FAULTS_SHOWN: usize = 8;
 /// The most values, and the most faults that they might have, that are worth listing.
@@ -22,7 +26,27 @@ const STACK_PER_REFERENCE: usize = if cfg!(debug_assertions) {
     32 << 10
 };
 
+/// With one of these, what a schema demands of one part of a value can depend on another part.
+const CONDITIONALS: [&str; 5] = [
+    "if",
+    "dependentSchemas",
+    "dependencies",
+    "unevaluatedProperties",
+    "unevaluatedItems",
+];
+
+/// What becomes of a top-level argument that the schema does not list.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unlisted {
+    Refused,
+    /// As it was when checkpoints had format 1.
+    Passed,
+}
+
+#[derive(Default)]
 pub(super) struct Checker {
+    listed: Option<Listed>,
+    has_conditionals: bool,
     /// `None` accepts anything.
     validator: Option<Validator>,
     /// The property that a lone string stands for.
@@ -34,7 +58,8 @@ pub(super) struct Checker {
 }
 
 impl Checker {
-    pub fn new(original: &Value) -> Self {
+    pub fn new(tool: &Tool) -> Self {
+        let original = tool.input_schema();
         let mut schema = original.clone();
         let references = mend(
             &mut schema,
@@ -50,7 +75,16 @@ impl Checker {
             }
             _ => None,
         };
+        if tool.traits().unvalidated {
+            return Self {
+                sole_string,
+                ..Self::default()
+            };
+        }
         Self {
+            // A search that ignores an argument does no harm, and a refusal would cost a turn.
+            listed: Listed::of(original).filter(|_| tool.name() != TOOL_SEARCH),
+            has_conditionals: has_keyword(original, &CONDITIONALS),
             validator: stacker::maybe_grow(stack_bytes, stack_bytes, || compile(schema)),
             sole_string,
             has_references: references > 0,
@@ -61,7 +95,7 @@ impl Checker {
     }
 
     /// The arguments as the tool takes them, or a line for each fault.
-    pub fn check(&self, args: Value) -> Result<Value, Vec<String>> {
+    pub fn check(&self, args: Value, unlisted: Unlisted) -> Result<Value, Vec<String>> {
         let args = match (args, &self.sole_string) {
             (Value::Null, _) => json!({}),
             (Value::String(text), Some(name)) => {
@@ -75,27 +109,78 @@ impl Checker {
                 shown(&args)
             )]);
         }
-        let Some(validator) = &self.validator else {
-            return Ok(args);
-        };
-        let faults = stacker::maybe_grow(self.stack_bytes, self.stack_bytes, || {
-            (!validator.is_valid(&args)).then(|| self.faults(validator, &args))
+        let mut faults = Vec::new();
+        if unlisted == Unlisted::Refused {
+            faults = self.unlisted(args.as_object().into_iter().flat_map(Map::keys));
+        }
+        self.if_invalid(&args, |validator| {
+            faults.extend(self.faults(validator, &args))
         });
-        faults.map_or(Ok(args), Err)
+        if faults.is_empty() {
+            Ok(args)
+        } else {
+            Err(faults)
+        }
+    }
+
+    /// The faults that a sketch has whatever fills its gaps.
+    pub fn sure_faults(&self, sketch: &Value) -> Vec<String> {
+        if Gap::of(sketch).is_some() {
+            return Vec::new();
+        }
+        let args = sketch::fill(sketch);
+        if sketch::is_whole(sketch) {
+            return self
+                .check(args, Unlisted::Refused)
+                .err()
+                .unwrap_or_default();
+        }
+        let members = sketch.as_object().into_iter().flatten();
+        let present = members.filter(|(key, member)| *key != Gap::KEY && is_present(member));
+        let mut faults = self.unlisted(present.map(|(key, _)| key));
+        self.if_invalid(&args, |validator| {
+            if !self.has_conditionals && self.can_list_faults(&args) {
+                let sure = validator
+                    .iter_errors(&args)
+                    .filter(|fault| is_sure(fault, sketch));
+                faults.extend(sure.take(FAULTS_SHOWN).map(|fault| describe(&fault)));
+            }
+        });
+        faults
+    }
+
+    fn unlisted<'a>(&self, given: impl Iterator<Item = &'a String>) -> Vec<String> {
+        match &self.listed {
+            Some(listed) => listed.faults(given).take(FAULTS_SHOWN).collect(),
+            None => Vec::new(),
+        }
+    }
+
+    fn if_invalid(&self, args: &Value, explain: impl FnOnce(&Validator)) {
+        if let Some(validator) = &self.validator {
+            stacker::maybe_grow(self.stack_bytes, self.stack_bytes, || {
+                if !validator.is_valid(args) {
+                    explain(validator);
+                }
+            });
+        }
     }
 
     /// jsonschema lists every fault under every alternative, which through references can double
     /// with each level of the value. So it is asked only for what is sure to be affordable.
-    fn faults(&self, validator: &Validator, args: &Value) -> Vec<String> {
+    fn can_list_faults(&self, args: &Value) -> bool {
         let (values, depth) = measure(args);
         let levels = if self.has_references { depth } else { 1 };
-        if values <= EXPLAINED_VALUES
+        values <= EXPLAINED_VALUES
             && self
                 .alternatives
                 .saturating_pow(levels)
                 .saturating_mul(values)
                 <= EXPLAINED_FAULTS
-        {
+    }
+
+    fn faults(&self, validator: &Validator, args: &Value) -> Vec<String> {
+        if self.can_list_faults(args) {
             validator
                 .iter_errors(args)
                 .take(FAULTS_SHOWN)
@@ -115,6 +200,31 @@ impl Checker {
             ]
         }
     }
+}
+
+fn is_present(sketch: &Value) -> bool {
+    Gap::of(sketch) != Some(Gap::MaybeAbsent)
+}
+
+/// Whether a fault of the filled sketch would be there however it was filled.
+fn is_sure(fault: &ValidationError, sketch: &Value) -> bool {
+    let Some(part) = sketch.pointer(fault.instance_path().as_str()) else {
+        return false;
+    };
+    match fault.kind() {
+        _ if Gap::of(part).is_some() => false,
+        ValidationErrorKind::Type { .. } => true,
+        ValidationErrorKind::Required { .. } => !sketch::has_more_members(part),
+        ValidationErrorKind::AdditionalProperties { unexpected } => {
+            unexpected.iter().any(|key| is_present(&part[key]))
+        }
+        _ => sketch::is_whole(part),
+    }
+}
+
+fn has_keyword(schema: &Value, keywords: &[&str]) -> bool {
+    keywords.iter().any(|keyword| schema.get(keyword).is_some())
+        || children(schema).any(|child| has_keyword(child, keywords))
 }
 
 /// How many values `value` consists of, and how deeply they nest.
@@ -143,12 +253,13 @@ fn most_alternatives(schema: &Value) -> usize {
         .fold(1, usize::max)
 }
 
-pub(super) fn error(tool: &str, faults: &[String], signature: &str) -> ToolError {
-    let (faults, signature) = (faults.join("\n- "), clip::end(signature, SIGNATURE_CHARS));
-    ToolError::new(
-        ToolErrorKind::InvalidArguments,
-        format!("invalid arguments for {tool}:\n- {faults}\n{signature}"),
-    )
+pub(super) fn error(tool: &str, faults: &[String], signature: Option<&str>) -> ToolError {
+    let mut message = format!("invalid arguments for {tool}:\n- {}", faults.join("\n- "));
+    if let Some(signature) = signature {
+        message.push('\n');
+        message += &clip::end(signature, SIGNATURE_CHARS);
+    }
+    ToolError::new(ToolErrorKind::InvalidArguments, message)
 }
 
 fn has_type(schema: &Value, kind: &str) -> bool {

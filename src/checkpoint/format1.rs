@@ -99,14 +99,16 @@ impl Run {
             script,
             host_timers: false,
             host_approves_all: false,
+            is_lenient: true,
             spare: self.reusable,
+            retry: None,
         }))];
         for (index, call) in self.calls.iter_mut().enumerate() {
             call.begin(index, &mut changes);
         }
         for happening in self.journal.happenings {
             changes.push(match happening {
-                Happening::Fired(timer) => Change::TimerFired { timer },
+                Happening::Fired(timer) => Change::TimerFired { timer, delay_ms: 0 },
                 Happening::Settled(index) => {
                     let call = self.calls.get_mut(index);
                     call.and_then(|call| call.end(index))
@@ -178,6 +180,7 @@ impl Call {
             call,
             outcome,
             lingers: false,
+            is_reused: false,
             at: self.ended_us?,
         })
     }

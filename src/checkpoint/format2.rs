@@ -47,14 +47,23 @@ pub(crate) enum Change {
         call: usize,
         outcome: Outcome,
         lingers: bool,
+        is_reused: bool,
         at: u64,
     },
+    /// In a retry, the call stands for this step of the earlier run's record.
+    Matched {
+        call: usize,
+        step: usize,
+    },
+    /// A retry has matched every write.
+    CaughtUp,
     Stopped {
         call: usize,
     },
 
     TimerSet {
         timer: u64,
+        delay_ms: u32,
         due: u64,
     },
     TimerCleared {
@@ -62,6 +71,7 @@ pub(crate) enum Change {
     },
     TimerFired {
         timer: u64,
+        delay_ms: u32,
     },
 
     Printed(Arc<str>),
@@ -101,8 +111,44 @@ pub(crate) struct Start {
     pub script: Option<Script>,
     pub host_timers: bool,
     pub host_approves_all: bool,
-    /// Results that answer any equal call, each once, by its key.
+    /// The run began under format 1, so its script is not checked and unlisted arguments pass.
+    pub is_lenient: bool,
+    /// What a retry of format 1 has yet to reuse, by key. Each answers any equal call, once.
     pub spare: BTreeMap<String, Vec<Reusable>>,
+    /// For a retry of a run that made a write.
+    pub retry: Option<Arc<Record>>,
+}
+
+/// What a run did up to its last successful write.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub run: Arc<str>,
+    /// In the order in which its script got them.
+    pub steps: Vec<RecordStep>,
+    /// Each reading at which the clock changed, with the Unix time in ms from then on.
+    pub clock_changes: Vec<(u64, i64)>,
+    pub clock_readings: u64,
+    /// Each seed, with how many numbers were drawn before it.
+    pub seeds: Vec<(u64, [u8; 32])>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RecordStep {
+    Call(RecordedCall),
+    Timer { delay_ms: u32 },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct RecordedCall {
+    pub tool: String,
+    pub args: Arc<String>,
+    pub is_write: bool,
+    pub result: Result<Success, ToolError>,
+    /// How many of the successful writes were called before it.
+    pub writes_before: usize,
+    /// How many steps had ended when it was called.
+    pub steps_before: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

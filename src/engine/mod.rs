@@ -7,6 +7,7 @@ mod heap;
 #[cfg(feature = "locale")]
 mod locale;
 mod natives;
+mod random;
 mod run;
 mod source;
 mod timers;

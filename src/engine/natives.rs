@@ -1,6 +1,5 @@
 //! The functions that `js/` gets as `host`.
 
-use rand_chacha::rand_core::Rng;
 use rquickjs::{Ctx, Exception, FromJs, Function, IntoJs, Result, Value};
 
 use super::run::Pending;
@@ -109,8 +108,8 @@ pub(super) const ALL: &[(&str, Native)] = &[
         args.give(ms as f64)
     }),
     ("random", |engine, args| {
-        let bits = engine.run.borrow_mut().random().next_u64() >> 11;
-        args.give(bits as f64 / (1u64 << 53) as f64)
+        let number = engine.run.borrow_mut().random.draw();
+        args.give(number)
     }),
     ("parse", |engine, args| {
         let text = args.get::<rquickjs::String>(0)?.to_cstring()?;

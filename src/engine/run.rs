@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use rand_chacha::ChaCha8Rng;
-use rand_chacha::rand_core::SeedableRng;
 use rquickjs::promise::PromiseState;
 use rquickjs::{Error, Function, Promise, Result, Value};
 
 use super::clock::Clock;
+use super::random::Random;
 use super::source::{self, Script};
 use super::timers::Timers;
 use super::{Engine, ffi, from_js};
@@ -35,8 +34,7 @@ pub(super) struct State<'js> {
     pub printed: bool,
     /// The body ran on to its last expression, so its value did not come from a `return`.
     pub reached_last: bool,
-    seed: [u8; 32],
-    random: Option<Box<ChaCha8Rng>>,
+    pub random: Random,
     /// Rejected promises without a handler, each with its number in order and its reason.
     unhandled: HashMap<Value<'js>, (u64, Value<'js>)>,
     rejections: u64,
@@ -85,11 +83,6 @@ impl<'js> State<'js> {
                 .and_modify(|call| call.race = race.clone());
         }
     }
-
-    pub fn random(&mut self) -> &mut ChaCha8Rng {
-        self.random
-            .get_or_insert_with(|| Box::new(ChaCha8Rng::from_seed(self.seed)))
-    }
 }
 
 impl<'js> Engine<'js> {
@@ -99,16 +92,17 @@ impl<'js> Engine<'js> {
             *known_tools = (start.view, HashMap::new());
         }
         drop(known_tools);
+        let inherited = start.inherited.unwrap_or_default();
         self.run.replace(State {
             inputs: start.inputs.to_owned(),
             value_bytes: start.value_bytes,
-            clock: Clock::new(start.clock),
-            seed: start.seed,
+            clock: Clock::new(start.clock, inherited.clock),
+            random: Random::new(start.seed, inherited.seeds),
             burst: Some((Instant::now(), 0)),
             ..State::default()
         });
         let outcome = self
-            .execute(start.source)
+            .execute(start.source, start.only_check)
             .unwrap_or_else(|error| match error {
                 Error::Exception => Outcome::Threw(self.describe(self.ctx.catch())),
                 other => Outcome::Broken(other.to_string()),
@@ -120,17 +114,19 @@ impl<'js> Engine<'js> {
         }
     }
 
-    fn execute(&self, source: &str) -> Result<Outcome> {
+    fn execute(&self, source: &str, only_check: bool) -> Result<Outcome> {
         let check = |code: &str| {
             ffi::compile(&self.ctx, code, source::FILE)
                 .err()
                 .map(|_| self.describe(self.ctx.catch()))
         };
-        let script = match source::prepare(source, check) {
+        let is_global = |name: &str| self.ctx.globals().contains_key(name).unwrap_or(true);
+        let mut script = match source::prepare(source, check, is_global) {
             Ok(script) => script,
             Err(thrown) => return Ok(Outcome::Unparsed(thrown)),
         };
         let compiled = ffi::compile(&self.ctx, script.code(), source::FILE);
+        let outline = std::mem::take(&mut script.outline);
         self.run.borrow_mut().script = script;
         let Ok(compiled) = compiled else {
             let (thrown, patterns) = (
@@ -141,6 +137,12 @@ impl<'js> Engine<'js> {
                 source::bad_pattern(source, &patterns, check).unwrap_or(thrown),
             ));
         };
+        if !outline.tools.is_empty() || !outline.names.is_empty() {
+            self.send(&FromWorker::Outline(outline));
+        }
+        if only_check {
+            return Ok(Outcome::Completed);
+        }
         let body: Promise = ffi::evaluate(&compiled)?.get::<Function>()?.call(())?;
 
         // The value of the last expression, once the body has finished.
@@ -164,6 +166,7 @@ impl<'js> Engine<'js> {
             match protocol::decode(&frame) {
                 Ok(ToWorker::Settle { call, result }) => self.settle(call, result)?,
                 Ok(ToWorker::Fire { timer }) => self.fire(timer)?,
+                Ok(ToWorker::CaughtUp) => self.end_inheritance(),
                 _ => return Ok(Outcome::Stopped),
             }
         }
@@ -250,6 +253,12 @@ impl<'js> Engine<'js> {
                 .tool_error
                 .call((call.site, tool, kind.as_str(), message))?;
         call.reject.call((error,))
+    }
+
+    fn end_inheritance(&self) {
+        self.run.borrow_mut().clock.end_inheritance();
+        let draws = self.run.borrow_mut().random.end_inheritance();
+        self.send(&FromWorker::Reseeded { draws });
     }
 
     fn fire(&self, timer: u64) -> Result<()> {

@@ -35,7 +35,16 @@ const SERVER_KEYS: &[&str] = &[
 ];
 /// Rules that would do nothing in a server's entry.
 const MISPLACED: &[&str] = &[
-    "allow", "deny", "tools", "hidden", "barrier", "terminal", "direct", "retained",
+    "allow",
+    "deny",
+    "tools",
+    "hidden",
+    "barrier",
+    "terminal",
+    "direct",
+    "retained",
+    "read_only",
+    "validate",
 ];
 
 /// Which servers to start, and how to treat their tools.
@@ -118,7 +127,9 @@ pub(super) struct ToolConfig {
     pub barrier: Option<bool>,
     pub terminal: Option<bool>,
     pub exclusive: Option<bool>,
+    pub read_only: Option<bool>,
     pub retained: Option<bool>,
+    pub validate: Option<bool>,
     pub approval: Option<Policy>,
     pub timeout_ms: Option<u64>,
     pub hints: Option<String>,

@@ -8,6 +8,9 @@ use rmcp::service::RequestContext;
 
 use crate::{Event, EventKind, Events, Session};
 
+/// As many as a listener can fall behind.
+const LAST_EVENTS: usize = 4096;
+
 pub(super) struct Progress<'a> {
     context: &'a RequestContext<RoleServer>,
     /// Only if the client has asked for progress.
@@ -54,9 +57,14 @@ impl<'a> Progress<'a> {
         if let Some(unsent) = self.unsent.take() {
             unsent.await;
         }
-        while let Some((events, _)) = &mut self.feed
-            && let Some(event) = events.try_next()
-        {
+        let Some((events, _)) = &mut self.feed else {
+            return;
+        };
+        // A run that has yielded may go on adding to these.
+        let queued: Vec<Event> = std::iter::from_fn(|| events.try_next())
+            .take(LAST_EVENTS)
+            .collect();
+        for event in queued {
             self.pass_on(event, subject).await;
         }
     }

@@ -238,11 +238,11 @@ impl Upstream {
         fn last<T>(rules: &[&ToolConfig], field: impl Fn(&ToolConfig) -> Option<T>) -> Option<T> {
             rules.iter().rev().find_map(|rule| field(rule))
         }
-        let read_only = remote
+        let hint = remote
             .annotations
             .as_ref()
-            .and_then(|hints| hints.read_only_hint)
-            == Some(true);
+            .and_then(|hints| hints.read_only_hint);
+        let read_only = last(&rules, |rule| rule.read_only).or(hint) == Some(true);
         let policy = approval
             .map(|(_, policy)| policy)
             .unwrap_or(match server.approval {
@@ -293,6 +293,8 @@ impl Upstream {
                     traits.timeout = last(&rules, |rule| rule.timeout_ms)
                         .or(server.timeout_ms)
                         .map(Duration::from_millis);
+                    traits.read_only = read_only;
+                    traits.unvalidated = last(&rules, |rule| rule.validate) == Some(false);
                     traits.needs_approval = policy == Policy::Ask;
                 }),
         )

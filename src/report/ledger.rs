@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use crate::call::{CallStatus, CallSummary};
+use super::render::{Draft, Unmatched};
+use crate::call::CallStatus;
 use crate::clip;
 
 const ROWS: usize = 20;
@@ -15,8 +16,13 @@ const STATUSES: [(CallStatus, &str); 6] = [
     (CallStatus::NotStarted, "not started"),
 ];
 
-/// `recorded` says whether the results were kept for `recall` and `reuse`.
-pub(super) fn write(run: &str, calls: &[CallSummary], recorded: bool) -> String {
+pub(super) fn write(draft: &Draft) -> String {
+    let Draft {
+        run,
+        calls,
+        recorded,
+        ..
+    } = *draft;
     let with_status = |status| (0..calls.len()).filter(move |&index| calls[index].status == status);
     let counts = STATUSES.map(|(status, label)| (with_status(status).count(), label));
     let counts: Vec<_> = counts
@@ -56,6 +62,13 @@ pub(super) fn write(run: &str, calls: &[CallSummary], recorded: bool) -> String 
             clip::line(&call.tool, 80),
             clip::line(&call.args, 80)
         );
+        if call.reused {
+            text += if call.error.is_some() {
+                " before, and not tried again"
+            } else {
+                " before, reused"
+            };
+        }
         let _ = match (&call.error, call.status) {
             (Some(error), _) => write!(text, ": {}", clip::line(error, 100)),
             (None, CallStatus::Done) if recorded => write!(text, ": recall(\"{}\")", call.id),
@@ -69,17 +82,37 @@ pub(super) fn write(run: &str, calls: &[CallSummary], recorded: bool) -> String 
             calls.len() - shown.len()
         );
     }
-    if with_status(CallStatus::Done).next().is_some() {
-        let _ = match recorded {
-            true => write!(
-                text,
-                "\nTo run again without repeating the calls that are done, pass reuse: \"{run}\"."
-            ),
-            false => write!(
-                text,
-                "\nTheir results were over record_bytes, and are not kept."
-            ),
-        };
+    if with_status(CallStatus::Done).next().is_none() || draft.unmatched.is_some() {
+        return text;
     }
-    text
+    let advice = if !recorded {
+        "Their results were over record_bytes, and are not kept.".to_owned()
+    } else if draft.has_written {
+        format!(
+            "To go on, pass reuse: \"{run}\" with the script unchanged up to its last done write. \
+            Those calls are answered from this run, and later ones run."
+        )
+    } else {
+        format!("No write is done, so with or without reuse: \"{run}\" every call runs again.")
+    };
+    format!("{text}\n{advice}")
+}
+
+pub(super) fn unmatched(unmatched: &Unmatched) -> String {
+    let Unmatched { run, writes } = unmatched;
+    let mut text = format!(
+        "Nothing new was done. These writes of the run {run} stand, and this script did not get to them:"
+    );
+    for (tool, args) in writes.iter().take(ROWS) {
+        let _ = write!(
+            text,
+            "\n- {}({})",
+            clip::line(tool, 80),
+            clip::line(args, 200)
+        );
+    }
+    if writes.len() > ROWS {
+        let _ = write!(text, "\n({} more are not listed.)", writes.len() - ROWS);
+    }
+    text + "\nWrite a script for only what remains, and send it without reuse."
 }

@@ -1,7 +1,7 @@
 //! Puts together the text that the model reads.
 
 use super::{ledger, output, retained};
-use crate::call::CallSummary;
+use crate::call::{CallStatus, CallSummary};
 use crate::clip;
 use crate::ending::Ending;
 use crate::record::Undelivered;
@@ -19,12 +19,22 @@ pub(crate) struct Draft<'a> {
     pub calls: &'a [CallSummary],
     /// A tool called at top level has no ledger.
     pub is_script: bool,
+    /// The results are kept for `recall` and `reuse`.
     pub recorded: bool,
+    pub has_written: bool,
+    pub unmatched: Option<Unmatched<'a>>,
     pub remarks: Remarks,
     /// Another run's call that this run waits for.
     pub waits_for: Option<&'a str>,
     pub output_chars: usize,
     pub response_chars: usize,
+}
+
+/// The writes of an earlier run that a retry has not made.
+pub(crate) struct Unmatched<'a> {
+    pub run: &'a str,
+    /// Each tool, with its arguments.
+    pub writes: Vec<(&'a str, &'a str)>,
 }
 
 /// What a run left undone when it ended.
@@ -70,7 +80,7 @@ impl Draft<'_> {
         let is_silent =
             media.is_empty() && transcript.items().all(|(_, item)| item.trim().is_empty());
         let ledger = (self.is_script && !self.calls.is_empty() && self.needs_ledger(is_silent))
-            .then(|| ledger::write(self.run, self.calls, self.recorded));
+            .then(|| ledger::write(self));
         let mut notes: Vec<String> = self
             .notes(is_silent)
             .into_iter()
@@ -164,7 +174,15 @@ impl Draft<'_> {
                     timers_dropped,
                     ..
                 } = self.remarks;
-                is_silent || unhandled_failure || timers_dropped > 0 || cut_short
+                let repeats_a_failure = self
+                    .calls
+                    .iter()
+                    .any(|call| call.reused && call.status != CallStatus::Done);
+                is_silent
+                    || repeats_a_failure
+                    || unhandled_failure
+                    || timers_dropped > 0
+                    || cut_short
             }
         }
     }
@@ -193,6 +211,18 @@ impl Draft<'_> {
                 Ending::Yielded => format!("Its next call waits for {call}."),
                 _ => format!("Its next call was waiting for {call}."),
             });
+        }
+        if *self.ending != Ending::Yielded {
+            notes.extend(self.unmatched.as_ref().map(ledger::unmatched));
+            let reused = self
+                .calls
+                .iter()
+                .filter(|call| call.reused && call.status == CallStatus::Done);
+            match reused.count() {
+                0 => {}
+                1 => notes.push("1 call was reused, and did not run again.".into()),
+                count => notes.push(format!("{count} calls were reused, and did not run again.")),
+            }
         }
         let timers = self.remarks.timers_dropped;
         if timers > 0 && self.ending.is_success() {

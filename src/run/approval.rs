@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Machine;
+use super::calls::CallRow;
 use super::results::{ERROR_CHARS, too_deep};
 use crate::call::Approval;
-use crate::catalog::Entry;
+use crate::catalog::{Entry, Unlisted};
 use crate::clip;
 use crate::limits::{Limits, VALUE_DEPTH};
 use crate::output::{ToolError, ToolErrorKind, nests_deeper};
@@ -38,12 +38,12 @@ impl Decision {
     }
 
     /// One answer about a call that waits for it.
-    pub fn about(machine: &Machine, call: usize, approval: Approval) -> Self {
-        let mut decision = match machine.valid_args(call) {
+    pub fn about(call: &CallRow, approval: Approval) -> Self {
+        let mut decision = match call.valid_args() {
             Ok(args) => Self::new(Arc::new(args)),
             Err(error) => Self::refused(error),
         };
-        decision.apply(machine.entry(call), approval);
+        decision.apply(call.entry(), approval);
         decision
     }
 
@@ -60,7 +60,7 @@ impl Decision {
                 self.args = Err(too_deep())
             }
             Approval::Replace(args) => {
-                self.args = entry.check(args).map(Arc::new);
+                self.args = entry.check(args, Unlisted::Refused).map(Arc::new);
                 self.is_replaced = true;
             }
             Approval::Deny(reason) => self.args = Err(denial(entry, &reason)),
@@ -77,9 +77,9 @@ pub(super) fn denial(entry: &Entry, reason: &str) -> ToolError {
     )
 }
 
-pub(super) fn validate(entry: &Entry, json: &str) -> Result<Value, ToolError> {
+pub(super) fn validate(entry: &Entry, json: &str, unlisted: Unlisted) -> Result<Value, ToolError> {
     match serde_json::from_str(json) {
-        Ok(args) => entry.check(args),
+        Ok(args) => entry.check(args, unlisted),
         Err(error) => Err(ToolError::new(
             ToolErrorKind::InvalidArguments,
             error.to_string(),

@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::pipeline::Pipeline;
-use super::{approval, reuse};
-use crate::catalog::View;
-use crate::checkpoint::format2::Reusable;
+use crate::checkpoint::format2::{Record, Reusable, Start};
 use crate::clip;
 use crate::protocol::Shape;
 use crate::record::{Encoded, OVERHEAD_BYTES, Outcome, Transcript};
@@ -29,38 +27,31 @@ struct Kept {
 }
 
 pub(super) struct Results {
-    /// The successful calls by their index.
-    calls: BTreeMap<usize, Reusable>,
-    /// What the run could have reused and did not reach, which a further try must not repeat either.
-    inherited: Vec<Reusable>,
+    /// The values of the successful calls, by their index.
+    values: BTreeMap<usize, Encoded>,
+    record: Option<Arc<Record>>,
+    spare: BTreeMap<String, Vec<Reusable>>,
     bytes: usize,
 }
 
 impl Results {
-    pub fn of(pipeline: &Pipeline) -> Self {
-        let mut calls = BTreeMap::new();
+    pub fn new(pipeline: &Pipeline, record: Option<Arc<Record>>) -> Self {
+        let mut values = BTreeMap::new();
         for (call, row) in pipeline.table().rows().iter().enumerate() {
-            if let (Some(Outcome::Done(success)), Some(args)) = (row.outcome(), row.args()) {
-                let tool = row.entry().tool.name().to_owned();
-                calls.insert(
-                    call,
-                    Reusable {
-                        tool,
-                        args: args.clone(),
-                        success: success.clone().into(),
-                    },
-                );
+            if let Some(Outcome::Done(success)) = row.outcome() {
+                values.insert(call, success.value.clone());
             }
         }
-        let inherited: Vec<Reusable> = pipeline.spares().iter().cloned().collect();
-        let inherited_bytes: usize = inherited
-            .iter()
-            .map(|call| call.success.value.text.len())
-            .sum();
+        // The record shares its values with this run or the one that it retried.
+        let record_bytes = record.as_ref().map_or(0, |record| {
+            16 * (record.clock_changes.len() + record.steps.len())
+        });
+        let bytes = pipeline.table().record_bytes() + record_bytes;
         Self {
-            calls,
-            inherited,
-            bytes: pipeline.table().record_bytes() + inherited_bytes,
+            values,
+            record,
+            spare: pipeline.spares().remaining(),
+            bytes,
         }
     }
 }
@@ -120,8 +111,7 @@ impl Archive {
                 return Some(Encoded::new(Shape::Text, lines));
             }
             let index = part.parse::<usize>().ok()?.checked_sub(1)?;
-            let call = kept.results.as_ref().ok()?.calls.get(&index)?;
-            Some(call.success.value.clone().into())
+            kept.results.as_ref().ok()?.values.get(&index).cloned()
         });
         found.ok_or_else(|| {
             format!(
@@ -131,11 +121,8 @@ impl Archive {
         })
     }
 
-    pub fn reusable(
-        &self,
-        run: &str,
-        view: &View,
-    ) -> Result<BTreeMap<String, Vec<Reusable>>, String> {
+    /// Makes a new run a retry of `run`.
+    pub fn prepare_retry(&self, run: &str, start: &mut Start) -> Result<(), String> {
         let Some(kept) = self.find(run) else {
             return Err(format!(
                 "the reuse id {:?} is unknown or has expired, so nothing ran",
@@ -146,17 +133,8 @@ impl Archive {
             .results
             .as_ref()
             .map_err(|why| format!("nothing ran, since {why}"))?;
-        let mut by_key = BTreeMap::<_, Vec<_>>::new();
-        for call in results.calls.values().chain(&results.inherited) {
-            if let Some(entry) = view.get(&call.tool)
-                && let Ok(args) = approval::validate(entry, &call.args)
-            {
-                by_key
-                    .entry(reuse::key(entry, &args))
-                    .or_default()
-                    .push(call.clone());
-            }
-        }
-        Ok(by_key)
+        start.retry = results.record.clone();
+        start.spare = results.spare.clone();
+        Ok(())
     }
 }

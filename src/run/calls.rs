@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::approval;
 use crate::call::{CallStatus, CallSummary, call_id};
-use crate::catalog::Entry;
+use crate::catalog::{Entry, Unlisted};
 use crate::clip;
 use crate::output::{ToolError, ToolErrorKind};
 use crate::protocol::Shape;
@@ -47,7 +47,39 @@ pub(super) enum Clearance {
     Refused(ToolError),
 }
 
-pub(super) struct CallRow {
+/// What a call waits for from a host that steps its run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Awaited {
+    Result,
+    /// The host has been asked, and the session's hooks have not.
+    Approval,
+    /// Everyone has been asked, and someone put it off.
+    LaterApproval,
+}
+
+/// One item of a run's history, which a retry follows.
+pub(super) enum Happened {
+    CallEnded(usize),
+    TimerFired { delay_ms: u32 },
+}
+
+/// How a call comes to its outcome.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Manner {
+    Plain,
+    /// Its work may still be going on.
+    Lingering,
+    /// From the record of an earlier run.
+    Reused,
+}
+
+pub(crate) struct CallRow {
+    unlisted: Unlisted,
+    is_reused: bool,
+    /// The length of the history when it was made.
+    history_before: usize,
+    /// How often the script had read the clock by then.
+    clock_readings: u64,
     entry: Arc<Entry>,
     /// As the script sent them, unless they could not be taken.
     args: Option<Arc<String>>,
@@ -72,12 +104,43 @@ impl CallRow {
         self.args.as_ref()
     }
 
-    pub fn state(&self) -> &CallState {
+    pub(super) fn state(&self) -> &CallState {
         &self.state
     }
 
     pub fn started(&self) -> Option<Duration> {
         self.started
+    }
+
+    pub fn history_before(&self) -> usize {
+        self.history_before
+    }
+
+    pub fn clock_readings(&self) -> u64 {
+        self.clock_readings
+    }
+
+    pub fn is_write(&self) -> bool {
+        !self.entry.tool.traits().read_only
+    }
+
+    pub fn has_written(&self) -> bool {
+        self.is_write() && matches!(self.outcome(), Some(Outcome::Done(_)))
+    }
+
+    pub fn awaited(&self) -> Option<Awaited> {
+        match self.state {
+            CallState::Waiting {
+                approval: Clearance::Asking { host: true },
+                ..
+            } => Some(Awaited::Approval),
+            CallState::Waiting {
+                approval: Clearance::PutOff,
+                ..
+            } => Some(Awaited::LaterApproval),
+            CallState::Running if self.entry.tool.is_stepped() => Some(Awaited::Result),
+            _ => None,
+        }
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {
@@ -90,7 +153,7 @@ impl CallRow {
     /// The arguments as the tool takes them.
     pub fn valid_args(&self) -> Result<Value, ToolError> {
         let json = self.approved_args.as_ref().or(self.args.as_ref());
-        approval::validate(&self.entry, json.map_or("", |json| json))
+        approval::validate(&self.entry, json.map_or("", |json| json), self.unlisted)
     }
 
     pub fn summary(&self, run: &str, index: usize) -> CallSummary {
@@ -114,6 +177,7 @@ impl CallRow {
             args: clip::end(args, SUMMARY_CHARS).into_owned(),
             status,
             error: error.map(|error| clip::end(&error.message, SUMMARY_CHARS).into_owned()),
+            reused: self.is_reused,
             queued: self.queued,
             started: self.started,
             ended: self.ended,
@@ -163,6 +227,8 @@ impl Counts {
 
 pub(super) struct CallTable {
     rows: Vec<CallRow>,
+    unlisted: Unlisted,
+    history: Vec<Happened>,
     counts: Counts,
     alarms: BTreeSet<(Duration, usize)>,
     held_bytes: usize,
@@ -172,8 +238,10 @@ pub(super) struct CallTable {
 }
 
 impl CallTable {
-    pub fn new(max_record_bytes: usize) -> Self {
+    pub fn new(max_record_bytes: usize, unlisted: Unlisted) -> Self {
         Self {
+            unlisted,
+            history: Vec::new(),
             rows: Vec::new(),
             counts: Counts::default(),
             alarms: BTreeSet::new(),
@@ -185,6 +253,14 @@ impl CallTable {
 
     pub fn rows(&self) -> &[CallRow] {
         &self.rows
+    }
+
+    pub fn history(&self) -> &[Happened] {
+        &self.history
+    }
+
+    pub fn note_timer(&mut self, delay_ms: u32) {
+        self.history.push(Happened::TimerFired { delay_ms });
     }
 
     pub fn counts(&self) -> Counts {
@@ -220,6 +296,10 @@ impl CallTable {
         *self.counts.of(&state) += 1;
         self.held_bytes += held_bytes;
         self.rows.push(CallRow {
+            unlisted: self.unlisted,
+            is_reused: false,
+            history_before: self.history.len(),
+            clock_readings: 0,
             entry,
             args,
             approved_args: None,
@@ -262,6 +342,10 @@ impl CallTable {
         }
     }
 
+    pub fn set_clock_readings(&mut self, call: usize, readings: u64) {
+        self.rows[call].clock_readings = readings;
+    }
+
     pub fn set_approved_args(&mut self, call: usize, args: Arc<String>) {
         self.rows[call].approved_args = Some(args);
     }
@@ -271,8 +355,10 @@ impl CallTable {
         self.rows[call].started = Some(now);
     }
 
-    pub fn end(&mut self, call: usize, mut outcome: Outcome, lingers: bool, now: Duration) {
+    pub fn end(&mut self, call: usize, mut outcome: Outcome, manner: Manner, now: Duration) {
+        self.history.push(Happened::CallEnded(call));
         let row = &mut self.rows[call];
+        row.is_reused = manner == Manner::Reused;
         row.ended = Some(now);
         row.approved_args = None;
         if matches!(outcome, Outcome::NotStarted) {
@@ -284,7 +370,7 @@ impl CallTable {
         if self.record_bytes > self.max_record_bytes {
             keep_only_a_summary(&mut row.args, &mut outcome);
         }
-        if lingers {
+        if manner == Manner::Lingering {
             self.set_state(call, CallState::Lingering(outcome));
         } else {
             self.set_state(call, CallState::Ended(outcome));

@@ -27,6 +27,8 @@ pub(super) struct Common {
     /// The time of the present step.
     pub now: Duration,
     pub is_listened: bool,
+    /// The run goes on from its journal, so what is left of it here says and writes nothing.
+    pub has_left: bool,
     pub actions: VecDeque<Action>,
     pub journal: Journal,
 }
@@ -46,7 +48,7 @@ impl Common {
     }
 
     pub fn emit(&mut self, event: impl FnOnce(&str) -> EventKind) {
-        if self.is_listened {
+        if self.is_listened && !self.has_left {
             self.act(Action::Emit(event(&self.id)));
         }
     }

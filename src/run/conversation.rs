@@ -8,24 +8,29 @@ use serde_json::{Value, json};
 use super::approval::RawArgs;
 use super::budget::CpuMeter;
 use super::calls::CallTable;
+use super::check;
 use super::common::Common;
 use super::delivery::Delivery;
 use super::io::{Action, Context, Release};
 use super::replay::{self, Replay};
+use super::restore::ScriptParts;
 use super::script::{EventQueue, ScriptEvent};
 use super::store::Transaction;
 use super::timers::Timers;
 use crate::catalog::Entry;
-use crate::checkpoint::format2::{Change, Script};
+use crate::checkpoint::format2::{Change, Record, Script};
 use crate::clip;
 use crate::ending::{Ending, Failure, FailureKind};
 use crate::event::{EventKind, excerpt};
 use crate::media::Media;
 use crate::protocol::{
-    ClockRecord, FromWorker, Idle, Outcome, Query, Shape, Start, ToWorker, Usage,
+    Chance, ClockRecord, FromWorker, Idle, Outcome, Outline, Query, Shape, Start, ToWorker, Usage,
 };
 use crate::record::{Answer, Encoded};
 use crate::report::failure;
+
+/// How many changes of the clock are kept for a retry: one for each millisecond of half an hour.
+const CLOCK_CHANGES: usize = 1_800_000;
 
 /// What a message asks of the rest of the machine.
 pub(super) enum Request<'a> {
@@ -34,8 +39,22 @@ pub(super) enum Request<'a> {
     End(Ending),
 }
 
+/// Where a script stands with the check.
+pub(super) enum Check {
+    /// Before the first write, with the outline once that has come.
+    Due(Option<Outline>),
+    /// The script is checked at once, and does not run.
+    Only,
+    Done,
+}
+
 pub(super) struct Conversation {
     script: Script,
+    /// For a retry.
+    inherited: Option<Chance>,
+    /// After how many random numbers a retry went over to its own seed.
+    reseeded_at: Option<u64>,
+    check: Check,
     pub events: EventQueue,
     pub timers: Timers,
     pub cpu: CpuMeter,
@@ -49,12 +68,29 @@ pub(super) struct Conversation {
 impl Conversation {
     pub fn new(
         script: Script,
-        timers: Timers,
-        clock: ClockRecord,
-        time_zone: Option<String>,
+        parts: ScriptParts,
+        retried: Option<&Record>,
+        timers_on_host: bool,
     ) -> Self {
+        let inherited = retried.map(|record| Chance {
+            clock: ClockRecord {
+                changes: record.clock_changes.clone(),
+                readings: record.clock_readings,
+            },
+            seeds: record.seeds.clone(),
+        });
+        let ScriptParts {
+            timers,
+            clock,
+            time_zone,
+            check,
+        } = parts;
+        let timers = Timers::new(timers_on_host, timers);
         Self {
             script,
+            inherited,
+            reseeded_at: None,
+            check,
             events: EventQueue::default(),
             timers,
             cpu: CpuMeter::default(),
@@ -75,7 +111,41 @@ impl Conversation {
             value_bytes: run.limits().value_bytes,
             seed: self.script.seed,
             clock: self.clock.clone(),
+            inherited: self.inherited.clone(),
+            only_check: matches!(self.check, Check::Only),
         })
+    }
+
+    pub fn clock_readings(&self) -> u64 {
+        self.clock.readings
+    }
+
+    /// What the script has had of the clock and of random numbers, for a retry.
+    pub fn chance(&self) -> Chance {
+        let mut seeds = self
+            .inherited
+            .as_ref()
+            .map(|chance| chance.seeds.clone())
+            .unwrap_or_default();
+        if self.inherited.is_none() || self.reseeded_at.is_some() {
+            let draws = self.reseeded_at.unwrap_or(0);
+            seeds.retain(|(from, _)| *from < draws);
+            seeds.push((draws, self.script.seed));
+        }
+        Chance {
+            clock: self.clock.clone(),
+            seeds,
+        }
+    }
+
+    /// Called before each write. Only the first time is there anything to do.
+    pub fn check(&mut self, run: &Common) -> Result<(), Failure> {
+        match std::mem::replace(&mut self.check, Check::Done) {
+            Check::Due(Some(outline)) => {
+                check::check(&outline, &self.script.source, &run.setup.view)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn has_unhandled_failure(&self) -> bool {
@@ -87,10 +157,13 @@ impl Conversation {
         self.usage.timers
     }
 
-    pub fn fire(&mut self, run: &mut Common, timer: u64) {
-        self.timers.forget(timer);
+    /// Gives the timer's delay.
+    pub fn fire(&mut self, run: &mut Common, timer: u64) -> u32 {
+        let delay_ms = self.timers.forget(timer);
         self.events.push(ScriptEvent::Fired(timer));
-        run.journal.record(|| Change::TimerFired { timer });
+        run.journal
+            .record(|| Change::TimerFired { timer, delay_ms });
+        delay_ms
     }
 
     /// Gives the worker back. Promises that are pending are never settled.
@@ -130,6 +203,9 @@ impl Conversation {
             }
             FromWorker::ClockChanged { reading, ms } => {
                 self.clock.readings = reading.saturating_add(1);
+                if self.clock.changes.len() < CLOCK_CHANGES {
+                    self.clock.changes.push((reading, ms));
+                }
                 run.journal.record(|| Change::ClockChanged { reading, ms });
             }
             FromWorker::ClockRead { readings } => {
@@ -146,6 +222,12 @@ impl Conversation {
                     return Err(self.distrust("it garbled its timers"));
                 }
             }
+            FromWorker::Outline(outline) => match &mut self.check {
+                Check::Due(due) => *due = Some(outline),
+                Check::Only => check::check(&outline, &self.script.source, &run.setup.view)?,
+                Check::Done => {}
+            },
+            FromWorker::Reseeded { draws } => self.reseeded_at = Some(draws),
             FromWorker::ClearTimer { timer } => self.timers.clear(run, timer),
             FromWorker::LocalTime(zone) => self.note_time_zone(run, clip::head(zone, 100))?,
             FromWorker::Idle(Idle { events, usage }) => {
@@ -181,6 +263,8 @@ impl Conversation {
             | FromWorker::SetTimer { .. }
             | FromWorker::ClearTimer { .. }
             | FromWorker::LocalTime(_)
+            | FromWorker::Outline(_)
+            | FromWorker::Reseeded { .. }
             | FromWorker::Idle(_)
             | FromWorker::Halt(Outcome::OutOfMemory | Outcome::Broken(_), _) => {
                 return Ok(Some(message));

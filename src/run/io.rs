@@ -74,11 +74,13 @@ pub(crate) enum Action {
         args: Arc<Value>,
         host: bool,
     },
-    /// Answered with [`Input::Returned`].
+    /// Answered with [`Input::Returned`]. It brings its own event, so that no ending can come
+    /// between the two.
     Dispatch {
         call: usize,
         args: Value,
         audience: Audience,
+        event: Option<Box<EventKind>>,
     },
     /// Answered with [`Input::Reviewed`].
     Review {
@@ -95,8 +97,11 @@ pub(crate) enum Action {
         delay: Duration,
     },
     ClearTimer(u64),
-    /// The run has an ending, so nothing that is queued anywhere may start.
-    Ended,
+    /// The run has an ending, so nothing that is queued anywhere may start. But if it
+    /// `goes_on_elsewhere`, so do the calls that the host has.
+    Ended {
+        goes_on_elsewhere: bool,
+    },
     Emit(EventKind),
     /// This call's retained context will reach no model.
     Undelivered(CallSummary),

@@ -8,6 +8,7 @@ mod approval;
 mod archive;
 mod budget;
 mod calls;
+mod check;
 mod common;
 mod conversation;
 mod delivery;
@@ -20,6 +21,7 @@ mod restore;
 mod results;
 mod reuse;
 mod script;
+mod spares;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -30,13 +32,12 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use serde_json::Value;
-
 pub(crate) use self::approval::Decision;
 use self::approval::RawArgs;
 pub(crate) use self::archive::Archive;
 use self::budget::{Pragma, WallClock};
-use self::calls::{CallRow, CallState, Clearance};
+pub(crate) use self::calls::{Awaited, CallRow};
+use self::calls::{CallState, Manner};
 use self::common::Common;
 pub(crate) use self::common::Setup;
 use self::conversation::{Conversation, Request};
@@ -45,17 +46,17 @@ pub(crate) use self::io::{Action, Context, Input, Release};
 use self::journal::Journal;
 use self::pipeline::{Pipeline, Update};
 use self::replay::Replay;
-use self::reporter::Reporter;
+use self::reporter::{Contents, Reporter};
 pub(crate) use self::restore::Parts;
 pub(crate) use self::results::Audience;
+use self::reuse::{Next, Retry};
 use self::script::ScriptEvent;
 pub(crate) use self::store::Store;
-use self::timers::Timers;
-use crate::catalog::Entry;
+use crate::catalog::{Entry, TOOL_SEARCH};
 use crate::checkpoint::JournalEntry;
 use crate::checkpoint::format2::{Change, End};
 use crate::clip;
-use crate::ending::{Ending, Failure};
+use crate::ending::{Ending, Failure, FailureKind};
 use crate::output::ToolError;
 use crate::protocol::{FromWorker, ToWorker};
 use crate::record::{Outcome, StoreWrites};
@@ -75,16 +76,6 @@ enum Stage {
     Over(End),
 }
 
-/// What a call waits for from the host.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Awaited {
-    Result,
-    /// The host has been asked, and the session's hooks have not.
-    Approval,
-    /// Everyone has been asked, and someone put it off.
-    LaterApproval,
-}
-
 pub(crate) struct Machine {
     run: Common,
     key: RunKey,
@@ -92,6 +83,7 @@ pub(crate) struct Machine {
     /// A tool that was called at top level has none.
     script: Option<Conversation>,
     pipeline: Pipeline,
+    retry: Option<Retry>,
     delivery: Delivery,
     reporter: Reporter,
     wall: WallClock,
@@ -121,7 +113,10 @@ impl Machine {
             Some(script) => Pragma::of(&script.source, &setup.limits),
             None => Pragma::none(&setup.limits),
         };
-        let timers = Timers::new(start.host_timers && setup.is_stepped, parts.timers);
+        let timers_on_host = start.host_timers && setup.is_stepped;
+        let script = start.script.map(|script| {
+            Conversation::new(script, parts.script, start.retry.as_deref(), timers_on_host)
+        });
         let mut machine = Self {
             key: cx
                 .scheduler
@@ -131,13 +126,13 @@ impl Machine {
                 setup,
                 now: cx.now,
                 is_listened: cx.is_listened,
+                has_left: false,
                 actions: VecDeque::new(),
                 journal,
             },
             stage: Stage::Live,
-            script: start
-                .script
-                .map(|script| Conversation::new(script, timers, parts.clock, parts.time_zone)),
+            script,
+            retry: parts.retry,
             pipeline: Pipeline::new(parts.table, audience, start.host_approves_all, parts.spares),
             delivery: parts.delivery,
             reporter: Reporter::new(pragma, audience),
@@ -146,6 +141,9 @@ impl Machine {
             due_ending: parts.due_ending,
             pause_by: None,
         };
+        if is_restored {
+            cx.scheduler.close_earlier_life(machine.key);
+        }
         for call in lost_calls {
             let error = ToolError::from("it was interrupted when its run moved to another process");
             let response = Err(error.with_unknown_outcome());
@@ -153,8 +151,14 @@ impl Machine {
                 .deferred
                 .push_back(Input::Returned { call, response });
         }
-        for call in 0..machine.pipeline.table().rows().len() {
-            machine.claim_place(cx, call);
+        for call in 0..machine.calls().len() {
+            if !machine
+                .retry
+                .as_ref()
+                .is_some_and(|retry| retry.is_holding(call))
+            {
+                machine.submit(cx, call);
+            }
         }
         if let Some(end) = parts.end {
             machine.drain(cx, end);
@@ -174,7 +178,7 @@ impl Machine {
     pub fn call_at_top_level(&mut self, cx: &mut Context, entry: Arc<Entry>, args: &str) {
         self.begin_step(cx);
         if matches!(self.stage, Stage::Live) {
-            let call = self.pipeline.push(&mut self.run, entry, Ok(args));
+            let call = self.pipeline.push(&mut self.run, entry, Ok(args), 0);
             self.claim_place(cx, call);
         }
     }
@@ -304,10 +308,12 @@ impl Machine {
                 self.pipeline.reviewed(&mut self.run, call, response)
             }
             Input::TimerFired(timer) => {
-                if let Some(script) = &mut self.script {
-                    for due in script.timers.due_with(timer) {
-                        script.fire(&mut self.run, due);
-                    }
+                let due = self
+                    .script
+                    .as_ref()
+                    .map(|script| script.timers.due_with(timer));
+                for timer in due.unwrap_or_default() {
+                    self.fire(timer);
                 }
             }
             Input::Timeout => self.keep_time(cx),
@@ -332,7 +338,7 @@ impl Machine {
                 }
             } else if let Some(input) = self.deferred.pop_front() {
                 self.apply(cx, input);
-            } else {
+            } else if !self.advance_retry(cx) {
                 break;
             }
         }
@@ -430,10 +436,68 @@ impl Machine {
                 "too many arguments wait for their calls",
             )
         } else {
-            let call = self.pipeline.push(&mut self.run, entry, args);
-            return self.claim_place(cx, call);
+            let clock_readings = self.script.as_ref().map_or(0, Conversation::clock_readings);
+            let call = self
+                .pipeline
+                .push(&mut self.run, entry, args, clock_readings);
+            return self.submit(cx, call);
         };
         self.end(cx, Ending::Failed(failure));
+    }
+
+    /// A call that can have no effect need not wait for a retry to catch up.
+    fn submit(&mut self, cx: &mut Context, call: usize) {
+        let row = self.pipeline.row(call);
+        if let Some(retry) = self.retry.as_mut().filter(|retry| !retry.has_caught_up())
+            && matches!(row.state(), CallState::Waiting { .. })
+            && row.entry().tool.name() != TOOL_SEARCH
+            && let Ok(args) = row.valid_args()
+        {
+            return retry.hold(call, row.entry(), &args);
+        }
+        self.claim_place(cx, call);
+    }
+
+    /// Takes a retry one step further. False if there is none to take.
+    fn advance_retry(&mut self, cx: &mut Context) -> bool {
+        let (Stage::Live, Some(retry), Some(script)) =
+            (&self.stage, &mut self.retry, &mut self.script)
+        else {
+            return false;
+        };
+        let mut next = retry.poll();
+        let holds_all = retry.holds() == self.pipeline.table().counts().unfinished();
+        if next.is_none() && !retry.has_caught_up() && holds_all && script.events.is_idle() {
+            next = retry.poll_idle(script.timers.delays_ms());
+        }
+        match next {
+            None => return false,
+            Some(Next::Matched { call, step }) => {
+                self.run.journal.record(|| Change::Matched { call, step })
+            }
+            Some(Next::Answer { call, outcome }) => {
+                self.pipeline
+                    .end(&mut self.run, call, outcome, Manner::Reused)
+            }
+            Some(Next::Run(call)) => self.claim_place(cx, call),
+            Some(Next::CaughtUp) => {
+                self.run.journal.record(|| Change::CaughtUp);
+                script.events.push(ScriptEvent::CaughtUp);
+            }
+            Some(Next::Stuck) => {
+                let message = "RetryError: the script makes a new call before a write that the earlier run made";
+                self.end(
+                    cx,
+                    Ending::Failed(Failure::new(FailureKind::Retry, message)),
+                );
+            }
+        }
+        true
+    }
+
+    /// A retry that has not caught up.
+    fn retry_behind(&self) -> Option<&Retry> {
+        self.retry.as_ref().filter(|retry| !retry.has_caught_up())
     }
 
     fn claim_place(&mut self, cx: &mut Context, call: usize) {
@@ -494,6 +558,13 @@ impl Machine {
         let Some(call) = call else {
             return false;
         };
+        if self.pipeline.row(call).is_write()
+            && let Some(script) = &mut self.script
+            && let Err(mistakes) = script.check(&self.run)
+        {
+            self.end(cx, Ending::Failed(mistakes));
+            return true;
+        }
         self.pipeline.begin(&mut self.run, call);
         if self.pipeline.row(call).started().is_some() {
             self.pause_by = None;
@@ -505,11 +576,9 @@ impl Machine {
         while !matches!(self.stage, Stage::Replaying(_))
             && self.pipeline.handle_alarm(&mut self.run)
         {}
-        let is_live = matches!(self.stage, Stage::Live);
-        let has_ending = self.has_ending();
-        let Some(script) = self.script.as_mut().filter(|_| !has_ending) else {
+        if self.has_ending() || self.script.is_none() {
             return;
-        };
+        }
         let wall_ms = self.run.limits().wall_ms;
         if self.wall.elapsed() >= Duration::from_millis(wall_ms) {
             return self.end(
@@ -517,19 +586,29 @@ impl Machine {
                 Ending::Failed(Failure::limit("wall_ms", wall_ms, "the run took too long")),
             );
         }
-        while is_live
+        while let (Stage::Live, Some(script)) = (&self.stage, &self.script)
             && let Some((due, timer)) = script.timers.next_due()
             && due <= cx.now
         {
-            script.fire(&mut self.run, timer);
+            self.fire(timer);
         }
         let cpu_limit = Duration::from_millis(self.run.limits().cpu_ms);
-        if script
-            .cpu
-            .may_pass(cpu_limit)
-            .is_some_and(|time| time <= cx.now)
-        {
+        let may_pass = self
+            .script
+            .as_ref()
+            .and_then(|script| script.cpu.may_pass(cpu_limit));
+        if may_pass.is_some_and(|time| time <= cx.now) {
             self.run.act(Action::MeasureCpu);
+        }
+    }
+
+    fn fire(&mut self, timer: u64) {
+        if let Some(script) = &mut self.script {
+            let delay_ms = script.fire(&mut self.run, timer);
+            self.pipeline.note_timer(delay_ms);
+            if let Some(retry) = &mut self.retry {
+                retry.note_timer(delay_ms);
+            }
         }
     }
 
@@ -564,7 +643,7 @@ impl Machine {
         if next_timer.is_some_and(|(due, _)| due <= pause_by) {
             return false;
         }
-        if self.pipeline.ask_ahead(&mut self.run) {
+        if self.retry_behind().is_none() && self.pipeline.ask_ahead(&mut self.run) {
             return true;
         }
         self.note_idle();
@@ -599,7 +678,19 @@ impl Machine {
         }
     }
 
-    fn end_here(&mut self, cx: &mut Context, ending: Ending, by_host: bool) {
+    fn end_here(&mut self, cx: &mut Context, mut ending: Ending, by_host: bool) {
+        if ending == Ending::Completed && self.retry_behind().is_some() {
+            let message = "RetryError: the script ended without a write that the earlier run made";
+            ending = Ending::Failed(Failure::new(FailureKind::Retry, message));
+        }
+        // These were done by the earlier run, and must not be reported as not started.
+        while matches!(self.stage, Stage::Live)
+            && let Some(Next::Answer { call, outcome }) =
+                self.retry.as_mut().and_then(Retry::poll_answer)
+        {
+            self.pipeline
+                .end(&mut self.run, call, outcome, Manner::Reused);
+        }
         if !ending.is_success() {
             self.reporter.note_blocker(self.blocker(cx));
         }
@@ -611,6 +702,7 @@ impl Machine {
                 end.stored = writes.clone();
             } else {
                 end.store_writes_dropped = !writes.is_empty();
+                script.transaction.close(cx.store);
             }
             script.timers.withdraw(&mut self.run);
         }
@@ -623,9 +715,17 @@ impl Machine {
     /// Ends the run in this process only. Its journal stays open to be restored.
     fn leave(&mut self, cx: &mut Context, ending: Ending) {
         self.run.journal.close();
+        self.run.has_left = true;
         self.deferred.clear();
+        if let Some(script) = &mut self.script {
+            script.transaction.close(cx.store);
+        }
         let end = self.describe(ending);
         self.pipeline.hand_over(&mut self.run);
+        // A handler's call cannot be handed over, so its place outlasts a restore.
+        if self.pipeline.table().counts().under_way == 0 {
+            cx.scheduler.note_left(self.key);
+        }
         self.drain(cx, end);
     }
 
@@ -650,7 +750,9 @@ impl Machine {
     }
 
     fn drain(&mut self, cx: &mut Context, end: End) {
-        self.run.act(Action::Ended);
+        self.run.act(Action::Ended {
+            goes_on_elsewhere: self.run.has_left,
+        });
         if let Some(script) = &mut self.script {
             script.dispose(&mut self.run);
         }
@@ -710,13 +812,21 @@ impl Machine {
                 self.describe(Ending::Yielded)
             }
         };
-        let mut report = self.reporter.report(
-            &mut self.run,
-            cx.archive,
+        let behind = self.retry.as_ref().filter(|retry| !retry.has_caught_up());
+        // A retry that never caught up leaves the world as the earlier run did.
+        let record = |id: &Arc<str>| match behind {
+            Some(retry) => Some(retry.record().clone()),
+            None => reuse::record(id, self.pipeline.table(), self.script.as_ref()?.chance())
+                .map(Arc::new),
+        };
+        let contents = Contents {
             end,
-            &self.pipeline,
-            self.delivery.take(),
-        );
+            pipeline: &self.pipeline,
+            undelivered: self.delivery.take(),
+            behind,
+            record: &record,
+        };
+        let mut report = self.reporter.report(&mut self.run, cx.archive, contents);
         if let Some(script) = &self.script {
             report.cpu_time = Duration::from_micros(script.cpu.used(cx.now).as_micros() as u64);
         }
@@ -747,7 +857,8 @@ impl Machine {
     pub fn accepts_calls(&self) -> bool {
         self.pipeline.table().held_bytes() <= self.run.limits().backlog_bytes()
             || !matches!(self.stage, Stage::Live)
-            // In these two cases no call can end until the script has gone on.
+            // In these cases no call can end until the script has gone on.
+            || self.retry_behind().is_some()
             || self.script.as_ref().is_some_and(|script| script.events.has_unseen_failure())
             || self.waits_only_for_decisions()
     }
@@ -771,8 +882,14 @@ impl Machine {
 
     /// Whether the run waits for something outside itself, and can do nothing meanwhile.
     pub fn is_waiting(&self) -> bool {
-        let waits =
-            self.pipeline.table().counts().unfinished() > 0 || self.host_timers().next().is_some();
+        let held = self
+            .retry_behind()
+            .filter(|_| !self.has_ending())
+            .map_or(0, Retry::holds);
+        let counts = self.pipeline.table().counts();
+        let waits = counts.unfinished() > held
+            || (self.is_over() && counts.lingering > 0)
+            || self.host_timers().next().is_some();
         waits && self.is_script_idle() && !matches!(self.stage, Stage::Replaying(_))
     }
 
@@ -809,40 +926,17 @@ impl Machine {
         self.run.journal.take_new()
     }
 
+    /// Whether it has been given something that its journal does not have yet.
+    pub fn has_deferred_input(&self) -> bool {
+        !self.deferred.is_empty()
+    }
+
     pub fn view(&self) -> &crate::catalog::View {
         &self.run.setup.view
     }
 
-    pub fn call_count(&self) -> usize {
-        self.pipeline.table().rows().len()
-    }
-
-    pub fn entry(&self, call: usize) -> &Arc<Entry> {
-        self.pipeline.row(call).entry()
-    }
-
-    pub fn has_started(&self, call: usize) -> bool {
-        self.pipeline.row(call).started().is_some()
-    }
-
-    pub fn valid_args(&self, call: usize) -> Result<Value, ToolError> {
-        self.pipeline.row(call).valid_args()
-    }
-
-    pub fn awaited(&self, call: usize) -> Option<Awaited> {
-        let row = self.pipeline.row(call);
-        match row.state() {
-            CallState::Waiting {
-                approval: Clearance::Asking { host: true },
-                ..
-            } => Some(Awaited::Approval),
-            CallState::Waiting {
-                approval: Clearance::PutOff,
-                ..
-            } => Some(Awaited::LaterApproval),
-            CallState::Running if row.entry().tool.is_stepped() => Some(Awaited::Result),
-            _ => None,
-        }
+    pub fn calls(&self) -> &[CallRow] {
+        self.pipeline.table().rows()
     }
 
     /// The timers that the host keeps, with their delays.

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::approval::{self, Decision, RawArgs};
-use super::calls::{CallRow, CallState, CallTable, Clearance};
+use super::calls::{CallRow, CallState, CallTable, Clearance, Manner};
 use super::common::Common;
 use super::io::Action;
 use super::results::{self, Audience};
-use super::reuse::Spares;
+use super::spares::Spares;
 use crate::catalog::{Entry, TOOL_SEARCH};
 use crate::checkpoint::format2::{Change, Verdict};
 use crate::event::EventKind;
@@ -78,7 +78,13 @@ impl Pipeline {
     }
 
     /// Arguments that cannot be taken are refused when the call's turn comes.
-    pub fn push(&mut self, run: &mut Common, entry: Arc<Entry>, args: RawArgs<'_>) -> usize {
+    pub fn push(
+        &mut self,
+        run: &mut Common,
+        entry: Arc<Entry>,
+        args: RawArgs<'_>,
+        clock_readings: u64,
+    ) -> usize {
         let (args, size, refusal) = match approval::measure(&entry, args, run.limits()) {
             Ok((args, size)) => (Some(Arc::new(args.to_owned())), size, None),
             Err(error) => (None, 0, Some(error)),
@@ -90,6 +96,7 @@ impl Pipeline {
             at,
         });
         let call = self.table.push(entry, args, size, run.now);
+        self.table.set_clock_readings(call, clock_readings);
         run.emit(|id| EventKind::CallQueued(self.row(call).summary(id, call)));
         if let Some(error) = refusal {
             self.decide(run, call, Decision::refused(error));
@@ -112,15 +119,17 @@ impl Pipeline {
         match self.table.set_clearance(call, Clearance::Unasked) {
             Some(Clearance::Unasked) => match self.row(call).valid_args() {
                 Ok(args) => self.clear(run, call, args),
-                Err(error) => self.end(run, call, Outcome::Failed(error), false),
+                Err(error) => self.end(run, call, Outcome::Failed(error), Manner::Plain),
             },
             Some(Clearance::Approved(args)) => {
                 match args.map_or_else(|| self.row(call).valid_args(), Ok) {
                     Ok(args) => self.dispatch(run, call, args),
-                    Err(error) => self.end(run, call, Outcome::Failed(error), false),
+                    Err(error) => self.end(run, call, Outcome::Failed(error), Manner::Plain),
                 }
             }
-            Some(Clearance::Refused(error)) => self.end(run, call, Outcome::Failed(error), false),
+            Some(Clearance::Refused(error)) => {
+                self.end(run, call, Outcome::Failed(error), Manner::Plain)
+            }
             Some(undecided) => {
                 self.table.set_clearance(call, undecided);
             }
@@ -131,13 +140,13 @@ impl Pipeline {
     fn clear(&mut self, run: &mut Common, call: usize, args: Value) {
         let entry = self.row(call).entry().clone();
         if let Some(success) = self.spares.take(&entry, &args) {
-            self.end(run, call, Outcome::Done(success), false);
+            self.end(run, call, Outcome::Done(success), Manner::Plain);
         } else if self.has_approver(run, &entry) {
             self.ask(run, call, args);
         } else if self.needs_approval(&entry) {
             let denial =
                 approval::denial(&entry, "it needs approval, and the host has no way to ask");
-            self.end(run, call, Outcome::Failed(denial), false);
+            self.end(run, call, Outcome::Failed(denial), Manner::Plain);
         } else {
             self.dispatch(run, call, args);
         }
@@ -235,11 +244,17 @@ impl Pipeline {
         );
         let at = run.micros();
         run.journal.record(|| Change::Started { call, at });
-        run.emit(|id| EventKind::CallStarted(self.row(call).summary(id, call)));
+        let started = || {
+            Box::new(EventKind::CallStarted(
+                self.row(call).summary(&run.id, call),
+            ))
+        };
+        let event = run.is_listened.then(started);
         run.act(Action::Dispatch {
             call,
             args,
             audience: self.audience,
+            event,
         });
     }
 
@@ -253,7 +268,7 @@ impl Pipeline {
         let is_retained = traits.retained;
         match self.row(call).state() {
             CallState::Running | CallState::Signalled if never_started && self.is_draining => {
-                self.end(run, call, Outcome::NotStarted, false);
+                self.end(run, call, Outcome::NotStarted, Manner::Plain);
             }
             CallState::Running => {
                 if !self.is_draining {
@@ -300,7 +315,12 @@ impl Pipeline {
             .retained
             .then(|| row.valid_args().unwrap_or_default());
         let outcome = results::outcome(tool, response, retained_args, self.audience, run.limits());
-        self.end(run, call, outcome, lingers);
+        let manner = if lingers {
+            Manner::Lingering
+        } else {
+            Manner::Plain
+        };
+        self.end(run, call, outcome, manner);
     }
 
     /// Acts on one alarm, if one is due.
@@ -316,7 +336,7 @@ impl Pipeline {
                     .set_state(call, CallState::Reviewing { lingers: false });
             }
             CallState::Signalled | CallState::Reviewing { .. } => {
-                self.end(run, call, Outcome::CutOff, false);
+                self.end(run, call, Outcome::CutOff, Manner::Plain);
             }
             CallState::Lingering(_) => self.stop_lingering(run, call),
             CallState::Waiting { .. } | CallState::Ended(_) => {}
@@ -372,7 +392,7 @@ impl Pipeline {
                     if matches!(approval, Clearance::Asking { .. }) {
                         run.act(Action::Signal(call));
                     }
-                    self.end(run, call, Outcome::NotStarted, false);
+                    self.end(run, call, Outcome::NotStarted, Manner::Plain);
                 }
                 CallState::Running if host_cancelled || !row.entry().tool.traits().is_ordered() => {
                     self.signal(run, call)
@@ -386,33 +406,44 @@ impl Pipeline {
     }
 
     /// Lets go of the calls that go on wherever the run is restored: those that wait, and those
-    /// that the host has. They get no end event here.
+    /// that the host has. Of the latter, one that excludes others keeps its place for the grace.
     pub fn hand_over(&mut self, run: &mut Common) {
         for call in 0..self.table.rows().len() {
             let row = self.row(call);
-            let outcome = match row.state() {
-                CallState::Waiting { .. } => Outcome::NotStarted,
-                CallState::Ended(_) => continue,
-                _ if row.entry().tool.is_stepped() => {
-                    row.outcome().cloned().unwrap_or(Outcome::CutOff)
-                }
+            let tool = &row.entry().tool;
+            let (outcome, lingers) = match row.state() {
+                CallState::Waiting { .. } => (Outcome::NotStarted, false),
+                CallState::Ended(_) | CallState::Lingering(_) => continue,
+                _ if tool.is_stepped() => (Outcome::CutOff, tool.traits().is_ordered()),
                 _ => continue,
             };
-            self.table.set_state(call, CallState::Ended(outcome));
-            self.table.set_alarm(call, None);
-            self.release(run, call);
+            if lingers {
+                self.table.set_state(call, CallState::Lingering(outcome));
+                self.table
+                    .set_alarm(call, Some(run.now + run.limits().grace()));
+            } else {
+                self.table.set_state(call, CallState::Ended(outcome));
+                self.table.set_alarm(call, None);
+                self.release(run, call);
+            }
         }
     }
 
-    fn end(&mut self, run: &mut Common, call: usize, outcome: Outcome, lingers: bool) {
+    pub fn note_timer(&mut self, delay_ms: u32) {
+        self.table.note_timer(delay_ms);
+    }
+
+    pub fn end(&mut self, run: &mut Common, call: usize, outcome: Outcome, manner: Manner) {
+        let (lingers, is_reused) = (manner == Manner::Lingering, manner == Manner::Reused);
         let at = run.micros();
         run.journal.record(|| Change::Ended {
             call,
             outcome: outcome.clone().into(),
             lingers,
+            is_reused,
             at,
         });
-        self.table.end(call, outcome.clone(), lingers, run.now);
+        self.table.end(call, outcome.clone(), manner, run.now);
         run.emit(|id| EventKind::CallEnded(self.row(call).summary(id, call)));
         self.updates.push_back(Update::Ended { call, outcome });
         if !lingers {

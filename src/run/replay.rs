@@ -78,6 +78,7 @@ impl Replay {
                 *call < self.reached.calls
             }
             ScriptEvent::Fired(timer) => *timer <= last_timer_set,
+            ScriptEvent::CaughtUp => true,
         };
         if !is_awaited
             || self

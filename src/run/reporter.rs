@@ -1,5 +1,6 @@
 //! Who waits for a run's reports, when one is due, and what goes into it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::archive::{Archive, Results};
@@ -8,13 +9,25 @@ use super::common::Common;
 use super::io::Action;
 use super::pipeline::Pipeline;
 use super::results::Audience;
+use super::reuse::Retry;
 use crate::call::CallSummary;
 use crate::checkpoint::Checkpoint;
-use crate::checkpoint::format2::End;
+use crate::checkpoint::format2::{End, Record};
 use crate::ending::Ending;
 use crate::limits::Limits;
 use crate::record::Undelivered;
-use crate::report::{Draft, Remarks, Report};
+use crate::report::{Draft, Remarks, Report, Unmatched};
+
+/// What a report is made of.
+pub(super) struct Contents<'a> {
+    pub end: End,
+    pub pipeline: &'a Pipeline,
+    pub undelivered: Undelivered,
+    /// A retry that has not caught up.
+    pub behind: Option<&'a Retry>,
+    /// Makes what a retry of this run would start from.
+    pub record: &'a dyn Fn(&Arc<str>) -> Option<Arc<Record>>,
+}
 
 pub(super) struct Reporter {
     pragma: Pragma,
@@ -124,10 +137,22 @@ impl Reporter {
         &mut self,
         run: &mut Common,
         archive: &mut Archive,
-        end: End,
-        pipeline: &Pipeline,
-        mut undelivered: Undelivered,
+        contents: Contents,
     ) -> Report {
+        let Contents {
+            end,
+            pipeline,
+            mut undelivered,
+            behind,
+            record,
+        } = contents;
+        let unmatched = behind.map(|retry| Unmatched {
+            run: &retry.record().run,
+            writes: retry
+                .unmatched_writes()
+                .map(|call| (call.tool.as_str(), call.args.as_str()))
+                .collect(),
+        });
         let table = pipeline.table();
         let rows = table.rows().iter().enumerate();
         let calls: Vec<CallSummary> = rows.map(|(call, row)| row.summary(&run.id, call)).collect();
@@ -138,6 +163,8 @@ impl Reporter {
             calls: &calls,
             is_script: self.audience == Audience::Script,
             recorded: table.is_whole(),
+            has_written: table.rows().iter().any(|row| row.has_written()),
+            unmatched,
             remarks: Remarks {
                 cut_short: end.cut_short,
                 unhandled_failure: end.unhandled_failure,
@@ -158,11 +185,11 @@ impl Reporter {
                 .journal
                 .entries()
                 .map(|entries| Checkpoint(entries.to_vec()));
-        } else if rendered.names_ids || self.is_archived {
+        } else if rendered.names_ids || self.is_archived || behind.is_some() {
             self.is_archived = true;
             let results = match end.ending {
                 Ending::Yielded => Err("that run has not ended: wait for it"),
-                _ if table.is_whole() => Ok(Results::of(pipeline)),
+                _ if table.is_whole() => Ok(Results::new(pipeline, record(&run.id))),
                 _ => Err("that run's results were over record_bytes"),
             };
             archive.keep(

@@ -1,18 +1,21 @@
 //! Reads a journal back into the parts of a run.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::approval;
-use super::calls::{CallState, CallTable, Clearance};
+use super::calls::{CallState, CallTable, Clearance, Manner};
 use super::common::Setup;
+use super::conversation::Check;
 use super::delivery::Delivery;
 use super::replay::Replay;
 use super::results::Audience;
-use super::reuse::Spares;
+use super::reuse::Retry;
 use super::script::ScriptEvent;
-use crate::catalog::EXEC;
+use super::spares::Spares;
+use super::timers::Timer;
+use crate::catalog::{EXEC, Unlisted};
 use crate::checkpoint::JournalEntry;
 use crate::checkpoint::format2::{Change, End, Start, VERSION, Verdict};
 use crate::ending::Ending;
@@ -30,31 +33,54 @@ pub(crate) struct Parts {
     pub(super) spares: Spares,
     pub(super) delivery: Delivery,
     pub(super) replay: Replay,
-    pub(super) timers: HashMap<u64, Duration>,
-    pub(super) clock: ClockRecord,
-    pub(super) time_zone: Option<String>,
+    pub(super) retry: Option<Retry>,
+    pub(super) script: ScriptParts,
     /// What a result has decided, where the journal stops before the ending itself.
     pub(super) due_ending: Option<Ending>,
     pub(super) end: Option<End>,
 }
 
+pub(super) struct ScriptParts {
+    pub timers: BTreeMap<u64, Timer>,
+    pub clock: ClockRecord,
+    pub time_zone: Option<String>,
+    pub check: Check,
+}
+
 impl Parts {
     pub fn new(start: Start, setup: &Setup) -> Self {
+        let (check, unlisted) = if start.is_lenient {
+            (Check::Done, Unlisted::Passed)
+        } else {
+            (Check::Due(None), Unlisted::Refused)
+        };
         Self {
+            retry: start
+                .retry
+                .clone()
+                .map(|record| Retry::new(record, &setup.view)),
+            script: ScriptParts {
+                timers: BTreeMap::new(),
+                clock: ClockRecord::default(),
+                time_zone: None,
+                check,
+            },
             spares: Spares::new(&start.spare),
             start,
             now: Duration::ZERO,
             entries: Vec::new(),
             wall: Duration::ZERO,
-            table: CallTable::new(setup.limits.record_bytes),
+            table: CallTable::new(setup.limits.record_bytes, unlisted),
             delivery: Delivery::default(),
             replay: Replay::default(),
-            timers: HashMap::new(),
-            clock: ClockRecord::default(),
-            time_zone: None,
             due_ending: None,
             end: None,
         }
+    }
+
+    /// The script will be checked, and not run.
+    pub fn only_check(&mut self) {
+        self.script.check = Check::Only;
     }
 
     pub fn restore(entries: Vec<JournalEntry>, setup: &Setup) -> Result<Self, String> {
@@ -132,7 +158,9 @@ impl Parts {
         };
         let size = args.as_ref().map_or(0, |args| approval::parsed_size(args));
         let now = self.time(at);
-        self.table.push(entry.clone(), args, size, now);
+        let call = self.table.push(entry.clone(), args, size, now);
+        self.table
+            .set_clock_readings(call, self.script.clock.readings);
         self.replay.recorded.calls += 1;
         Ok(())
     }
@@ -157,6 +185,12 @@ impl Parts {
                 self.expect_unfinished(call)?;
                 let now = self.time(at);
                 self.table.start(call, now);
+                if self.table.rows()[call].is_write() {
+                    self.script.check = Check::Done;
+                }
+                if let Some(retry) = &mut self.retry {
+                    retry.forget(call);
+                }
             }
             Change::Signalled { call } => {
                 self.expect_unfinished(call)?;
@@ -166,24 +200,59 @@ impl Parts {
                 call,
                 outcome,
                 lingers,
+                is_reused,
                 at,
             } => {
                 self.expect_unfinished(call)?;
-                self.end_call(call, outcome.into(), lingers, at, setup);
+                let manner = match (lingers, is_reused) {
+                    (true, _) => Manner::Lingering,
+                    (false, true) => Manner::Reused,
+                    (false, false) => Manner::Plain,
+                };
+                self.end_call(call, outcome.into(), manner, at, setup);
+            }
+            Change::Matched { call, step } => {
+                self.expect_unfinished(call)?;
+                let row = &self.table.rows()[call];
+                self.retry.as_mut()?.restore_match(
+                    call,
+                    row.entry(),
+                    &row.valid_args().ok()?,
+                    step,
+                )?;
+            }
+            Change::CaughtUp => {
+                self.retry.as_mut()?.restore_caught_up();
+                self.add_event(ScriptEvent::CaughtUp);
             }
             Change::Stopped { call } => {
                 self.table.rows().get(call)?.outcome()?;
                 self.table.stop_lingering(call);
             }
-            Change::TimerSet { timer, due } => {
+            Change::TimerFired { timer: 0, .. } => return None,
+            Change::TimerSet {
+                timer,
+                delay_ms,
+                due,
+            } => {
                 self.replay.last_timer = self.replay.last_timer.max(timer);
-                self.timers.insert(timer, Duration::from_micros(due));
+                self.script.timers.insert(
+                    timer,
+                    Timer::restored(
+                        Duration::from_millis(delay_ms.into()),
+                        Duration::from_micros(due),
+                    ),
+                );
             }
             Change::TimerCleared { timer } => {
-                self.timers.remove(&timer);
+                self.script.timers.remove(&timer);
             }
-            Change::TimerFired { timer } => {
-                self.timers.remove(&timer);
+            Change::TimerFired { timer, delay_ms } => {
+                self.table.note_timer(delay_ms);
+                if let Some(retry) = &mut self.retry {
+                    retry.note_timer(delay_ms);
+                }
+                self.script.timers.remove(&timer);
                 self.add_event(ScriptEvent::Fired(timer));
             }
             Change::Printed(text) => {
@@ -202,11 +271,11 @@ impl Parts {
                 self.replay.recorded.answers += 1;
             }
             Change::ClockChanged { reading, ms } => {
-                self.clock.changes.push((reading, ms));
+                self.script.clock.changes.push((reading, ms));
                 self.count_readings(reading.checked_add(1)?);
             }
             Change::ClockRead { readings } => self.count_readings(readings),
-            Change::LocalTime(zone) => self.time_zone = Some(zone),
+            Change::LocalTime(zone) => self.script.time_zone = Some(zone),
             Change::Idle { at, wall } => {
                 self.time(at);
                 self.wall = Duration::from_micros(wall);
@@ -220,6 +289,8 @@ impl Parts {
                     self.table.rows().get(*call)?;
                 }
                 self.delivery.replace_with(*carried);
+                // Format 1 stored only the spares that the calls above had left.
+                self.spares = Spares::new(&self.start.spare);
                 self.replay.recorded.printed = self.delivery.undelivered().transcript.count();
             }
             Change::RunEnded(end) => self.end = Some(*end),
@@ -237,11 +308,17 @@ impl Parts {
         self.table.set_clearance(call, clearance).map(drop)
     }
 
-    fn end_call(&mut self, call: usize, outcome: Outcome, lingers: bool, at: u64, setup: &Setup) {
+    fn end_call(&mut self, call: usize, outcome: Outcome, manner: Manner, at: u64, setup: &Setup) {
         let row = &self.table.rows()[call];
         let entry = row.entry().clone();
+        if let Some(retry) = &mut self.retry {
+            retry.forget(call);
+        }
         let was_spare = row.started().is_none() && matches!(outcome, Outcome::Done(_));
-        if was_spare && let Ok(args) = row.valid_args() {
+        if was_spare
+            && manner == Manner::Plain
+            && let Ok(args) = row.valid_args()
+        {
             self.spares.take(&entry, &args);
         }
         if let Some(event) = ScriptEvent::of_call(call, &entry.tool, &outcome) {
@@ -252,7 +329,7 @@ impl Parts {
             .take_in(call, &outcome, self.audience(), &setup.limits);
         self.due_ending = self.due_ending.take().or(ending);
         let now = self.time(at);
-        self.table.end(call, outcome, lingers, now);
+        self.table.end(call, outcome, manner, now);
     }
 
     fn add_event(&mut self, event: ScriptEvent) {
@@ -261,7 +338,7 @@ impl Parts {
     }
 
     fn count_readings(&mut self, readings: u64) {
-        self.clock.readings = readings;
+        self.script.clock.readings = readings;
         self.replay.recorded.clock_readings = readings;
     }
 

@@ -1,12 +1,19 @@
-//! Answers calls from the record of an earlier run.
+//! A retry: brings a script up to where an earlier run left the world, and does nothing new before.
+//!
+//! Each call is matched with a step of the record when it is made. Answers are then given one at a
+//! time, in the record's order, so that the same script takes the same course.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::catalog::Entry;
-use crate::checkpoint::format2::Reusable;
-use crate::record::Success;
+use super::approval;
+use super::calls::{CallTable, Happened};
+use crate::catalog::{Entry, Unlisted, View};
+use crate::checkpoint::format2::{self, Record, RecordStep, RecordedCall};
+use crate::protocol::Chance;
+use crate::record::{Outcome, Success};
 
 /// The same for calls of one tool whose arguments are equal, in any order of keys.
 pub(super) fn key(entry: &Entry, args: &Value) -> String {
@@ -15,45 +22,386 @@ pub(super) fn key(entry: &Entry, args: &Value) -> String {
     format!("{args}{}", entry.tool.name())
 }
 
-/// Results that answer any equal call, each once.
-#[derive(Clone, Default)]
-pub(super) struct Spares(BTreeMap<String, VecDeque<Reusable>>);
+pub(super) fn reused(success: format2::Success) -> Success {
+    let mut success = Success::from(success);
+    // The model has seen these, and only retained context is given again.
+    if success.retained.is_none() {
+        success.attachments.clear();
+    }
+    success
+}
 
-impl Spares {
-    pub fn new(by_key: &BTreeMap<String, Vec<Reusable>>) -> Self {
-        Self(
-            by_key
-                .iter()
-                .map(|(key, calls)| (key.clone(), calls.clone().into()))
-                .collect(),
-        )
+/// The record of a run that has ended, unless it made no write.
+pub(super) fn record(run: &Arc<str>, table: &CallTable, chance: Chance) -> Option<Record> {
+    let rows = table.rows();
+    let writes: Vec<usize> = (0..rows.len())
+        .filter(|&call| rows[call].has_written())
+        .collect();
+    let last_write = *writes.last()?;
+    let mut steps = Vec::new();
+    // For each length of the table's history, the number of steps that came of it.
+    let mut steps_after = vec![0];
+    for happened in table.history() {
+        steps.extend(match *happened {
+            Happened::TimerFired { delay_ms }
+                if steps_after.len() <= rows[last_write].history_before() =>
+            {
+                Some(RecordStep::Timer { delay_ms })
+            }
+            Happened::CallEnded(call) if call <= last_write => {
+                let row = &rows[call];
+                let result = match row.outcome() {
+                    Some(Outcome::Done(success)) => Some(Ok(success.clone().into())),
+                    Some(Outcome::Failed(error)) => Some(Err(error.clone())),
+                    _ => None,
+                };
+                result.zip(row.args()).map(|(result, args)| {
+                    RecordStep::Call(RecordedCall {
+                        tool: row.entry().tool.name().to_owned(),
+                        args: args.clone(),
+                        is_write: row.is_write(),
+                        result,
+                        writes_before: writes.partition_point(|&write| write < call),
+                        steps_before: steps_after[row.history_before()],
+                    })
+                })
+            }
+            _ => None,
+        });
+        steps_after.push(steps.len());
+    }
+    let clock_readings = rows[last_write].clock_readings();
+    let mut clock_changes = chance.clock.changes;
+    clock_changes.retain(|(reading, _)| *reading < clock_readings);
+    Some(Record {
+        run: run.clone(),
+        steps,
+        clock_changes,
+        clock_readings,
+        seeds: chance.seeds,
+    })
+}
+
+/// What a retry does next.
+pub(super) enum Next {
+    Matched {
+        call: usize,
+        step: usize,
+    },
+    Answer {
+        call: usize,
+        outcome: Outcome,
+    },
+    /// The call goes its usual way.
+    Run(usize),
+    /// Every write is matched.
+    CaughtUp,
+    /// The script can go no further, and a write is not matched.
+    Stuck,
+}
+
+/// A call that has no answer yet.
+struct Held {
+    key: String,
+    is_write: bool,
+    is_barrier: bool,
+    step: Option<usize>,
+}
+
+pub(super) struct Retry {
+    record: Arc<Record>,
+    /// The calls of the record that are not matched, by key.
+    unmatched: HashMap<String, VecDeque<usize>>,
+    /// The steps that are successful writes, and are not matched.
+    unmatched_writes: BTreeSet<usize>,
+    matched_writes: usize,
+    /// How many writes the earlier run had called, up to the latest of those that are matched.
+    writes_reached: usize,
+    /// The timers of the record that have not fired again, by delay.
+    timers: HashMap<u32, VecDeque<usize>>,
+    held: BTreeMap<usize, Held>,
+    held_writes: BTreeSet<usize>,
+    /// The calls that can be answered, by their steps.
+    ready: BTreeMap<usize, usize>,
+    /// Matches that the machine has yet to hear of.
+    new_matches: VecDeque<Next>,
+    has_caught_up: bool,
+}
+
+impl Retry {
+    pub fn new(record: Arc<Record>, view: &View) -> Self {
+        let mut retry = Self {
+            record: record.clone(),
+            unmatched: HashMap::new(),
+            unmatched_writes: BTreeSet::new(),
+            matched_writes: 0,
+            writes_reached: 0,
+            timers: HashMap::new(),
+            held: BTreeMap::new(),
+            held_writes: BTreeSet::new(),
+            ready: BTreeMap::new(),
+            new_matches: VecDeque::new(),
+            has_caught_up: false,
+        };
+        for (step, recorded) in record.steps.iter().enumerate() {
+            match recorded {
+                RecordStep::Timer { delay_ms } => {
+                    retry.timers.entry(*delay_ms).or_default().push_back(step)
+                }
+                RecordStep::Call(call) => {
+                    if call.is_write && call.result.is_ok() {
+                        retry.unmatched_writes.insert(step);
+                    }
+                    if let Some(entry) = view.get(&call.tool)
+                        && let Ok(args) = approval::validate(entry, &call.args, Unlisted::Passed)
+                    {
+                        retry
+                            .unmatched
+                            .entry(key(entry, &args))
+                            .or_default()
+                            .push_back(step);
+                    }
+                }
+            }
+        }
+        retry
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Reusable> {
-        self.0.values().flatten()
+    pub fn record(&self) -> &Arc<Record> {
+        &self.record
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    fn call(&self, step: usize) -> Option<&RecordedCall> {
+        match self.record.steps.get(step)? {
+            RecordStep::Call(call) => Some(call),
+            RecordStep::Timer { .. } => None,
+        }
     }
 
-    pub fn has(&self, entry: &Entry, args: &Value) -> bool {
-        !self.is_empty()
-            && self
-                .0
-                .get(&key(entry, args))
-                .is_some_and(|calls| !calls.is_empty())
+    pub fn has_caught_up(&self) -> bool {
+        self.has_caught_up
     }
 
-    pub fn take(&mut self, entry: &Entry, args: &Value) -> Option<Success> {
-        if self.is_empty() || entry.tool.traits().is_barrier() {
+    pub fn unmatched_writes(&self) -> impl Iterator<Item = &RecordedCall> {
+        self.unmatched_writes
+            .iter()
+            .filter_map(|&step| self.call(step))
+    }
+
+    /// How many calls wait here.
+    pub fn holds(&self) -> usize {
+        self.held.len() + self.ready.len()
+    }
+
+    pub fn is_holding(&self, call: usize) -> bool {
+        self.held.contains_key(&call) || self.ready.values().any(|&ready| ready == call)
+    }
+
+    /// Takes a call that the script has made.
+    pub fn hold(&mut self, call: usize, entry: &Entry, args: &Value) {
+        self.add(call, entry, args);
+        self.try_to_match(call);
+    }
+
+    /// Takes a call that the journal has matched already. `None` if it cannot have.
+    pub fn restore_match(
+        &mut self,
+        call: usize,
+        entry: &Entry,
+        args: &Value,
+        step: usize,
+    ) -> Option<()> {
+        self.add(call, entry, args);
+        self.take_step(call, step)
+    }
+
+    /// For a call that the journal has ended or started.
+    pub fn forget(&mut self, call: usize) {
+        if self.release(call).is_none() {
+            self.ready.retain(|_, ready| *ready != call);
+        }
+    }
+
+    pub fn restore_caught_up(&mut self) {
+        self.has_caught_up = true;
+    }
+
+    fn add(&mut self, call: usize, entry: &Entry, args: &Value) {
+        let traits = entry.tool.traits();
+        let held = Held {
+            key: key(entry, args),
+            is_write: !traits.read_only,
+            is_barrier: traits.is_barrier(),
+            step: None,
+        };
+        if held.is_write {
+            self.held_writes.insert(call);
+        }
+        self.held.insert(call, held);
+    }
+
+    fn release(&mut self, call: usize) -> Option<Held> {
+        self.held_writes.remove(&call);
+        self.held.remove(&call)
+    }
+
+    /// Whether the script has now got to where it was when it made this call.
+    fn is_in_place(&self, call: &RecordedCall) -> bool {
+        if call.is_write && call.result.is_ok() {
+            // The writes that had ended by then must come first again, or the world would differ.
+            return self
+                .unmatched_writes
+                .first()
+                .is_none_or(|&first| first >= call.steps_before);
+        }
+        self.matched_writes == call.writes_before && self.writes_reached == call.writes_before
+    }
+
+    fn try_to_match(&mut self, call: usize) -> bool {
+        let steps = self
+            .held
+            .get(&call)
+            .and_then(|held| self.unmatched.get(&held.key));
+        let mut steps = steps.into_iter().flatten().copied();
+        let Some(step) = steps.find(|&step| {
+            self.call(step)
+                .is_some_and(|recorded| self.is_in_place(recorded))
+        }) else {
+            return false;
+        };
+        self.new_matches.push_back(Next::Matched { call, step });
+        self.take_step(call, step).is_some()
+    }
+
+    fn take_step(&mut self, call: usize, step: usize) -> Option<()> {
+        let writes_before = self.call(step)?.writes_before;
+        let held = self.held.get_mut(&call)?;
+        let steps = self.unmatched.get_mut(&held.key)?;
+        steps.remove(steps.iter().position(|&unmatched| unmatched == step)?);
+        held.step = Some(step);
+        if self.unmatched_writes.remove(&step) {
+            self.matched_writes += 1;
+            self.writes_reached = self.writes_reached.max(writes_before.saturating_add(1));
+        }
+        self.try_to_make_ready(call);
+        Some(())
+    }
+
+    /// A barrier always runs, a failure is a last resort, and a read that follows a write that
+    /// waits would show the world without that write.
+    fn try_to_make_ready(&mut self, call: usize) -> bool {
+        let Some(
+            held @ Held {
+                step: Some(step), ..
+            },
+        ) = self.held.get(&call)
+        else {
+            return false;
+        };
+        let follows_a_write = self.held_writes.first().is_some_and(|&write| write < call);
+        let has_failed = self
+            .call(*step)
+            .is_none_or(|recorded| recorded.result.is_err());
+        if held.is_barrier || has_failed || (!held.is_write && follows_a_write) {
+            return false;
+        }
+        self.ready.insert(*step, call);
+        self.release(call);
+        true
+    }
+
+    pub fn note_timer(&mut self, delay_ms: u32) {
+        if let Some(steps) = self.timers.get_mut(&delay_ms) {
+            steps.pop_front();
+        }
+    }
+
+    fn answer(&self, call: usize, step: usize) -> Option<Next> {
+        let outcome = match self.call(step)?.result.clone() {
+            Ok(success) => Outcome::Done(reused(success)),
+            Err(error) => Outcome::Failed(error),
+        };
+        Some(Next::Answer { call, outcome })
+    }
+
+    /// The next answer that is ready, in the record's order.
+    pub fn poll_answer(&mut self) -> Option<Next> {
+        let (step, call) = self.ready.pop_first()?;
+        self.answer(call, step)
+    }
+
+    /// What follows at once from the calls so far.
+    pub fn poll(&mut self) -> Option<Next> {
+        if let Some(matched) = self.new_matches.pop_front() {
+            return Some(matched);
+        }
+        if !self.unmatched_writes.is_empty() {
             return None;
         }
-        let mut success = Success::from(self.0.get_mut(&key(entry, args))?.pop_front()?.success);
-        // The model has seen these, and only retained context is given again.
-        if success.retained.is_none() {
-            success.attachments.clear();
+        if !self.has_caught_up {
+            self.has_caught_up = true;
+            return Some(Next::CaughtUp);
         }
-        Some(success)
+        self.poll_answer().or_else(|| {
+            let call = *self.held.keys().next()?;
+            self.release(call);
+            Some(Next::Run(call))
+        })
+    }
+
+    /// What to do for a script that waits for nothing but the calls here, and timers of these delays.
+    pub fn poll_idle(&mut self, delays_ms: impl Iterator<Item = u32>) -> Option<Next> {
+        let next_timer = delays_ms
+            .filter_map(|delay| self.timers.get(&delay)?.front().copied())
+            .min();
+        if let Some(&step) = self.ready.keys().next() {
+            return if next_timer.is_some_and(|timer| timer < step) {
+                None
+            } else {
+                self.poll_answer()
+            };
+        }
+        let calls: Vec<usize> = self.held.keys().copied().collect();
+        for call in calls {
+            let has_moved = match self.held[&call].step {
+                None => self.try_to_match(call),
+                Some(_) => self.try_to_make_ready(call),
+            };
+            if has_moved {
+                return self.new_matches.pop_front().or_else(|| self.poll_answer());
+            }
+        }
+        let (&first, held) = self.held.first_key_value()?;
+        if held.is_barrier && held.step.is_some_and(|step| self.has_succeeded(step)) {
+            self.release(first);
+            return Some(Next::Run(first));
+        }
+        if next_timer.is_some() {
+            return None;
+        }
+        let Some((step, call)) = self.failure_to_repeat() else {
+            return Some(Next::Stuck);
+        };
+        self.release(call);
+        self.answer(call, step)
+    }
+
+    fn has_succeeded(&self, step: usize) -> bool {
+        self.call(step).is_some_and(|call| call.result.is_ok())
+    }
+
+    /// The failure that the next write most likely followed from: the last one before it. Any
+    /// other may still be tried again.
+    fn failure_to_repeat(&self) -> Option<(usize, usize)> {
+        let matched = self
+            .held
+            .iter()
+            .filter_map(|(&call, held)| Some((held.step?, call)));
+        let failures = matched.filter(|&(step, _)| !self.has_succeeded(step));
+        let next_write = self.unmatched_writes().next()?;
+        let before = failures
+            .clone()
+            .filter(|&(step, _)| step < next_write.steps_before);
+        before.max().or_else(|| failures.min())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::output::ToolError;
+use crate::output::{ToolError, ToolErrorKind};
 use crate::protocol::{Rejection, ToWorker};
 use crate::record::{Encoded, OVERHEAD_BYTES, Outcome};
 use crate::tool::Tool;
@@ -24,6 +24,8 @@ pub(crate) enum ScriptEvent {
         error: ToolError,
     },
     Fired(u64),
+    /// A retry has matched its last write.
+    CaughtUp,
 }
 
 impl ScriptEvent {
@@ -39,7 +41,19 @@ impl ScriptEvent {
                 tool: tool.clone(),
                 error: error.clone(),
             }),
-            _ => None,
+            // In a live run, only a call that timed out just before a restore can come to this.
+            Outcome::CutOff | Outcome::NotStarted => {
+                let error = ToolError::new(
+                    ToolErrorKind::Timeout,
+                    format!("{} took too long", tool.name()),
+                );
+                Some(Self::Rejected {
+                    call,
+                    tool: tool.clone(),
+                    error,
+                })
+            }
+            Outcome::Done(_) => None,
         }
     }
 
@@ -58,6 +72,7 @@ impl ScriptEvent {
                 }),
             },
             Self::Fired(timer) => ToWorker::Fire { timer: *timer },
+            Self::CaughtUp => ToWorker::CaughtUp,
         }
     }
 
@@ -66,7 +81,7 @@ impl ScriptEvent {
             + match self {
                 Self::Resolved { value, .. } => value.text.len(),
                 Self::Rejected { error, .. } => error.message.len(),
-                Self::Fired(_) => 0,
+                Self::Fired(_) | Self::CaughtUp => 0,
             }
     }
 }

@@ -150,7 +150,9 @@ impl Real {
                 }),
                 host_timers: false,
                 host_approves_all: false,
+                is_lenient: false,
                 spare: BTreeMap::new(),
+                retry: None,
             };
             let (machines, mut cx) = real.split();
             machines.push(Machine::new(

@@ -1,6 +1,6 @@
 //! A script's timers, on the run's clock or the host's.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::common::Common;
@@ -8,11 +8,21 @@ use super::io::Action;
 use crate::checkpoint::format2::Change;
 use crate::limits::LIVE_TIMERS;
 
-struct Timer {
+pub(super) struct Timer {
     delay: Duration,
     due: Duration,
     /// It is in the journal, and a host that keeps the timers knows of it.
     is_announced: bool,
+}
+
+impl Timer {
+    pub fn restored(delay: Duration, due: Duration) -> Self {
+        Self {
+            delay,
+            due,
+            is_announced: true,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -21,13 +31,13 @@ pub(super) struct Timers {
     by_due: BTreeSet<(Duration, u64)>,
     last_set: u64,
     last_announced: u64,
-    /// When the timers are due that a restored script has yet to set again.
-    restored: HashMap<u64, Duration>,
+    /// The timers that a restored script has yet to set again.
+    restored: BTreeMap<u64, Timer>,
     on_host: bool,
 }
 
 impl Timers {
-    pub fn new(on_host: bool, restored: HashMap<u64, Duration>) -> Self {
+    pub fn new(on_host: bool, restored: BTreeMap<u64, Timer>) -> Self {
         Self {
             on_host,
             restored,
@@ -46,17 +56,14 @@ impl Timers {
             return false;
         }
         self.last_set = timer;
-        let restored = self.restored.remove(&timer);
-        let due = restored.unwrap_or(now + delay);
-        self.by_due.insert((due, timer));
-        self.pending.insert(
-            timer,
-            Timer {
-                delay,
-                due,
-                is_announced: restored.is_some(),
-            },
-        );
+        let new = Timer {
+            delay,
+            due: now + delay,
+            is_announced: false,
+        };
+        let pending = self.restored.remove(&timer).unwrap_or(new);
+        self.by_due.insert((pending.due, timer));
+        self.pending.insert(timer, pending);
         true
     }
 
@@ -68,7 +75,12 @@ impl Timers {
             }
             pending.is_announced = true;
             let due = pending.due.as_micros() as u64;
-            run.journal.record(|| Change::TimerSet { timer, due });
+            let delay_ms = pending.delay.as_millis() as u32;
+            run.journal.record(|| Change::TimerSet {
+                timer,
+                delay_ms,
+                due,
+            });
             if self.on_host {
                 run.act(Action::SetTimer {
                     timer,
@@ -99,9 +111,16 @@ impl Timers {
         *self = Self::default();
     }
 
-    /// Forgets a timer that has fired.
-    pub fn forget(&mut self, timer: u64) {
-        self.remove(timer);
+    /// Forgets a timer that has fired, and gives its delay.
+    pub fn forget(&mut self, timer: u64) -> u32 {
+        self.remove(timer)
+            .map_or(0, |removed| removed.delay.as_millis() as u32)
+    }
+
+    pub fn delays_ms(&self) -> impl Iterator<Item = u32> {
+        self.pending
+            .values()
+            .map(|pending| pending.delay.as_millis() as u32)
     }
 
     fn remove(&mut self, timer: u64) -> Option<Timer> {
@@ -124,6 +143,7 @@ impl Timers {
         let announced = self
             .pending
             .iter()
+            .chain(&self.restored)
             .filter(|(_, pending)| self.on_host && pending.is_announced);
         announced.map(|(&timer, pending)| (timer, pending.delay))
     }

@@ -93,6 +93,8 @@ struct Queue {
     admitted: BTreeMap<usize, Ticket>,
     /// Another run has terminated the turn.
     is_superseded: bool,
+    /// It has been put away, and only keeps the places of calls that its host has.
+    has_left: bool,
 }
 
 #[derive(Debug, Default)]
@@ -116,6 +118,7 @@ impl Scheduler {
             lanes: BTreeMap::new(),
             admitted: BTreeMap::new(),
             is_superseded: false,
+            has_left: false,
         };
         self.runs.insert(key, queue);
         key
@@ -127,6 +130,21 @@ impl Scheduler {
         if let Some(run) = self.runs.remove(&key) {
             self.held.remove(&key);
             self.give_up(key, run.admitted.into_values());
+        }
+    }
+
+    /// Frees the places that a run kept when it was put away, now that it is restored as `key`.
+    pub fn close_earlier_life(&mut self, key: RunKey) {
+        let id = self.runs.get(&key).map(|run| &run.id);
+        let mut others = self.runs.iter().filter(|(other, _)| **other != key);
+        if let Some((&earlier, _)) = others.find(|(_, run)| run.has_left && Some(&run.id) == id) {
+            self.close(earlier);
+        }
+    }
+
+    pub fn note_left(&mut self, key: RunKey) {
+        if let Some(run) = self.runs.get_mut(&key) {
+            run.has_left = true;
         }
     }
 

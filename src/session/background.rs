@@ -1,36 +1,59 @@
 //! The runtime's own tokio thread, for what must go on whatever the host's executor is doing.
 
 use std::io;
+use std::sync::Arc;
 
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::oneshot;
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio_util::sync::CancellationToken;
 
 /// It drives the runs that nobody waits for, and gives timers and I/O to a host that has no tokio.
-/// The thread ends when this is dropped.
+/// The thread starts when it is first needed, and ends when this is dropped.
 pub(super) struct Background {
-    pub handle: Handle,
-    _alive: oneshot::Sender<()>,
+    handle: Handle,
+    /// Until the thread takes it.
+    tokio: Arc<Mutex<Option<Runtime>>>,
+    has_thread: Mutex<bool>,
+    dropped: CancellationToken,
 }
 
 impl Background {
-    pub fn start() -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         let tokio = Builder::new_current_thread().enable_all().build()?;
-        let handle = tokio.handle().clone();
-        let (alive, dropped) = oneshot::channel();
-        // A tokio runtime may not be dropped inside another, so it goes by way of a channel.
-        let (give, take) = std::sync::mpsc::channel::<tokio::runtime::Runtime>();
-        let thread = std::thread::Builder::new().name("toolscript-runs".into());
-        let spawned = thread.spawn(move || {
-            if let Ok(tokio) = take.recv() {
-                let _ = tokio.block_on(dropped);
-            }
-        });
-        if let Err(unsent) = give.send(tokio) {
-            unsent.0.shutdown_background();
-        }
-        spawned.map(|_| Self {
-            handle,
-            _alive: alive,
+        Ok(Self {
+            handle: tokio.handle().clone(),
+            tokio: Arc::new(Mutex::new(Some(tokio))),
+            has_thread: Mutex::new(false),
+            dropped: CancellationToken::new(),
         })
+    }
+
+    /// If the system has no thread to give, the next call tries again.
+    pub fn handle(&self) -> Handle {
+        let mut has_thread = self.has_thread.lock();
+        if !*has_thread {
+            let (tokio, dropped) = (self.tokio.clone(), self.dropped.clone());
+            let thread = std::thread::Builder::new().name("toolscript-runs".into());
+            let spawned = thread.spawn(move || {
+                let tokio = tokio.lock().take();
+                if let Some(tokio) = tokio {
+                    tokio.block_on(dropped.cancelled());
+                }
+            });
+            match spawned {
+                Ok(_) => *has_thread = true,
+                Err(error) => tracing::error!(%error, "cannot start the background thread"),
+            }
+        }
+        self.handle.clone()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.dropped.cancel();
+        if let Some(unused) = self.tokio.lock().take() {
+            unused.shutdown_background();
+        }
     }
 }

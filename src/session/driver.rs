@@ -17,11 +17,12 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
 use super::connection::Connection;
+use super::deadlock::Suspect;
 use super::hosted::HostedMachine;
 use super::request::{Caller, First, Request};
 use super::steps::{Step, Steps};
 use super::tasks::{Job, Tasks};
-use super::{State, deadlock, handlers};
+use super::{State, handlers};
 use crate::call::{Call, Origin};
 use crate::catalog::TOOL_SEARCH;
 use crate::event::Publisher;
@@ -44,6 +45,8 @@ pub(super) struct Driver {
     tasks: Tasks,
     /// For the host that steps the run, if one does.
     pub steps: Option<Steps>,
+    /// The token of most calls, cancelled at the run's ending.
+    stop: CancellationToken,
     /// The tokens of the calls that are not simply cancelled at the run's ending.
     signals: BTreeMap<usize, CancellationToken>,
     /// Their parent, cancelled when the run is finished.
@@ -51,7 +54,7 @@ pub(super) struct Driver {
     /// Any of these cancels the run.
     cancellations: Vec<CancellationToken>,
     sleep: Asleep,
-    deadlock_check: Option<Instant>,
+    suspect: Option<Suspect>,
     is_in_background: bool,
     /// `Runtime::shutdown` waits until this is dropped.
     tracked: Option<TaskTrackerToken>,
@@ -67,8 +70,12 @@ struct Asleep {
 impl Driver {
     pub fn start(session: &Arc<State>, request: Request, is_stepped: bool) -> (Box<Self>, Caller) {
         let setup = session.setup(is_stepped);
+        let only_check = request.only_check;
         let (mut caller, plan) = request.plan(session, &setup.view);
-        let parts = Parts::new(plan.start, &setup);
+        let mut parts = Parts::new(plan.start, &setup);
+        if only_check {
+            parts.only_check();
+        }
         let mut driver = Self::new(session, setup, parts, &mut caller);
         match plan.first {
             First::RunScript => {}
@@ -88,24 +95,25 @@ impl Driver {
                 parent_id: caller.id.clone(),
                 channel: session.channel.clone(),
             },
-            ended: CancellationToken::new(),
+            has_ended: Default::default(),
             session: Arc::as_ptr(session).addr(),
             outer: caller.outer.take(),
         });
         let is_stepped = setup.is_stepped;
-        let may_deadlock = caller.id.is_none() && !is_stepped && setup.limits.yield_ms.is_none();
+
         let hosted = HostedMachine::new(session.clone(), origin.clone(), setup, parts);
         let mut cancellations = std::mem::take(&mut caller.cancellations);
         cancellations.push(runtime.shutdown.clone());
         Box::new(Self {
-            deadlock_check: may_deadlock.then(|| hosted.began() + deadlock::CHECK_EVERY),
+            suspect: Suspect::on_this_task(hosted.began()),
             steps: is_stepped.then(|| Steps::new(&hosted.machine)),
             hosted,
             session: session.clone(),
             span: tracing::info_span!("run", id = &*origin.publisher.id),
             worker: Connection::new(runtime.pool.clone(), origin.outer.is_some()),
             origin,
-            tasks: Tasks::new(runtime.background.handle.clone()),
+            tasks: Tasks::default(),
+            stop: CancellationToken::new(),
             signals: BTreeMap::new(),
             finished: CancellationToken::new(),
             cancellations,
@@ -128,7 +136,7 @@ impl Driver {
     }
 
     pub fn background(&self) -> Handle {
-        self.session.runtime.background.handle.clone()
+        self.session.runtime.background.handle()
     }
 
     pub fn has_tasks(&self) -> bool {
@@ -167,6 +175,7 @@ impl Driver {
         self.steps = None;
         self.cancellations = vec![self.session.runtime.shutdown.clone()];
         self.sleep = Asleep::default();
+        self.suspect = None;
         self.tasks.leave_executor();
         self.worker.leave_executor();
     }
@@ -211,20 +220,36 @@ impl Driver {
                 moved = true;
             }
             let now = Instant::now();
-            self.keep_time(now);
+            // While a step waits for the host, the worker's messages wait too, so its clock is stale.
+            if !self.has_step() {
+                self.keep_time(now);
+            }
             let performed = self.perform_batch();
             moved |= performed > 0;
             moved |= self.start_script(cx);
             moved |= self.flush();
-            if performed < BATCH && is_done(self) && (self.has_step() || self.perform_batch() == 0)
-            {
-                return Poll::Ready(());
+            if performed < BATCH && is_done(self) {
+                if self.has_step() || self.perform_batch() == 0 {
+                    return Poll::Ready(());
+                }
+                continue;
             }
 
             if moved && now - began < TIME_SLICE {
                 continue;
             }
-            if moved || (!self.machine().is_script_idle() && self.worker.is_worth_another_look()) {
+            let is_busy =
+                moved || (!self.machine().is_script_idle() && self.worker.is_worth_another_look());
+            if (self.tasks.take_has_spawned() || is_busy)
+                && !self.is_in_background
+                && self.tasks.may_block_this_thread()
+            {
+                // tokio runs a new task on this thread next. Waking at once, unlike `yield_now`, lets
+                // another thread take the run over.
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            if is_busy {
                 // Its first poll has this task polled again after the others have had a turn.
                 let _ = pin!(tokio::task::yield_now()).poll(cx);
                 return Poll::Pending;
@@ -263,7 +288,7 @@ impl Driver {
             .hosted
             .deadline()
             .into_iter()
-            .chain(self.deadlock_check)
+            .chain(self.suspect.as_ref().map(|suspect| suspect.check_at))
             .min();
         self.sleep.alarm =
             deadline.map(|deadline| Box::pin(tokio::time::sleep_until(deadline.into())));
@@ -344,11 +369,13 @@ impl Driver {
         {
             self.input(Input::Timeout);
         }
-        if self.deadlock_check.is_some_and(|time| time <= now) {
-            self.deadlock_check = Some(now + deadlock::CHECK_EVERY);
-            if let Some(blocker) = self.hosted.step(|machine, cx| machine.blocking_run(cx))
-                && let Err(failure) = self.session.spawners.check(&blocker, self.hosted.began())
-            {
+        if let Some(suspect) = self
+            .suspect
+            .as_mut()
+            .filter(|suspect| suspect.check_at <= now)
+        {
+            let blocker = self.hosted.step(|machine, cx| machine.blocking_run(cx));
+            if let Err(failure) = suspect.check(&self.session.spawns, blocker.as_deref()) {
                 self.input(Input::Fail(failure));
             }
         }
@@ -426,7 +453,13 @@ impl Driver {
                 call,
                 args,
                 audience,
-            } => self.dispatch(call, args, audience),
+                event,
+            } => {
+                if let Some(event) = event {
+                    self.origin.publisher.publish(|| *event);
+                }
+                self.dispatch(call, args, audience);
+            }
             Action::Review {
                 call: index,
                 response,
@@ -459,11 +492,17 @@ impl Driver {
                 let step = Step::cancel_timer(self.id(), timer);
                 self.tell_host(|steps| steps.push(step));
             }
-            Action::Ended => self.origin.ended.cancel(),
+            Action::Ended { goes_on_elsewhere } => {
+                self.origin
+                    .has_ended
+                    .store(!goes_on_elsewhere, std::sync::atomic::Ordering::SeqCst);
+                self.stop.cancel();
+            }
             Action::Emit(event) => self.origin.publisher.publish(|| event),
             Action::Undelivered(call) => {
                 if let Some(hook) = &self.session.hooks.undelivered {
-                    hook(&call);
+                    // The run has to end in good order even so, and the panic has been printed.
+                    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| hook(&call)));
                 }
             }
         }
@@ -477,14 +516,17 @@ impl Driver {
 
     /// A call as the host's code sees it.
     pub fn call(&mut self, index: usize) -> Call {
-        let tool = self.machine().entry(index).tool.clone();
-        let cancellation = if tool.traits().is_ordered() || tool.traits().timeout.is_some() {
+        let tool = self.machine().calls()[index].entry().tool.clone();
+        let cancellation = if tool.is_stepped() {
+            // The host's work goes on while the run is put away.
+            self.signals.entry(index).or_default().clone()
+        } else if tool.traits().is_ordered() || tool.traits().timeout.is_some() {
             self.signals
                 .entry(index)
                 .or_insert_with(|| self.finished.child_token())
                 .clone()
         } else {
-            self.origin.ended.clone()
+            self.stop.clone()
         };
         Call {
             run: self.origin.clone(),
@@ -503,7 +545,7 @@ impl Driver {
             });
         }
         let (session, call) = (self.session.clone(), self.call(index));
-        let entry = self.machine().entry(index).clone();
+        let entry = self.machine().calls()[index].entry().clone();
         self.run_job(index, Job::Approve, async move {
             Input::Decided {
                 call: index,
@@ -545,6 +587,10 @@ impl Driver {
         job: Job,
         work: impl Future<Output = Input> + Send + 'static,
     ) {
+        if !self.tasks.has_executor() {
+            let executor = Handle::try_current().unwrap_or_else(|_| self.background());
+            self.tasks.use_executor(executor, false);
+        }
         if let Some(input) = self.tasks.start(call, job, work.boxed()) {
             self.input(input);
             // The host's code has just run, and the next action may start a call.

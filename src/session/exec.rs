@@ -162,7 +162,7 @@ fn resume(
     // Of two decisions for one call, the last counts.
     for (id, approval) in std::collections::BTreeMap::from_iter(decisions) {
         if let Some(call) = call_index(driver.id(), &id) {
-            let decision = Decision::about(driver.machine(), call, approval);
+            let decision = Decision::about(&driver.machine().calls()[call], approval);
             driver.input(Input::Decided { call, decision });
         }
     }

@@ -66,7 +66,7 @@ pub(super) async fn dispatch(session: &State, call: &Call, args: Value) -> Respo
             }
         }
     });
-    session.spawners.watch(call, handled).await?
+    session.spawns.watch(call, handled).await?
 }
 
 pub(super) async fn review(session: &State, call: &Call, mut response: Response) -> Response {

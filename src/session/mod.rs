@@ -37,6 +37,7 @@ use crate::call::Approval;
 use crate::catalog::{EXEC, Offer, Scope, View, WAIT};
 use crate::checkpoint::{Checkpoint, JournalEntry};
 use crate::definition::Definition;
+use crate::ending::{Ending, Failure, FailureKind};
 use crate::error::Error;
 use crate::event::{Channel, Events};
 use crate::limits::Limits;
@@ -59,9 +60,11 @@ struct State {
     scope: Scope,
     hooks: Hooks,
     own_tools: Mutex<OwnTools>,
+    /// Held while the host changes those, which runs need not wait for.
+    updating: Mutex<()>,
     shared: Mutex<SharedByRuns>,
     channel: Channel,
-    spawners: deadlock::Spawners,
+    spawns: deadlock::Spawns,
 }
 
 /// Under one lock, so that each step of a run is atomic to the others.
@@ -108,9 +111,10 @@ impl Session {
             scope: setup.scope,
             hooks: setup.hooks,
             own_tools: Mutex::new(setup.own_tools),
+            updating: Mutex::default(),
             shared: Mutex::default(),
             channel: Channel::default(),
-            spawners: deadlock::Spawners::default(),
+            spawns: deadlock::Spawns::default(),
         };
         Self {
             state: Arc::new(state),
@@ -142,6 +146,26 @@ impl Session {
     /// Runs a request.
     pub fn run(&self, request: Request) -> Exec {
         Exec::new(self, request, Purpose::Answer)
+    }
+
+    /// The mistakes that would stop a script before its first write, or its syntax error. Nothing
+    /// of the script runs, and it need not have a write.
+    pub async fn check(&self, source: impl Into<String>) -> Vec<Failure> {
+        let mut request = Request::script(source);
+        request.only_check = true;
+        let mut run = self.start(request);
+        loop {
+            if let Step::Done(report) = run.next().await {
+                return match report.ending {
+                    Ending::Completed => Vec::new(),
+                    Ending::Failed(failure) if failure.kind == FailureKind::Check => {
+                        failure.mistakes
+                    }
+                    Ending::Failed(failure) => vec![failure],
+                    _ => vec![Failure::request("the check was cancelled")],
+                };
+            }
+        }
     }
 
     /// Waits for a run that has yielded, and reports what is new. Dropping the wait leaves the run going.
@@ -192,17 +216,18 @@ impl Session {
     /// however many tools the runtime has. A run keeps the tools that it started with. After an
     /// error, nothing has changed.
     pub fn update_tools(&self, change: impl FnOnce(&mut Vec<Tool>)) -> Result<(), Error> {
-        self.state
-            .own_tools
-            .lock()
-            .update(&self.state.runtime.settings, change)
+        let _updating = self.state.updating.lock();
+        let mut own_tools = self.state.own_tools.lock().clone();
+        own_tools.update(&self.state.runtime.settings, change)?;
+        *self.state.own_tools.lock() = own_tools;
+        Ok(())
     }
 
     /// For a plain function that needs tokio where the host has none.
     #[cfg(feature = "qwen")]
     pub(crate) fn tokio(&self) -> tokio::runtime::Handle {
         tokio::runtime::Handle::try_current()
-            .unwrap_or_else(|_| self.state.runtime.background.handle.clone())
+            .unwrap_or_else(|_| self.state.runtime.background.handle())
     }
 
     /// Listens to this session's runs from now on.

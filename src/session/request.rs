@@ -32,6 +32,7 @@ pub struct Request {
     seed: Option<u128>,
     host_timers: bool,
     host_approves_all: bool,
+    pub(super) only_check: bool,
     refusal: Option<Failure>,
 }
 
@@ -80,6 +81,7 @@ impl Request {
             seed: None,
             host_timers: false,
             host_approves_all: false,
+            only_check: false,
             refusal: None,
         }
     }
@@ -170,7 +172,9 @@ impl Request {
             script: None,
             host_timers: self.host_timers,
             host_approves_all: self.host_approves_all,
+            is_lenient: false,
             spare: BTreeMap::new(),
+            retry: None,
         };
         let first = match drawn {
             Ok(()) => self.check(&mut start, seed, session, view),
@@ -250,11 +254,11 @@ impl Request {
         let inputs = encode(&inputs, limits)?;
         // Models fill optional fields with empty strings.
         if let Some(earlier) = self.reuse.take().or(args.reuse).filter(|id| !id.is_empty()) {
-            start.spare = session
+            session
                 .shared
                 .lock()
                 .archive
-                .reusable(&earlier, view)
+                .prepare_retry(&earlier, start)
                 .map_err(Failure::request)?;
         }
         let mut seed = [0; 32];

@@ -167,7 +167,7 @@ impl RuntimeBuilder {
             updating: Mutex::default(),
             pool,
             settings,
-            background: Background::start().map_err(Error::Pool)?,
+            background: Background::new().map_err(Error::Pool)?,
             shutdown: CancellationToken::new(),
             runs: TaskTracker::new(),
         })))
@@ -227,7 +227,7 @@ impl Runtime {
         // A run ends only when it is polled, and its host may never do that again.
         let patience = self.limits().grace() + std::time::Duration::from_millis(100);
         let ended = async move { tokio::time::timeout(patience, runs.wait()).await };
-        let _ = self.0.background.handle.spawn(ended).await;
+        let _ = self.0.background.handle().spawn(ended).await;
         self.0.pool.close().await;
     }
 

@@ -20,7 +20,7 @@ use crate::run::{Awaited, Decision, Input, Parts};
 /// The run keeps every rule itself, and also runs the session's hooks and the tools that have
 /// handlers. Only the calls of [stepped tools](crate::Tool::stepped) come out.
 ///
-/// Dropping a run cancels it. But once it has given out or been restored from a journal, dropping
+/// Time limits are kept only while the run is stepped. Dropping a run cancels it. But once it has given out or been restored from a journal, dropping
 /// it only puts it away.
 ///
 /// ```
@@ -101,12 +101,12 @@ impl Run {
             let is_known_idle = driver.steps.as_ref().is_some_and(Steps::is_known_idle);
             let is_newly_idle =
                 driver.machine().is_waiting() && !driver.has_tasks() && !is_known_idle;
-            driver.has_step() || driver.machine().is_over() || is_newly_idle
+            driver.has_step() || driver.machine().is_finished() || is_newly_idle
         }));
         if let Some(step) = self.driver.steps.as_mut().and_then(Steps::pop) {
             return Poll::Ready(step);
         }
-        if self.driver.machine().is_over() {
+        if self.driver.machine().is_finished() {
             let report = Box::new(self.driver.report(&self.caller));
             self.driver.on_drop = None;
             return Poll::Ready(Step::Done(self.report.insert(report).clone()));
@@ -120,9 +120,10 @@ impl Run {
 
     /// Gives the result of a [`Step::Call`]. A second answer, or one that comes too late, is ignored.
     pub fn answer(&mut self, id: &str, response: Result<Output, ToolError>) -> Result<(), Error> {
-        let machine = self.driver.machine();
-        let is_the_host_s =
-            |&call: &usize| machine.entry(call).tool.is_stepped() && machine.has_started(call);
+        let calls = self.driver.machine().calls();
+        let is_the_host_s = |&call: &usize| {
+            calls[call].entry().tool.is_stepped() && calls[call].started().is_some()
+        };
         let call = self
             .call_index(id)
             .filter(is_the_host_s)
@@ -143,10 +144,11 @@ impl Run {
             .steps
             .as_mut()
             .is_some_and(|steps| steps.note_decision(call));
-        let decision = Decision::about(self.driver.machine(), call, approval);
+        let row = &self.driver.machine().calls()[call];
+        let decision = Decision::about(row, approval);
         if was_asked {
             self.driver.approve_later(call, decision);
-        } else if self.driver.machine().awaited(call) == Some(Awaited::LaterApproval) {
+        } else if row.awaited() == Some(Awaited::LaterApproval) {
             self.driver.input(Input::Decided { call, decision });
         }
         self.driver.wake();
@@ -173,8 +175,13 @@ impl Run {
     /// The journal's entries since the last time. Store them after those.
     ///
     /// It fails once the journal has outgrown `record_bytes`. The run goes on, but can no longer be
-    /// put away.
+    /// put away. It also fails for a restored run that has been answered and not stepped since.
     pub fn take_entries(&mut self) -> Result<Vec<JournalEntry>, Error> {
+        if self.driver.machine().has_deferred_input() {
+            return Err(Error::Journal(
+                "the restored run must be stepped before it has taken its answers in".into(),
+            ));
+        }
         let entries = self.driver.machine_mut().take_entries();
         if self.report.is_none() {
             self.driver.on_drop = Some(if entries.is_some() {
@@ -190,10 +197,10 @@ impl Run {
     /// give these again, since the host may have started them.
     pub fn outstanding(&mut self) -> Vec<Step> {
         let mut steps = Vec::new();
-        for index in 0..self.driver.machine().call_count() {
-            let machine = self.driver.machine();
-            if let Some(awaited) = machine.awaited(index)
-                && let Ok(args) = machine.valid_args(index)
+        for index in 0..self.driver.machine().calls().len() {
+            let row = &self.driver.machine().calls()[index];
+            if let Some(awaited) = row.awaited()
+                && let Ok(args) = row.valid_args()
             {
                 let call = self.driver.call(index);
                 steps.push(match awaited {
@@ -213,7 +220,7 @@ impl Run {
     }
 
     fn call_index(&self, id: &str) -> Option<usize> {
-        call_index(self.id(), id).filter(|&call| call < self.driver.machine().call_count())
+        call_index(self.id(), id).filter(|&call| call < self.driver.machine().calls().len())
     }
 }
 

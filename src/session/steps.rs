@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -74,8 +75,10 @@ impl Steps {
     /// A restored run has given its host some calls and questions already.
     pub fn new(machine: &Machine) -> Self {
         let awaiting = |what| {
-            (0..machine.call_count())
-                .filter(|&call| machine.awaited(call) == Some(what))
+            machine
+                .calls()
+                .iter()
+                .positions(|call| call.awaited() == Some(what))
                 .collect()
         };
         Self {

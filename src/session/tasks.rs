@@ -21,40 +21,47 @@ pub(super) enum Job {
 /// A call's index, and what is being done for it.
 type Key = (usize, Job);
 
+#[derive(Default)]
 pub(super) struct Tasks {
     set: JoinSet<(Key, Input)>,
     running: BTreeMap<Key, AbortHandle>,
-    executor: Handle,
+    executor: Option<Handle>,
     polls_inline: bool,
+    /// A task has been spawned since this was last taken.
+    has_spawned: bool,
 }
 
 impl Tasks {
-    pub fn new(executor: Handle) -> Self {
-        Self {
-            set: JoinSet::new(),
-            running: BTreeMap::new(),
-            executor,
-            polls_inline: false,
-        }
-    }
-
     /// Later tasks go to `executor`. If the run is driven there too, and it has only one thread,
     /// work is first polled in place: a task would cost more, and could block the run all the same.
     pub fn use_executor(&mut self, executor: Handle, drives_the_run: bool) {
         self.polls_inline =
             drives_the_run && executor.runtime_flavor() == RuntimeFlavor::CurrentThread;
-        self.executor = executor;
+        self.executor = Some(executor);
     }
 
     pub fn leave_executor(&mut self) {
         self.polls_inline = false;
     }
 
+    pub fn has_executor(&self) -> bool {
+        self.executor.is_some()
+    }
+
+    /// Whether a task could block the thread that drives the run while another thread is free.
+    pub fn may_block_this_thread(&self) -> bool {
+        !self.polls_inline && !self.is_empty() && tokio::task::try_id().is_some()
+    }
+
+    pub fn take_has_spawned(&mut self) -> bool {
+        std::mem::take(&mut self.has_spawned)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.running.is_empty()
     }
 
-    /// Gives the result if it is there at once.
+    /// Gives the result if it is there at once. It needs an executor.
     pub fn start(
         &mut self,
         call: usize,
@@ -69,8 +76,9 @@ impl Tasks {
         let key = (call, job);
         let task = self
             .set
-            .spawn_on(work.map(move |input| (key, input)), &self.executor);
+            .spawn_on(work.map(move |input| (key, input)), self.executor.as_ref()?);
         self.running.insert(key, task);
+        self.has_spawned = true;
         None
     }
 

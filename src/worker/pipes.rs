@@ -92,6 +92,8 @@ mod tests {
             value_bytes: 1 << 20,
             seed: [0; 32],
             clock: Default::default(),
+            inherited: None,
+            only_check: false,
         }));
         let mut printed = 0;
         while let Ok(frame) = link.flush().and_then(|_| link.receive()) {

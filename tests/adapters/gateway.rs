@@ -272,7 +272,7 @@ async fn calls_that_are_queued_for_a_server_are_never_sent_after_their_run_has_e
     crate::signal("STOP", &pid);
     // The first call fills the pipe.
     let script = "tools.look({pad: 'x'.repeat(1e6)});
-        const pause = () => new Promise(done => setTimeout(done, 100));
+        const pause = () => new Promise(done => setTimeout(done, 400));
         await pause(); tools.count(); tools.count(); await pause(); throw 1";
     let report = session.exec(script).await;
     crate::signal("CONT", &pid);

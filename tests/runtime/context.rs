@@ -77,8 +77,14 @@ both! {
 
     async fn media_is_checked(rig) {
         let session = rig.session();
-        for bad in ["image('data:image/png;base64,%%')", "image('data:audio/wav;base64,AAAA')", "audio({})", "image({data: 'AA', mimeType: 'image/a b'})"] {
-            assert!(session.exec(bad).await.is_error(), "{bad}");
+        for (bad, why) in [
+            ("image('data:image/png;base64,%%')", "not base64"),
+            ("image('data:audio/wav;base64,AAAA')", "image"),
+            ("audio({})", "data URL"),
+            ("image({data: 'AA', mimeType: 'image/a b'})", "MIME type"),
+        ] {
+            let report = session.exec(format!("try {{ {bad} }} catch (error) {{ text(error.message) }}")).await;
+            assert_has(report.text(), &[why]);
         }
         let report = session.exec("audio({type: 'audio', mimeType: 'audio/wav', data: 'AA'})").await;
         assert_eq!((report.media()[0].is_image(), report.media()[0].base64()), (false, "AA=="));

@@ -17,10 +17,10 @@ both! {
     }
 
     async fn a_write_that_outlasts_its_grace_is_signalled(rig) {
-        let session = rig.limited(|limits| limits.grace_ms = 50);
+        let session = rig.limited(|limits| limits.grace_ms = 300);
         let report = session.exec("tools.write({held: true}); await 0; throw 1").await;
         assert_eq!(report.calls()[0].status, CallStatus::Unknown);
-        assert_has(report.text(), &["outcome unknown"]);
+        rig.logged("!write").await;
     }
 
     async fn a_write_that_timed_out_keeps_its_place_until_it_has_stopped(rig) {

@@ -38,6 +38,12 @@ both! {
         assert_eq!(session.exec("tools.sub()").await.text(), "write");
     }
 
+    async fn a_run_that_a_tool_spawns_without_within_fails_and_says_so(rig) {
+        let session = session_with_spawning_tool(&rig, |exec, _| exec);
+        let report = tokio::time::timeout(Duration::from_secs(20), session.exec("tools.sub()")).await;
+        assert_has(report.unwrap().text(), &["DeadlockError", "Exec::within"]);
+    }
+
     async fn a_sub_agent_gets_its_parent_s_replacement_and_no_other_own_tool(rig) {
         let runtime = rig.builder().tool(constant("shell", "", "unrestricted")).build().unwrap();
         let parent = runtime.session_builder().tool(constant("shell", "", "restricted")).unwrap();
@@ -55,7 +61,7 @@ both! {
         assert_eq!(session.exec("'brew' in tools").await.text(), "false");
         session.update_tools(|tools| tools.extend([constant("brew", "Make coffee.", "hot"), constant("echo", "", "own")])).unwrap();
         assert_eq!(session.exec("[await tools.brew(), await tools.echo()]").await.text(), r#"["hot","own"]"#);
-        let names = r#"["brew","echo","finish","skill","step","tool_search","update_goal","write"]"#;
+        let names = r#"["brew","echo","finish","read","skill","step","tool_search","update_goal","write"]"#;
         assert_eq!(session.exec("Object.keys(tools)").await.text(), names);
         assert!(session.call("tool_search", json!({ "query": "coffee step" })).await.text().starts_with("## brew"));
         assert_eq!(other.exec("'brew' in tools").await.text(), "false");
@@ -89,21 +95,31 @@ both! {
     }
 }
 
-#[tokio::test]
-async fn a_run_that_a_tool_spawns_without_within_fails_and_says_so() {
-    let session = session_with_spawning_tool(&Rig::new(Isolation::Process), |exec, _| exec);
-    let report = tokio::time::timeout(Duration::from_secs(20), session.exec("tools.sub()")).await;
-    assert_has(report.unwrap().text(), &["DeadlockError", "Exec::within"]);
-}
-
-#[tokio::test]
-async fn a_run_that_merely_waits_long_for_another_is_left_to_wait() {
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_run_that_waits_long_for_a_handler_that_spawned_other_work_is_left_to_wait() {
     let rig = Rig::new(Isolation::Process);
-    let session = rig.session();
-    let long = tokio::spawn(session.exec("tools.step({ms: 3500})"));
-    rig.logged("+step").await;
-    assert_eq!(session.exec("tools.write()").await.text(), "write");
-    assert_eq!(long.await.unwrap().text(), "step");
+    let spawned = Arc::new(tokio::sync::Notify::new());
+    let tell = spawned.clone();
+    let build = Tool::new("build", "", move |_: Value, _| {
+        let tell = tell.clone();
+        let work = tokio::spawn(async move {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            tell.notify_one();
+            tokio::time::sleep(Duration::from_millis(2500)).await;
+        });
+        async { Ok(work.await?) }
+    });
+    let session = rig.builder().tool(build).build().unwrap().session();
+    let long = tokio::spawn(session.exec("await tools.build(); 'built'"));
+    spawned.notified().await;
+    assert_eq!(
+        tokio::spawn(session.exec("tools.write()"))
+            .await
+            .unwrap()
+            .text(),
+        "write"
+    );
+    assert_eq!(long.await.unwrap().text(), "built");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -129,9 +145,16 @@ async fn a_handler_that_was_quick_and_then_blocks_does_not_stall_its_run() {
         .session();
     let script = "for (let n = 0; n < 20; n++) await tools.blocking();
         const blocked = tools.blocking({blocks: true});
+        await new Promise(done => setTimeout(done, 5));
         await tools.other();
         blocked";
     assert_eq!(session.exec(script).await.text(), "true");
+    for _ in 0..20 {
+        assert_eq!(
+            tokio::spawn(session.exec(script)).await.unwrap().text(),
+            "true"
+        );
+    }
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn read_back<T: Serialize + DeserializeOwned>(value: &T) -> T {
 async fn a_report_and_its_ending_have_the_same_members() {
     let session = Rig::new(Isolation::Process).limited(|limits| limits.calls = 1);
     let report = session
-        .exec("await tools.skill({model: 'm', image: 1});\nawait fetch('x')")
+        .exec("await tools.skill({model: 'm', image: 1});\nnull.x")
         .id("c1")
         .await;
     let whole = json!(report);

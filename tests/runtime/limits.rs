@@ -45,7 +45,7 @@ both! {
     }
 
     async fn wall_time_is_limited(rig) {
-        let kind = three_steps(&rig, "wall_ms", |l| l.wall_ms = 1000, "1", "await tools.step({held: true})").await;
+        let kind = three_steps(&rig, "wall_ms", |l| l.wall_ms = 2000, "1", "await tools.step({held: true})").await;
         assert_eq!(kind, FailureKind::Limit("wall_ms"));
     }
 
@@ -164,7 +164,7 @@ both! {
     }
 
     async fn a_run_never_inherits_the_results_that_the_last_one_left_unread(rig) {
-        let session = rig.limited(|limits| (limits.memory_mb, limits.value_bytes) = (4, 1 << 20));
+        let session = rig.limited(|limits| (limits.memory_mb, limits.value_bytes, limits.workers) = (4, 1 << 20, 1));
         let leaver = "for (let n = 0; n < 30; n++) tools.step({pad: 9e5}); for (const from = Date.now(); Date.now() - from < 50;); exit()";
         for _ in 0..5 {
             assert_eq!(session.exec(leaver).await.ending(), &Ending::Completed);

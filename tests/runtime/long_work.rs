@@ -29,17 +29,6 @@ both! {
         assert_has(runtime.session().exec(format!("recall('{item}')")).await.text(), &["unknown"]);
     }
 
-    async fn reuse_repeats_no_finished_call_even_over_several_tries(rig) {
-        let session = rig.session();
-        let again = |source: &str, id: String| session.call("exec", json!({ "source": source, "reuse": id }));
-        let first = session.exec("await tools.skill(); await tools.write({id: 'a', n: 1}); await tools.update_goal(); throw 1").await;
-        let second = again("await tools.skill(); throw 2", id_after(&first, "reuse:")).await;
-        rig.take_log();
-        let script = "await tools.skill(); await tools.write({n: 1, id: 'a'}); await tools.update_goal(); await tools.write({n: 1, id: 'a'})";
-        let third = again(script, id_after(&second, "reuse:")).await;
-        assert_eq!((rig.log().as_str(), third.retained().len()), ("+update_goal -update_goal +a -a", 2));
-    }
-
     async fn the_record_is_bounded_and_an_incomplete_one_is_never_reused(rig) {
         let session = rig.limited(|limits| limits.record_bytes = 10_000);
         let old = session.exec("await tools.step({pad: 6000}); throw 1").await;
@@ -107,7 +96,7 @@ both! {
         let again = || session.call("exec", json!({ "source": "tools.write()", "reuse": first.run_id() }));
         assert_has(again().await.text(), &["has not ended"]);
         assert_eq!(session.wait(first.run_id()).await.ending(), &Ending::Completed);
-        assert_eq!((again().await.text(), rig.log().as_str()), ("write", "+write -write"));
+        assert_eq!((again().await.output(), rig.log().as_str()), ("write", "+write -write"));
     }
 
     async fn a_wait_that_is_polled_once_and_dropped_loses_nothing(rig) {

@@ -28,6 +28,7 @@ macro_rules! both {
 }
 
 mod catalog;
+mod check;
 mod checks;
 mod context;
 mod endings;
@@ -37,6 +38,7 @@ mod json;
 mod limits;
 mod long_work;
 mod pausing;
+mod retry;
 mod rig;
 mod rules;
 mod scripts;

@@ -107,6 +107,7 @@ impl Rig {
         let special = [
             self.tool("write").exclusive(),
             self.tool("finish").terminal(),
+            self.tool("read").read_only(),
             echo,
         ];
         Runtime::builder()

@@ -81,7 +81,7 @@ both! {
 
     async fn a_failure_that_ends_the_run_stops_the_proposal_every_time(rig) {
         let session = rig.session();
-        for first in ["tools.write({fail: true})", "tools.step({n: NaN})", "tools.step(5)"] {
+        for first in ["tools.write({fail: true})", "tools.step({n: NaN})", "tools.step(2 + 3)"] {
             for _ in 0..100 {
                 let report = session.exec(format!("await Promise.all([{first}, tools.finish()])")).await;
                 assert_eq!(report.calls()[1].status, CallStatus::NotStarted);
@@ -159,14 +159,15 @@ both! {
     }
 
     async fn nothing_is_carried_from_one_run_to_the_next(rig) {
-        let session = rig.session();
+        // With one seat, each run has the worker that the last one left.
+        let session = rig.limited(|limits| limits.workers = 1);
         let look = "[typeof left, [1].map(n => n), typeof text.mark, typeof tools.echo, Object.isFrozen(Math),
             'name7' in globalThis, typeof new URL('a:b').mark].join()";
         let vandal = "left = text.mark = URL.prototype.mark = tools.echo = 1; Object.freeze(Math);
             for (const name of Object.getOwnPropertyNames(Array.prototype)) delete Array.prototype[name];
-            for (let n = 0; n < 1e4; n++) globalThis['name' + n] = {n}; queueMicrotask(() => text('late')); exit()";
-        for _ in 0..20 {
-            assert_eq!(session.exec(vandal).await.ending(), &Ending::Completed);
+            for (let n = 0; n < 1e4; n++) globalThis['name' + n] = {n}; queueMicrotask(() => text('late'))";
+        for ending in ["", "exit()"].repeat(10) {
+            assert_eq!(session.exec(format!("{vandal}; {ending}")).await.ending(), &Ending::Completed);
             assert_eq!(session.exec(look).await.text(), "undefined,1,undefined,function,false,false,undefined");
         }
         let draw = async || session.exec("Math.random()").await.text().parse::<f64>().unwrap();

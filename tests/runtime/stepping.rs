@@ -380,17 +380,97 @@ fn a_journal_that_is_damaged_or_does_not_fit_is_refused_before_any_call() {
 
 #[test]
 fn a_call_that_the_host_has_not_taken_never_starts_after_an_ending() {
-    let mut run = session().start(
-        Request::script("await Promise.all([tools.read({id: 'a'}), tools.read({id: 'b'})])")
-            .run_id("r"),
+    let script = "await Promise.all([tools.skill({id: 'first'}), tools.edit(), tools.read({id: 'a'}), tools.read({id: 'b'})])";
+    let runtime = runtime(|_| {});
+    let barrier = Tool::stepped("skill", "", json!({})).barrier();
+    let mut run = runtime
+        .session_builder()
+        .tool(barrier)
+        .unwrap()
+        .build()
+        .start(Request::script(script).run_id("r"));
+    assert_eq!(names(&step(&mut run).0), ["first"]);
+    run.answer("r.1", Ok(Output::new(1))).unwrap();
+    assert_eq!(
+        names(&[block_on(run.next()), block_on(run.next())]),
+        ["?r.2", "a"]
     );
-    assert_eq!(names(&[block_on(run.next())]), ["a"]);
-    run.answer("r.1", Ok(Output::new(1).terminate_turn()))
+    run.answer("r.3", Ok(Output::new(1).terminate_turn()))
         .unwrap();
     let (steps, report) = step(&mut run);
     assert_eq!(
-        (steps.len(), report.unwrap().ending()),
-        (0, &Ending::Terminated)
+        (names(&steps), report.unwrap().calls()[3].status),
+        (vec!["!r.2".to_owned()], CallStatus::NotStarted)
+    );
+}
+
+#[test]
+fn putting_a_run_away_leaves_its_calls_going_and_its_write_in_place() {
+    let write = Tool::stepped("write", "", json!({})).exclusive();
+    let session = runtime(|limits| limits.grace_ms = 60_000)
+        .session_builder()
+        .tool(write)
+        .unwrap()
+        .build();
+    let mut run = session.start(
+        Request::script(
+            "setTimeout(text, 1e6); await tools.write(); await tools.write({id: 'second'})",
+        )
+        .run_id("r")
+        .host_timers(),
+    );
+    let steps = step(&mut run).0;
+    let Step::Call { call, .. } = &steps[0] else {
+        panic!()
+    };
+    let entries = run.take_entries().unwrap();
+    drop(run);
+    assert!(call.may_start() && !call.cancellation().is_cancelled());
+    let mut other = session.start(Request::script("await tools.write()"));
+    assert!(step(&mut other).0.is_empty());
+    drop(other);
+
+    let mut run = session.restore(entries).unwrap();
+    assert_eq!(names(&run.outstanding()), ["call", "r.t1"]);
+    run.answer("r.1", Ok(Output::new(1))).unwrap();
+    assert_has(
+        &run.take_entries().unwrap_err().to_string(),
+        &["must be stepped"],
+    );
+    assert_eq!(names(&step(&mut run).0), ["second"]);
+}
+
+#[test]
+fn a_call_that_timed_out_and_is_never_answered_holds_nothing_up_for_long() {
+    let slow = Tool::stepped("slow", "", json!({})).exclusive();
+    let slow = slow.with_traits(|traits| traits.timeout = Some(Duration::from_millis(10)));
+    let session = runtime(|limits| limits.grace_ms = 50)
+        .session_builder()
+        .tool(slow)
+        .unwrap()
+        .build();
+    let finish = |run: &mut Run| {
+        std::iter::repeat_with(|| step(run).1)
+            .flatten()
+            .next()
+            .unwrap()
+    };
+    let mut run = session.start(Request::script("tools.slow().catch(e => e.kind)"));
+    assert_eq!(finish(&mut run).text(), "timeout");
+    let mut next = session.start(Request::script("tools.read({id: 'next'})"));
+    assert_eq!(names(&step(&mut next).0), ["next"]);
+    drop(next);
+
+    let mut entries = run.take_entries().unwrap();
+    entries.truncate(
+        1 + entries
+            .iter()
+            .position(|entry| lines(std::slice::from_ref(entry)).contains("signalled"))
+            .unwrap(),
+    );
+    assert_eq!(
+        finish(&mut session.restore(entries).unwrap()).text(),
+        "timeout"
     );
 }
 

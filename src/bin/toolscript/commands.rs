@@ -48,6 +48,9 @@ pub async fn execute(command: Command) -> Outcome {
     terminal::report_problems(gateway.problems());
     let session = || gateway.session_builder().build();
     let outcome = match command {
+        Command::Run(Run {
+            check: true, json, ..
+        }) => check(session(), source, json).await,
         Command::Run(options) => run(&gateway, source, &options, interrupted).await,
         Command::Qwen(task) => qwen(&gateway, task, interrupted).await,
         Command::Tools { json, .. } => tools(&gateway, json),
@@ -125,6 +128,24 @@ async fn run(
             _ => return Ok(ExitCode::FAILURE),
         };
     }
+}
+
+async fn check(session: Session, source: String, as_json: bool) -> Outcome {
+    let mistakes = session.check(source).await;
+    if as_json {
+        terminal::print(&json!({ "mistakes": mistakes }).to_string())?;
+    } else if mistakes.is_empty() {
+        terminal::print("No mistake was found.")?;
+    } else {
+        for mistake in &mistakes {
+            terminal::print(&mistake.to_string())?;
+        }
+    }
+    Ok(if mistakes.is_empty() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 fn tools(gateway: &Gateway, as_json: bool) -> Outcome {

@@ -100,6 +100,7 @@ where
         let root = root.clone();
         async move { tokio::task::spawn_blocking(move || work(&root, args, &call)).await? }
     })
+    .read_only()
 }
 
 /// A search that was cut short must not pass for a whole one.

@@ -73,7 +73,10 @@ struct Run {
     e: Option<String>,
     #[command(flatten)]
     tools: Tools,
-    /// Print the whole report as JSON
+    /// Only look for mistakes, and run nothing
+    #[arg(long)]
+    check: bool,
+    /// Print the whole report, or the mistakes, as JSON
     #[arg(long)]
     json: bool,
     /// Approve every call that would be asked about

@@ -49,6 +49,11 @@ pub(super) fn code_of<'b, 'a>(body: &'b FunctionBody<'a>) -> Vec<&'b Statement<'
     body.statements.iter().filter(is_code).collect()
 }
 
+/// Whether the script is only a function, which is then called.
+pub(super) fn is_one_function(body: &FunctionBody) -> bool {
+    matches!(code_of(body)[..], [only] if is_function(only) || declaration_of(only).and_then(function_name).is_some())
+}
+
 /// Whether one of `statements` uses `name` as it runs, and not just in a function that it declares.
 fn uses(statements: &[&Statement], name: &str, nodes: &AstNodes) -> bool {
     let runs = |s: &Statement| {
@@ -101,9 +106,9 @@ fn continued_loop(
         .then(|| (id, target.body.span()))
 }
 
-/// Whether `object` is that of a member whose value is only tested: by `typeof`, `!`, `if`, `?` or
+/// Whether `object` is that of a member whose value is only tested: by `typeof`, `!`, `if`, `?`, `?.()` or
 /// a logical operator.
-fn is_probed(object: NodeId, nodes: &AstNodes) -> bool {
+pub(super) fn is_probed(object: NodeId, nodes: &AstNodes) -> bool {
     let member = nodes.parent_id(object);
     let span = nodes.kind(member).span();
     nodes.kind(member).is_member_expression_kind()
@@ -113,6 +118,7 @@ fn is_probed(object: NodeId, nodes: &AstNodes) -> bool {
                 unary.operator.is_typeof() || unary.operator.is_not()
             }
             AstKind::IfStatement(_) => true,
+            AstKind::CallExpression(call) => call.optional && call.callee.span() == span,
             AstKind::ConditionalExpression(conditional) => conditional.test.span() == span,
             AstKind::LogicalExpression(logical) => {
                 logical.left.span() == span || logical.operator.is_and()

@@ -2,6 +2,7 @@
 
 mod edits;
 mod fence;
+mod outline;
 mod script;
 mod typescript;
 
@@ -38,6 +39,7 @@ pub(crate) const PARSER_STACK_BYTES: usize = STACK_PER_TOKEN * MAX_TOKENS;
 pub(crate) fn prepare(
     source: &str,
     check: impl Fn(&str) -> Option<Thrown>,
+    is_global: impl Fn(&str) -> bool,
 ) -> Result<Script, Thrown> {
     let source = fence::unwrap(source);
     if source.trim_start_matches('\u{feff}').trim().is_empty() {
@@ -54,7 +56,7 @@ pub(crate) fn prepare(
         return Err(thrown);
     }
     let stack = tokens.min(MAX_TOKENS) * STACK_PER_TOKEN + (64 << 10);
-    stacker::maybe_grow(stack, stack, || parse(&source))
+    stacker::maybe_grow(stack, stack, || parse(&source, &is_global))
 }
 
 /// The first regular expression that `check` refuses, since QuickJS gives no position for one.
@@ -97,7 +99,7 @@ fn opening_tokens(source: &str) -> usize {
     source.bytes().filter(opens).count()
 }
 
-fn parse(source: &str) -> Result<Script, Thrown> {
+fn parse(source: &str, is_global: &dyn Fn(&str) -> bool) -> Result<Script, Thrown> {
     let allocator = Allocator::default();
     let (javascript, typescript) = (SourceType::script(), SourceType::ts().with_script(true));
     let mut first_error = None;
@@ -144,6 +146,7 @@ fn parse(source: &str) -> Result<Script, Thrown> {
             script.patterns = patterns
                 .map(|p| p.span.start as usize - shift..p.span.end as usize - shift)
                 .collect();
+            script.outline = outline::outline(&semantic, body, shift, is_global);
             return Ok(script);
         }
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::typescript::Stripped;
+use crate::protocol::Outline;
 
 #[derive(Default)]
 pub(crate) struct Script {
@@ -13,6 +14,7 @@ pub(crate) struct Script {
     pub(super) stripped: Option<Stripped>,
     /// The regular expressions in the source.
     pub patterns: Vec<Range<usize>>,
+    pub outline: Outline,
 }
 
 /// Where a line starts, counting from 0. Any of `breaks` ends a line, and so does CRLF.

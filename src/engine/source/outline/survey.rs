@@ -1,0 +1,213 @@
+//! One pass over a script, for whatever casts doubt on what seems to be a mistake.
+
+use std::collections::HashSet;
+
+use oxc::ast::AstKind;
+use oxc::ast::ast::{Expression, IdentifierReference};
+use oxc::semantic::{AstNodes, NodeId, Semantic};
+use oxc::span::GetSpan;
+
+use crate::engine::source::edits::is_probed;
+
+/// The members of a promise, or of `Promise`, that can keep a rejection from ending a script.
+const GUARDS: [&str; 4] = ["catch", "allSettled", "any", "race"];
+
+#[derive(Default)]
+pub(super) struct Survey<'a> {
+    /// `with`, `eval` or `Function` may define anything.
+    pub has_dynamic_scope: bool,
+    pub may_change_tools: bool,
+    /// Something in the script could handle a rejection.
+    pub has_guards: bool,
+    /// The script asks what exists, so any of its branches may be meant for another place.
+    pub has_feature_tests: bool,
+    /// The global object is used in a way that could define any name.
+    may_define_globals: bool,
+    /// Names that the script tests, assigns, or may declare in a way that the scopes do not show.
+    names: HashSet<&'a str>,
+    /// Tools that it tests or assigns.
+    tools: HashSet<&'a str>,
+    /// Strings that could be a name under test.
+    strings: HashSet<&'a str>,
+}
+
+/// The name in `a.name` or `a["name"]`.
+pub(super) fn member_name<'a>(member: AstKind<'a>) -> Option<&'a str> {
+    match member {
+        AstKind::StaticMemberExpression(member) => Some(member.property.name.as_str()),
+        AstKind::ComputedMemberExpression(member) => match &member.expression {
+            Expression::StringLiteral(name) => Some(name.value.as_str()),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// The member expression whose object this node is.
+fn member_of(object: NodeId, nodes: &AstNodes) -> Option<NodeId> {
+    let member = nodes.parent_kind(object).as_member_expression_kind()?;
+    (member.object().span() == nodes.kind(object).span()).then(|| nodes.parent_id(object))
+}
+
+fn is_assigned(member: NodeId, nodes: &AstNodes) -> bool {
+    let span = nodes.kind(member).span();
+    match nodes.parent_kind(member) {
+        AstKind::AssignmentExpression(assignment) => assignment.left.span() == span,
+        AstKind::ForInStatement(statement) => statement.left.span() == span,
+        AstKind::ForOfStatement(statement) => statement.left.span() == span,
+        AstKind::UpdateExpression(_)
+        | AstKind::ArrayAssignmentTarget(_)
+        | AstKind::AssignmentTargetPropertyProperty(_)
+        | AstKind::AssignmentTargetWithDefault(_)
+        | AstKind::AssignmentTargetRest(_) => true,
+        _ => false,
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub fn of(semantic: &Semantic<'a>) -> Self {
+        let nodes = semantic.nodes();
+        let mut survey = Self::default();
+        let mut classes_end = 0;
+        for (id, node) in nodes.iter_enumerated() {
+            match node.kind() {
+                AstKind::WithStatement(_) => survey.has_dynamic_scope = true,
+                AstKind::TryStatement(_) => survey.has_guards = true,
+                AstKind::Class(class) => classes_end = classes_end.max(class.span.end),
+                // Outside strict code, `this` can be the global object.
+                AstKind::ThisExpression(this) if this.span.start >= classes_end => {
+                    survey.note_global_object(id, nodes)
+                }
+                // A function that is declared in a block is also a variable outside it.
+                AstKind::Function(function) if function.is_declaration() => {
+                    survey
+                        .names
+                        .extend(function.name().map(|name| name.as_str()));
+                }
+                AstKind::CallExpression(call) if call.arguments.len() > 1 => {
+                    let method = call
+                        .callee
+                        .as_member_expression()
+                        .and_then(|member| member.static_property_name());
+                    survey.has_guards |= method == Some("then");
+                }
+                AstKind::StringLiteral(string) => {
+                    survey.note_string(id, string.value.as_str(), nodes)
+                }
+                AstKind::IdentifierReference(name) => survey.note_reference(id, name, semantic),
+                member => {
+                    if let Some(name) = member_name(member) {
+                        survey.has_guards |= GUARDS.contains(&name);
+                        if is_assigned(id, nodes) {
+                            survey.names.insert(name);
+                        }
+                    }
+                }
+            }
+        }
+        survey
+    }
+
+    pub fn excuses_name(&self, name: &str) -> bool {
+        self.may_define_globals
+            || name == "arguments"
+            || self.names.contains(name)
+            || self.strings.contains(name)
+    }
+
+    pub fn excuses_tool(&self, name: &str) -> bool {
+        self.tools.contains(name) || self.strings.contains(name)
+    }
+
+    fn note_string(&mut self, id: NodeId, string: &'a str, nodes: &AstNodes) {
+        match nodes.parent_kind(id) {
+            AstKind::ObjectProperty(_) => {}
+            AstKind::ComputedMemberExpression(member) if member.object.is_specific_id("tools") => {}
+            _ => {
+                self.strings.insert(string);
+            }
+        }
+    }
+
+    fn note_reference(
+        &mut self,
+        id: NodeId,
+        name: &IdentifierReference<'a>,
+        semantic: &Semantic<'a>,
+    ) {
+        let (nodes, reference) = (
+            semantic.nodes(),
+            semantic.scoping().get_reference(name.reference_id()),
+        );
+        if reference.symbol_id().is_some() || !reference.is_value() {
+            return;
+        }
+        let name = name.name.as_str();
+        let mut outside = nodes
+            .ancestor_kinds(id)
+            .skip_while(|kind| matches!(kind, AstKind::ParenthesizedExpression(_)));
+        let is_tested = matches!(outside.next(), Some(AstKind::UnaryExpression(unary))
+            if unary.operator.is_typeof() || unary.operator.is_delete());
+        self.has_feature_tests |= is_tested || name == "ALL_TOOLS";
+        if is_tested || reference.is_write() {
+            self.names.insert(name);
+        }
+        match name {
+            "eval" | "Function" => self.has_dynamic_scope = true,
+            "globalThis" => {
+                self.has_feature_tests = true;
+                self.note_global_object(id, nodes);
+            }
+            "tools" if reference.is_write() => self.may_change_tools = true,
+            "tools" if !is_tested => self.note_tools(id, nodes),
+            _ => {}
+        }
+    }
+
+    fn note_global_object(&mut self, id: NodeId, nodes: &AstNodes<'a>) {
+        match member_of(id, nodes).map(|member| member_name(nodes.kind(member))) {
+            Some(Some("tools")) => self.may_change_tools = true,
+            Some(Some(name)) => {
+                self.names.insert(name);
+            }
+            _ if is_only_inspected(id, nodes) => {}
+            _ => self.may_define_globals = true,
+        }
+    }
+
+    fn note_tools(&mut self, id: NodeId, nodes: &AstNodes<'a>) {
+        let Some(member) = member_of(id, nodes) else {
+            let is_destructured = matches!(nodes.parent_kind(id), AstKind::VariableDeclarator(variable)
+                if variable.id.is_destructuring_pattern());
+            self.has_feature_tests |= !is_destructured;
+            self.may_change_tools |= !is_destructured && !is_only_inspected(id, nodes);
+            return;
+        };
+        let name = member_name(nodes.kind(member));
+        let is_tested = is_probed(id, nodes);
+        self.has_feature_tests |= is_tested || name == Some("tool_search");
+        match name {
+            Some(name) if is_tested || is_assigned(member, nodes) => {
+                self.tools.insert(name);
+            }
+            None if is_assigned(member, nodes) => self.may_change_tools = true,
+            _ => {}
+        }
+    }
+}
+
+/// Whether an object is only asked what it has: by `in`, `typeof`, `Object.keys` and the like.
+fn is_only_inspected(object: NodeId, nodes: &AstNodes) -> bool {
+    match nodes.parent_kind(object) {
+        AstKind::BinaryExpression(_) | AstKind::UnaryExpression(_) | AstKind::ForInStatement(_) => {
+            true
+        }
+        AstKind::CallExpression(call) => {
+            let readers = ["keys", "entries", "hasOwn", "getOwnPropertyNames"];
+            readers
+                .iter()
+                .any(|reader| call.callee.is_specific_member_access("Object", reader))
+        }
+        _ => false,
+    }
+}
