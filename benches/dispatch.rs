@@ -19,6 +19,7 @@ fn runtime(isolation: &Isolation) -> Runtime {
         tool("echo"),
         tool("propose").barrier(),
         tool("finish").terminal(),
+        tool("quick").with_traits(|traits| traits.never_blocks = true),
     ];
     Runtime::builder()
         .isolation(isolation.clone())
@@ -31,7 +32,7 @@ async fn check(session: &Session, source: &str, expected: &str) {
     assert_eq!(session.exec(source).await.output(), expected);
 }
 
-/// Here each handler gets a task of its own.
+/// Here a handler gets a task of its own, unless it never blocks.
 fn multi_thread(criterion: &mut Criterion) {
     let tokio = tokio::runtime::Runtime::new().unwrap();
     let mut group = criterion.benchmark_group("multi_thread");
@@ -39,6 +40,11 @@ fn multi_thread(criterion: &mut Criterion) {
     for (name, source, expected) in [
         ("one_call", ONE_CALL, "1"),
         ("sequential_1000", SEQUENTIAL, "499500"),
+        (
+            "one_call_never_blocks",
+            "text((await tools.quick({i: 1})).i)",
+            "1",
+        ),
     ] {
         group.bench_function(name, |b| {
             b.to_async(&tokio)

@@ -34,7 +34,7 @@ pub struct Failure {
     /// What to do instead, for a common mistake.
     pub hint: Option<&'static str>,
     /// For [`FailureKind::Check`], each mistake that was found.
-    pub mistakes: Vec<Failure>,
+    pub mistakes: Box<[Failure]>,
 }
 
 /// The class of a [`Failure`].
@@ -91,7 +91,7 @@ impl Failure {
             message: message.into(),
             position: None,
             hint: None,
-            mistakes: Vec::new(),
+            mistakes: Box::default(),
         }
     }
 

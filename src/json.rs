@@ -60,7 +60,7 @@ impl Serialize for Failure {
             column: position.map(|at| at.column),
             excerpt: position.map(|at| at.excerpt.as_str().into()),
             hint: self.hint.map(Cow::from),
-            mistakes: self.mistakes.as_slice().into(),
+            mistakes: Cow::Borrowed(&self.mistakes),
         }
         .serialize(serializer)
     }
@@ -93,7 +93,7 @@ impl<'de> Deserialize<'de> for Failure {
             message: json.message.into_owned(),
             position,
             hint: known(&failure::HINTS, json.hint),
-            mistakes: json.mistakes.into_owned(),
+            mistakes: json.mistakes.into(),
         })
     }
 }

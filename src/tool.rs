@@ -80,6 +80,9 @@ pub struct Traits {
     pub needs_approval: bool,
     /// Its arguments are not checked against its schema.
     pub unvalidated: bool,
+    /// Its handler neither blocks nor computes for long, so it can start on the run's own task.
+    /// On a multi-thread tokio runtime, that saves a switch of threads.
+    pub never_blocks: bool,
     /// How long one call may take.
     #[serde(rename = "timeout_ms", with = "crate::millis::optional")]
     pub timeout: Option<Duration>,

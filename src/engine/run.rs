@@ -14,7 +14,7 @@ use super::{Engine, ffi, from_js};
 use crate::clip;
 use crate::output::ToolErrorKind;
 use crate::protocol::{
-    self, FromWorker, Idle, Outcome, Payload, Rejection, Start, Thrown, ToWorker, Usage,
+    self, FromWorker, Idle, Outcome, Outline, Payload, Rejection, Start, Thrown, ToWorker, Usage,
 };
 
 const MESSAGE_CHARS: usize = 16_000;
@@ -125,6 +125,10 @@ impl<'js> Engine<'js> {
             Ok(script) => script,
             Err(thrown) => return Ok(Outcome::Unparsed(thrown)),
         };
+        // The host judges the outline while this compiles. But a check alone gives a syntax error first.
+        if !only_check {
+            self.send_outline(std::mem::take(&mut script.outline));
+        }
         let compiled = ffi::compile(&self.ctx, script.code(), source::FILE);
         let outline = std::mem::take(&mut script.outline);
         self.run.borrow_mut().script = script;
@@ -137,10 +141,8 @@ impl<'js> Engine<'js> {
                 source::bad_pattern(source, &patterns, check).unwrap_or(thrown),
             ));
         };
-        if !outline.tools.is_empty() || !outline.names.is_empty() {
-            self.send(&FromWorker::Outline(outline));
-        }
         if only_check {
+            self.send_outline(outline);
             return Ok(Outcome::Completed);
         }
         let body: Promise = ffi::evaluate(&compiled)?.get::<Function>()?.call(())?;
@@ -253,6 +255,12 @@ impl<'js> Engine<'js> {
                 .tool_error
                 .call((call.site, tool, kind.as_str(), message))?;
         call.reject.call((error,))
+    }
+
+    fn send_outline(&self, outline: Outline) {
+        if !outline.tools.is_empty() || !outline.names.is_empty() {
+            self.send(&FromWorker::Outline(outline));
+        }
     }
 
     fn end_inheritance(&self) {

@@ -294,6 +294,7 @@ impl Upstream {
                         .or(server.timeout_ms)
                         .map(Duration::from_millis);
                     traits.read_only = read_only;
+                    traits.never_blocks = true;
                     traits.unvalidated = last(&rules, |rule| rule.validate) == Some(false);
                     traits.needs_approval = policy == Policy::Ask;
                 }),

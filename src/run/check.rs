@@ -61,7 +61,7 @@ pub(super) fn check(outline: &Outline, source: &str, view: &View) -> Result<(), 
     let message =
         format!("CheckError: the script has {count}, so it was stopped before its first write.");
     Err(Failure {
-        mistakes,
+        mistakes: mistakes.into(),
         ..Failure::new(FailureKind::Check, message)
     })
 }

@@ -24,7 +24,7 @@ use crate::ending::{Ending, Failure, FailureKind};
 use crate::event::{EventKind, excerpt};
 use crate::media::Media;
 use crate::protocol::{
-    Chance, ClockRecord, FromWorker, Idle, Outcome, Outline, Query, Shape, Start, ToWorker, Usage,
+    Chance, ClockRecord, FromWorker, Idle, Outcome, Query, Shape, Start, ToWorker, Usage,
 };
 use crate::record::{Answer, Encoded};
 use crate::report::failure;
@@ -41,8 +41,9 @@ pub(super) enum Request<'a> {
 
 /// Where a script stands with the check.
 pub(super) enum Check {
-    /// Before the first write, with the outline once that has come.
-    Due(Option<Outline>),
+    /// Before the first write, with the mistakes that will stop it. They are looked for as soon as
+    /// the outline comes, while the worker compiles the script.
+    Due(Option<Failure>),
     /// The script is checked at once, and does not run.
     Only,
     Done,
@@ -138,13 +139,11 @@ impl Conversation {
         }
     }
 
-    /// Called before each write. Only the first time is there anything to do.
-    pub fn check(&mut self, run: &Common) -> Result<(), Failure> {
+    /// Called before each write. Only the first time can there be any.
+    pub fn take_mistakes(&mut self) -> Option<Failure> {
         match std::mem::replace(&mut self.check, Check::Done) {
-            Check::Due(Some(outline)) => {
-                check::check(&outline, &self.script.source, &run.setup.view)
-            }
-            _ => Ok(()),
+            Check::Due(mistakes) => mistakes,
+            Check::Only | Check::Done => None,
         }
     }
 
@@ -223,7 +222,9 @@ impl Conversation {
                 }
             }
             FromWorker::Outline(outline) => match &mut self.check {
-                Check::Due(due) => *due = Some(outline),
+                Check::Due(due) => {
+                    *due = check::check(&outline, &self.script.source, &run.setup.view).err()
+                }
                 Check::Only => check::check(&outline, &self.script.source, &run.setup.view)?,
                 Check::Done => {}
             },

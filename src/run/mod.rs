@@ -560,7 +560,7 @@ impl Machine {
         };
         if self.pipeline.row(call).is_write()
             && let Some(script) = &mut self.script
-            && let Err(mistakes) = script.check(&self.run)
+            && let Some(mistakes) = script.take_mistakes()
         {
             self.end(cx, Ending::Failed(mistakes));
             return true;

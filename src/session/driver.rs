@@ -238,8 +238,8 @@ impl Driver {
             if moved && now - began < TIME_SLICE {
                 continue;
             }
-            let is_busy =
-                moved || (!self.machine().is_script_idle() && self.worker.is_worth_another_look());
+            let expects_news = !self.machine().is_script_idle() || self.tasks.is_on_other_threads();
+            let is_busy = moved || (expects_news && self.worker.is_worth_another_look());
             if (self.tasks.take_has_spawned() || is_busy)
                 && !self.is_in_background
                 && self.tasks.may_block_this_thread()
@@ -591,7 +591,13 @@ impl Driver {
             let executor = Handle::try_current().unwrap_or_else(|_| self.background());
             self.tasks.use_executor(executor, false);
         }
-        if let Some(input) = self.tasks.start(call, job, work.boxed()) {
+        let never_blocks = job == Job::Dispatch
+            && self.machine().calls()[call]
+                .entry()
+                .tool
+                .traits()
+                .never_blocks;
+        if let Some(input) = self.tasks.start(call, job, never_blocks, work.boxed()) {
             self.input(input);
             // The host's code has just run, and the next action may start a call.
             self.heed_cancellation();

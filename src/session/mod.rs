@@ -159,7 +159,7 @@ impl Session {
                 return match report.ending {
                     Ending::Completed => Vec::new(),
                     Ending::Failed(failure) if failure.kind == FailureKind::Check => {
-                        failure.mistakes
+                        failure.mistakes.into()
                     }
                     Ending::Failed(failure) => vec![failure],
                     _ => vec![Failure::request("the check was cancelled")],

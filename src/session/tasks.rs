@@ -21,36 +21,57 @@ pub(super) enum Job {
 /// A call's index, and what is being done for it.
 type Key = (usize, Job);
 
+/// Where the run is driven, in relation to the executor of its tasks.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Placement {
+    #[default]
+    Elsewhere,
+    OneOfItsThreads,
+    /// A task could block the run all the same, so work is first polled in place, which costs less.
+    OnlyThread,
+}
+
 #[derive(Default)]
 pub(super) struct Tasks {
     set: JoinSet<(Key, Input)>,
     running: BTreeMap<Key, AbortHandle>,
     executor: Option<Handle>,
-    polls_inline: bool,
+    placement: Placement,
     /// A task has been spawned since this was last taken.
     has_spawned: bool,
 }
 
 impl Tasks {
-    /// Later tasks go to `executor`. If the run is driven there too, and it has only one thread,
-    /// work is first polled in place: a task would cost more, and could block the run all the same.
+    /// Later tasks go to `executor`.
     pub fn use_executor(&mut self, executor: Handle, drives_the_run: bool) {
-        self.polls_inline =
-            drives_the_run && executor.runtime_flavor() == RuntimeFlavor::CurrentThread;
+        self.placement = match executor.runtime_flavor() {
+            _ if !drives_the_run => Placement::Elsewhere,
+            RuntimeFlavor::CurrentThread => Placement::OnlyThread,
+            _ => Placement::OneOfItsThreads,
+        };
         self.executor = Some(executor);
     }
 
     pub fn leave_executor(&mut self) {
-        self.polls_inline = false;
+        self.placement = Placement::Elsewhere;
     }
 
     pub fn has_executor(&self) -> bool {
         self.executor.is_some()
     }
 
+    /// Whether tasks are running that may end at once, and none of them on this thread.
+    pub fn is_on_other_threads(&self) -> bool {
+        self.has_unpolled() && tokio::task::try_id().is_none()
+    }
+
     /// Whether a task could block the thread that drives the run while another thread is free.
     pub fn may_block_this_thread(&self) -> bool {
-        !self.polls_inline && !self.is_empty() && tokio::task::try_id().is_some()
+        self.has_unpolled() && tokio::task::try_id().is_some()
+    }
+
+    fn has_unpolled(&self) -> bool {
+        self.placement != Placement::OnlyThread && !self.is_empty()
     }
 
     pub fn take_has_spawned(&mut self) -> bool {
@@ -66,11 +87,15 @@ impl Tasks {
         &mut self,
         call: usize,
         job: Job,
+        never_blocks: bool,
         mut work: BoxFuture<'static, Input>,
     ) -> Option<Input> {
-        if self.polls_inline
-            && let Some(input) = (&mut work).now_or_never()
-        {
+        let polls_in_place = match self.placement {
+            Placement::Elsewhere => false,
+            Placement::OneOfItsThreads => never_blocks,
+            Placement::OnlyThread => true,
+        };
+        if polls_in_place && let Some(input) = (&mut work).now_or_never() {
             return Some(input);
         }
         let key = (call, job);
