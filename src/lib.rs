@@ -100,6 +100,8 @@ mod manual {
     struct Mcp;
     #[doc = include_str!("../docs/long-work.md")]
     struct LongWork;
+    #[doc = include_str!("../docs/stepping.md")]
+    struct Stepping;
     #[doc = include_str!("../docs/agents.md")]
     struct Agents;
     #[doc = include_str!("../docs/search.md")]

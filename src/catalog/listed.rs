@@ -21,6 +21,8 @@ const ABOUT_OTHERS: [&str; 7] = [
 /// How many parts of a schema are looked at before it counts as open.
 const PARTS: usize = 1000;
 
+pub(super) const NO_SUCH_ARGUMENT: &str = "the tool has no such argument";
+
 pub(super) struct Listed(BTreeSet<String>);
 
 impl Listed {
@@ -33,9 +35,10 @@ impl Listed {
             let Some(part) = parts.pop() else {
                 return has_properties.then_some(Self(names));
             };
+            // A schema that forbids others refuses them by itself, but names none that is near.
             if ABOUT_OTHERS
                 .iter()
-                .any(|keyword| part.get(keyword).is_some())
+                .any(|keyword| part.get(keyword).is_some_and(|others| *others != false))
             {
                 return None;
             }
@@ -82,7 +85,7 @@ impl Listed {
                 None => String::new(),
             };
             format!(
-                "args.{}: the tool has no such argument.{advice}",
+                "args.{}: {NO_SUCH_ARGUMENT}.{advice}",
                 clip::line(name, 200)
             )
         })

@@ -5,7 +5,7 @@ use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
 use serde_json::{Map, Value, json};
 
 use super::TOOL_SEARCH;
-use super::listed::Listed;
+use super::listed::{self, Listed};
 use crate::clip;
 use crate::limits::VALUE_DEPTH;
 use crate::output::{ToolError, ToolErrorKind};
@@ -119,7 +119,7 @@ impl Checker {
         if faults.is_empty() {
             Ok(args)
         } else {
-            Err(faults)
+            Err(without_repetition(faults))
         }
     }
 
@@ -146,7 +146,7 @@ impl Checker {
                 faults.extend(sure.take(FAULTS_SHOWN).map(|fault| describe(&fault)));
             }
         });
-        faults
+        without_repetition(faults)
     }
 
     fn unlisted<'a>(&self, given: impl Iterator<Item = &'a String>) -> Vec<String> {
@@ -200,6 +200,17 @@ impl Checker {
             ]
         }
     }
+}
+
+/// The validator's line about other arguments says less than ours, which come before it.
+fn without_repetition(mut faults: Vec<String>) -> Vec<String> {
+    if faults
+        .first()
+        .is_some_and(|fault| fault.contains(listed::NO_SUCH_ARGUMENT))
+    {
+        faults.retain(|fault| !fault.starts_with("args: Additional properties"));
+    }
+    faults
 }
 
 fn is_present(sketch: &Value) -> bool {

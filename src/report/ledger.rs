@@ -95,6 +95,9 @@ pub(super) fn write(draft: &Draft) -> String {
     } else {
         format!("No write is done, so with or without reuse: \"{run}\" every call runs again.")
     };
+    if recorded && with_status(CallStatus::Unknown).next().is_some() {
+        return format!("{text}\n{advice} A call whose outcome is unknown may run twice.");
+    }
     format!("{text}\n{advice}")
 }
 

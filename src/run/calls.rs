@@ -219,6 +219,10 @@ impl Counts {
         }
     }
 
+    pub fn waits_only_for_decisions(&self) -> bool {
+        self.put_off > 0 && self.asking + self.under_way + self.lingering == 0
+    }
+
     /// The calls that have no outcome yet.
     pub fn unfinished(&self) -> usize {
         self.queued + self.asking + self.put_off + self.under_way

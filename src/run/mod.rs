@@ -2,8 +2,10 @@
 //!
 //! A driver tells it what has happened with `handle` and `handle_message`, carries out what
 //! `poll_action` gives, and comes back by `poll_timeout`. This file decides how a run ends, pauses
-//! and yields. `conversation` deals with the worker, and `pipeline` with each call.
+//! and yields. `conversation` deals with the worker, `admission` picks the next call, and
+//! `pipeline` takes each call through its states.
 
+mod admission;
 mod approval;
 mod archive;
 mod budget;
@@ -32,12 +34,12 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use self::admission::Admission;
 pub(crate) use self::approval::Decision;
 use self::approval::RawArgs;
 pub(crate) use self::archive::Archive;
 use self::budget::{Pragma, WallClock};
 pub(crate) use self::calls::{Awaited, CallRow};
-use self::calls::{CallState, Manner};
 use self::common::Common;
 pub(crate) use self::common::Setup;
 use self::conversation::{Conversation, Request};
@@ -49,19 +51,15 @@ use self::replay::Replay;
 use self::reporter::{Contents, Reporter};
 pub(crate) use self::restore::Parts;
 pub(crate) use self::results::Audience;
-use self::reuse::{Next, Retry};
 use self::script::ScriptEvent;
 pub(crate) use self::store::Store;
-use crate::catalog::{Entry, TOOL_SEARCH};
+use crate::catalog::{Entry, View};
 use crate::checkpoint::JournalEntry;
 use crate::checkpoint::format2::{Change, End};
-use crate::clip;
 use crate::ending::{Ending, Failure, FailureKind};
-use crate::output::ToolError;
 use crate::protocol::{FromWorker, ToWorker};
 use crate::record::{Outcome, StoreWrites};
 use crate::report::Report;
-use crate::scheduler::{Claim, Order, RunKey};
 
 /// A run that is stuck on approvals lets the timers fire that are due within this time.
 const PAUSE_WITHIN: Duration = Duration::from_secs(1);
@@ -78,12 +76,11 @@ enum Stage {
 
 pub(crate) struct Machine {
     run: Common,
-    key: RunKey,
+    admission: Admission,
     stage: Stage,
     /// A tool that was called at top level has none.
     script: Option<Conversation>,
     pipeline: Pipeline,
-    retry: Option<Retry>,
     delivery: Delivery,
     reporter: Reporter,
     wall: WallClock,
@@ -98,7 +95,7 @@ impl Machine {
     /// `waker` is woken when another run has changed what this one can do.
     pub fn new(cx: &mut Context, setup: Setup, mut parts: Parts, waker: Waker) -> Self {
         let audience = parts.audience();
-        let lost_calls = parts.resume_calls(&setup);
+        let interrupted = parts.resume_calls(&setup);
         let is_restored = !parts.entries.is_empty();
         let mut journal = Journal::after(parts.entries, setup.limits.record_bytes);
         if !is_restored {
@@ -117,10 +114,14 @@ impl Machine {
         let script = start.script.map(|script| {
             Conversation::new(script, parts.script, start.retry.as_deref(), timers_on_host)
         });
+        let key = cx
+            .scheduler
+            .open(start.id.clone(), setup.limits.concurrency, waker);
+        if is_restored {
+            cx.scheduler.close_earlier_life(key);
+        }
         let mut machine = Self {
-            key: cx
-                .scheduler
-                .open(start.id.clone(), setup.limits.concurrency, waker),
+            admission: Admission::new(cx.scheduler, key, audience, parts.retry, parts.table.rows()),
             run: Common {
                 id: start.id,
                 setup,
@@ -132,34 +133,14 @@ impl Machine {
             },
             stage: Stage::Live,
             script,
-            retry: parts.retry,
             pipeline: Pipeline::new(parts.table, audience, start.host_approves_all, parts.spares),
             delivery: parts.delivery,
             reporter: Reporter::new(pragma, audience),
             wall: WallClock::new(parts.wall, cx.now),
-            deferred: VecDeque::new(),
+            deferred: interrupted,
             due_ending: parts.due_ending,
             pause_by: None,
         };
-        if is_restored {
-            cx.scheduler.close_earlier_life(machine.key);
-        }
-        for call in lost_calls {
-            let error = ToolError::from("it was interrupted when its run moved to another process");
-            let response = Err(error.with_unknown_outcome());
-            machine
-                .deferred
-                .push_back(Input::Returned { call, response });
-        }
-        for call in 0..machine.calls().len() {
-            if !machine
-                .retry
-                .as_ref()
-                .is_some_and(|retry| retry.is_holding(call))
-            {
-                machine.submit(cx, call);
-            }
-        }
         if let Some(end) = parts.end {
             machine.drain(cx, end);
         } else if machine.script.is_none() {
@@ -179,7 +160,8 @@ impl Machine {
         self.begin_step(cx);
         if matches!(self.stage, Stage::Live) {
             let call = self.pipeline.push(&mut self.run, entry, Ok(args), 0);
-            self.claim_place(cx, call);
+            self.admission
+                .submit(cx.scheduler, call, self.pipeline.row(call));
         }
     }
 
@@ -190,7 +172,7 @@ impl Machine {
             Ok(Some(Request::Call(entry, args))) => self.queue_call(cx, entry, args),
             Ok(Some(Request::Yield)) => self.reporter.ask_to_yield(),
             Ok(Some(Request::End(ending))) => self.end(cx, ending),
-            Err(failure) => self.end(cx, Ending::Failed(failure)),
+            Err(failure) => self.fail(cx, failure),
         }
         self.follow_up(cx);
     }
@@ -255,7 +237,7 @@ impl Machine {
         self.wall.advance(cx.now, self.is_asking());
         self.run.now = cx.now;
         self.run.is_listened = cx.is_listened;
-        if !self.has_ending() && cx.scheduler.is_superseded(self.key) {
+        if !self.has_ending() && cx.scheduler.is_superseded(self.admission.key) {
             // The run that terminated the turn may have yielded, so whoever waits here is told.
             if self.reporter.is_attended() {
                 self.delivery.terminate_turn();
@@ -323,7 +305,7 @@ impl Machine {
                 self.cancel(cx);
             }
             Input::PutAway => self.put_away(cx),
-            Input::Fail(failure) => self.end(cx, Ending::Failed(failure)),
+            Input::Fail(failure) => self.fail(cx, failure),
         }
     }
 
@@ -365,25 +347,12 @@ impl Machine {
         let (Stage::Replaying(replay), Some(script)) = (&mut self.stage, &mut self.script) else {
             return true;
         };
-        loop {
-            while let Some(event) = replay.poll_event(script.timers.last_set()) {
-                if let ScriptEvent::Fired(timer) = event {
-                    script.timers.forget(timer);
-                }
-                script.events.push_recorded(event);
-            }
-            if replay.has_caught_up(script.timers.last_set()) {
-                self.go_live(cx);
-                return true;
-            }
-            if !script.events.is_idle() {
-                return false;
-            }
-            if let Err(failure) = replay.check_idle() {
-                self.end(cx, Ending::Failed(failure));
-                return true;
-            }
+        match replay.advance(&mut script.events, &mut script.timers) {
+            Ok(false) => return false,
+            Ok(true) => self.go_live(cx),
+            Err(failure) => self.fail(cx, failure),
         }
+        true
     }
 
     fn go_live(&mut self, cx: &mut Context) {
@@ -396,7 +365,7 @@ impl Machine {
     fn take_in(&mut self, cx: &mut Context, update: Update) {
         let (call, outcome) = match update {
             Update::Ended { call, outcome } => (call, outcome),
-            Update::Released(call) => return cx.scheduler.release(self.key, call),
+            Update::Released(call) => return cx.scheduler.release(self.admission.key, call),
             Update::ContextLost(call) => {
                 return self
                     .reporter
@@ -408,7 +377,7 @@ impl Machine {
                 .take_in(call, &outcome, self.reporter.audience(), self.run.limits());
         // A cancelled run's turn is over already, and the live runs may belong to the next.
         if ending == Some(Ending::Terminated) && self.ending() != Some(&Ending::Cancelled) {
-            cx.scheduler.supersede_others(self.key);
+            cx.scheduler.supersede_others(self.admission.key);
         }
         match ending {
             Some(ending) => self.end(cx, ending),
@@ -440,134 +409,42 @@ impl Machine {
             let call = self
                 .pipeline
                 .push(&mut self.run, entry, args, clock_readings);
-            return self.submit(cx, call);
+            return self
+                .admission
+                .submit(cx.scheduler, call, self.pipeline.row(call));
         };
-        self.end(cx, Ending::Failed(failure));
+        self.fail(cx, failure);
     }
 
-    /// A call that can have no effect need not wait for a retry to catch up.
-    fn submit(&mut self, cx: &mut Context, call: usize) {
-        let row = self.pipeline.row(call);
-        if let Some(retry) = self.retry.as_mut().filter(|retry| !retry.has_caught_up())
-            && matches!(row.state(), CallState::Waiting { .. })
-            && row.entry().tool.name() != TOOL_SEARCH
-            && let Ok(args) = row.valid_args()
-        {
-            return retry.hold(call, row.entry(), &args);
-        }
-        self.claim_place(cx, call);
-    }
-
-    /// Takes a retry one step further. False if there is none to take.
     fn advance_retry(&mut self, cx: &mut Context) -> bool {
-        let (Stage::Live, Some(retry), Some(script)) =
-            (&self.stage, &mut self.retry, &mut self.script)
-        else {
+        let (Stage::Live, Some(script)) = (&self.stage, &mut self.script) else {
             return false;
         };
-        let mut next = retry.poll();
-        let holds_all = retry.holds() == self.pipeline.table().counts().unfinished();
-        if next.is_none() && !retry.has_caught_up() && holds_all && script.events.is_idle() {
-            next = retry.poll_idle(script.timers.delays_ms());
-        }
-        match next {
-            None => return false,
-            Some(Next::Matched { call, step }) => {
-                self.run.journal.record(|| Change::Matched { call, step })
-            }
-            Some(Next::Answer { call, outcome }) => {
-                self.pipeline
-                    .end(&mut self.run, call, outcome, Manner::Reused)
-            }
-            Some(Next::Run(call)) => self.claim_place(cx, call),
-            Some(Next::CaughtUp) => {
-                self.run.journal.record(|| Change::CaughtUp);
-                script.events.push(ScriptEvent::CaughtUp);
-            }
-            Some(Next::Stuck) => {
-                let message = "RetryError: the script makes a new call before a write that the earlier run made";
-                self.end(
-                    cx,
-                    Ending::Failed(Failure::new(FailureKind::Retry, message)),
-                );
-            }
-        }
-        true
-    }
-
-    /// A retry that has not caught up.
-    fn retry_behind(&self) -> Option<&Retry> {
-        self.retry.as_ref().filter(|retry| !retry.has_caught_up())
-    }
-
-    fn claim_place(&mut self, cx: &mut Context, call: usize) {
-        let row = self.pipeline.row(call);
-        let entry = row.entry();
-        let order = match entry.tool.traits() {
-            traits if traits.is_barrier() => Order::Barrier,
-            traits if traits.exclusive => Order::Exclusive,
-            // The model must be able to search and ask while a run that has yielded holds the order.
-            _ if self.script.is_none() => Order::Apart,
-            _ => Order::Concurrent,
-        };
-        let claim = Claim {
-            call,
-            group: entry.group,
-            order,
-            tool: entry.tool.clone(),
-            args: row.args().cloned().unwrap_or_default(),
-        };
-        match row.state() {
-            CallState::Waiting { .. } => cx.scheduler.enqueue(self.key, claim),
-            CallState::Ended(_) => {}
-            _ => cx.scheduler.readmit(self.key, claim),
-        }
+        let advanced =
+            self.admission
+                .advance_retry(cx.scheduler, &mut self.run, &mut self.pipeline, script);
+        advanced.unwrap_or_else(|failure| {
+            self.fail(cx, failure);
+            true
+        })
     }
 
     /// Moves on one call whose turn has come. False if there is none.
     fn start_a_call(&mut self, cx: &mut Context) -> bool {
-        if self.pipeline.table().counts().unfinished() == 0 {
-            return false;
-        }
-        let events = self.script.as_ref().map(|script| &script.events);
-        let (backlog, limits) = (
-            events.map_or(0, |events| events.backlog()),
-            self.run.limits(),
-        );
-        // Results that the script is slow to take hold back further calls. But if the script is
-        // itself held back, waiting would never end.
-        if backlog > limits.backlog_bytes() && self.accepts_calls() {
-            return false;
-        }
-        if backlog > limits.held_bytes() {
-            let failure = Failure::limit(
-                "memory_mb",
-                limits.memory_mb,
-                "too many results wait for the script",
-            );
-            self.end(cx, Ending::Failed(failure));
-            return true;
-        }
-        // No timer ends this hold: the script may be about to end the run over the failure.
-        let holds_writes = events.is_some_and(|events| events.has_unseen_failure());
-        let willing = |row: &CallRow| !(holds_writes && row.entry().tool.traits().is_ordered());
-        let call = self.pipeline.poll_decided(willing).or_else(|| {
-            cx.scheduler
-                .poll_admitted(self.key, |call| willing(self.pipeline.row(call)))
-        });
-        let Some(call) = call else {
-            return false;
-        };
-        if self.pipeline.row(call).is_write()
-            && let Some(script) = &mut self.script
-            && let Some(mistakes) = script.take_mistakes()
-        {
-            self.end(cx, Ending::Failed(mistakes));
-            return true;
-        }
-        self.pipeline.begin(&mut self.run, call);
-        if self.pipeline.row(call).started().is_some() {
-            self.pause_by = None;
+        match self.admission.next_call(
+            cx.scheduler,
+            &self.run,
+            &mut self.pipeline,
+            self.script.as_mut(),
+        ) {
+            Ok(None) => return false,
+            Ok(Some(call)) => {
+                self.pipeline.begin(&mut self.run, call);
+                if self.pipeline.row(call).started().is_some() {
+                    self.pause_by = None;
+                }
+            }
+            Err(failure) => self.fail(cx, failure),
         }
         true
     }
@@ -581,9 +458,9 @@ impl Machine {
         }
         let wall_ms = self.run.limits().wall_ms;
         if self.wall.elapsed() >= Duration::from_millis(wall_ms) {
-            return self.end(
+            return self.fail(
                 cx,
-                Ending::Failed(Failure::limit("wall_ms", wall_ms, "the run took too long")),
+                Failure::limit("wall_ms", wall_ms, "the run took too long"),
             );
         }
         while let (Stage::Live, Some(script)) = (&self.stage, &self.script)
@@ -606,9 +483,7 @@ impl Machine {
         if let Some(script) = &mut self.script {
             let delay_ms = script.fire(&mut self.run, timer);
             self.pipeline.note_timer(delay_ms);
-            if let Some(retry) = &mut self.retry {
-                retry.note_timer(delay_ms);
-            }
+            self.admission.note_timer(delay_ms);
         }
     }
 
@@ -619,20 +494,16 @@ impl Machine {
         script.cpu.correct(system, cx.now);
         let cpu_ms = self.run.limits().cpu_ms;
         if script.cpu.used(cx.now) >= Duration::from_millis(cpu_ms) {
-            self.end(
+            self.fail(
                 cx,
-                Ending::Failed(Failure::limit(
-                    "cpu_ms",
-                    cpu_ms,
-                    "the script ran for too long",
-                )),
+                Failure::limit("cpu_ms", cpu_ms, "the script ran for too long"),
             );
         }
     }
 
     /// Pauses a run that only decisions can move. False if it is not such a run.
     fn pause_if_stuck(&mut self, cx: &mut Context) -> bool {
-        if !self.waits_only_for_decisions() || !self.is_script_idle() {
+        if !self.pipeline.table().counts().waits_only_for_decisions() || !self.is_script_idle() {
             return false;
         }
         let pause_by = *self.pause_by.get_or_insert(cx.now + PAUSE_WITHIN);
@@ -643,7 +514,7 @@ impl Machine {
         if next_timer.is_some_and(|(due, _)| due <= pause_by) {
             return false;
         }
-        if self.retry_behind().is_none() && self.pipeline.ask_ahead(&mut self.run) {
+        if self.admission.retry_behind().is_none() && self.pipeline.ask_ahead(&mut self.run) {
             return true;
         }
         self.note_idle();
@@ -655,7 +526,7 @@ impl Machine {
                 self.run.limits().record_bytes,
                 "the run is too large to pause",
             );
-            self.end(cx, Ending::Failed(failure));
+            self.fail(cx, failure);
         }
         true
     }
@@ -670,6 +541,10 @@ impl Machine {
         }
     }
 
+    fn fail(&mut self, cx: &mut Context, failure: Failure) {
+        self.end(cx, Ending::Failed(failure));
+    }
+
     fn cancel(&mut self, cx: &mut Context) {
         if self.has_ending() {
             self.pipeline.drain(&mut self.run, true);
@@ -679,20 +554,17 @@ impl Machine {
     }
 
     fn end_here(&mut self, cx: &mut Context, mut ending: Ending, by_host: bool) {
-        if ending == Ending::Completed && self.retry_behind().is_some() {
+        if ending == Ending::Completed && self.admission.retry_behind().is_some() {
             let message = "RetryError: the script ended without a write that the earlier run made";
             ending = Ending::Failed(Failure::new(FailureKind::Retry, message));
         }
-        // These were done by the earlier run, and must not be reported as not started.
-        while matches!(self.stage, Stage::Live)
-            && let Some(Next::Answer { call, outcome }) =
-                self.retry.as_mut().and_then(Retry::poll_answer)
-        {
-            self.pipeline
-                .end(&mut self.run, call, outcome, Manner::Reused);
+        if matches!(self.stage, Stage::Live) {
+            self.admission
+                .answer_matched_calls(&mut self.run, &mut self.pipeline);
         }
         if !ending.is_success() {
-            self.reporter.note_blocker(self.blocker(cx));
+            self.reporter
+                .note_blocker(self.admission.blocker(cx.scheduler));
         }
         let mut end = self.describe(ending);
         end.by_host = by_host;
@@ -724,7 +596,7 @@ impl Machine {
         self.pipeline.hand_over(&mut self.run);
         // A handler's call cannot be handed over, so its place outlasts a restore.
         if self.pipeline.table().counts().under_way == 0 {
-            cx.scheduler.note_left(self.key);
+            cx.scheduler.note_left(self.admission.key);
         }
         self.drain(cx, end);
     }
@@ -756,7 +628,7 @@ impl Machine {
         if let Some(script) = &mut self.script {
             script.dispose(&mut self.run);
         }
-        cx.scheduler.drop_waiting(self.key);
+        cx.scheduler.drop_waiting(self.admission.key);
         self.pipeline.drain(&mut self.run, end.by_host);
         self.stage = Stage::Draining(end);
     }
@@ -776,7 +648,7 @@ impl Machine {
         if let Some(script) = &mut self.script {
             script.transaction.close(cx.store);
         }
-        cx.scheduler.close(self.key);
+        cx.scheduler.close(self.admission.key);
     }
 
     /// A caller now waits for a report. If it `may_yield`, it gets one when the time is up.
@@ -805,14 +677,15 @@ impl Machine {
         let end = match &self.stage {
             Stage::Over(end) => end.clone(),
             _ => {
-                self.reporter.note_blocker(self.blocker(cx));
+                self.reporter
+                    .note_blocker(self.admission.blocker(cx.scheduler));
                 self.reporter
                     .note_yield(self.wall.elapsed(), self.run.limits());
                 self.run.journal.record(|| Change::Delivered);
                 self.describe(Ending::Yielded)
             }
         };
-        let behind = self.retry.as_ref().filter(|retry| !retry.has_caught_up());
+        let behind = self.admission.retry_behind();
         // A retry that never caught up leaves the world as the earlier run did.
         let record = |id: &Arc<str>| match behind {
             Some(retry) => Some(retry.record().clone()),
@@ -835,16 +708,9 @@ impl Machine {
 
     /// The id of another run that holds up this one.
     pub fn blocking_run(&self, cx: &Context) -> Option<Arc<str>> {
-        cx.scheduler.blocker(self.key).map(|(run, _)| run.clone())
-    }
-
-    fn blocker(&self, cx: &Context) -> Option<String> {
-        let (run, claim) = cx.scheduler.blocker(self.key)?;
-        let (tool, args) = (
-            clip::line(claim.tool.name(), 80),
-            clip::line(&claim.args, 80),
-        );
-        Some(format!("{tool}({args}) of the run {run}"))
+        cx.scheduler
+            .blocker(self.admission.key)
+            .map(|(run, _)| run.clone())
     }
 
     pub fn start_message(&self) -> Option<ToWorker<'_>> {
@@ -855,17 +721,13 @@ impl Machine {
 
     /// False while so many arguments are held that the script has to wait before it makes more calls.
     pub fn accepts_calls(&self) -> bool {
-        self.pipeline.table().held_bytes() <= self.run.limits().backlog_bytes()
-            || !matches!(self.stage, Stage::Live)
-            // In these cases no call can end until the script has gone on.
-            || self.retry_behind().is_some()
-            || self.script.as_ref().is_some_and(|script| script.events.has_unseen_failure())
-            || self.waits_only_for_decisions()
-    }
-
-    fn waits_only_for_decisions(&self) -> bool {
-        let counts = self.pipeline.table().counts();
-        counts.put_off > 0 && counts.asking + counts.under_way + counts.lingering == 0
+        match (&self.stage, &self.script) {
+            (Stage::Live, Some(script)) => {
+                self.admission
+                    .accepts_calls(&self.run, &self.pipeline, script)
+            }
+            _ => true,
+        }
     }
 
     fn is_asking(&self) -> bool {
@@ -883,9 +745,10 @@ impl Machine {
     /// Whether the run waits for something outside itself, and can do nothing meanwhile.
     pub fn is_waiting(&self) -> bool {
         let held = self
+            .admission
             .retry_behind()
             .filter(|_| !self.has_ending())
-            .map_or(0, Retry::holds);
+            .map_or(0, |retry| retry.holds());
         let counts = self.pipeline.table().counts();
         let waits = counts.unfinished() > held
             || (self.is_over() && counts.lingering > 0)
@@ -931,7 +794,7 @@ impl Machine {
         !self.deferred.is_empty()
     }
 
-    pub fn view(&self) -> &crate::catalog::View {
+    pub fn view(&self) -> &View {
         &self.run.setup.view
     }
 

@@ -8,7 +8,8 @@ use std::collections::VecDeque;
 use super::approval::{self, RawArgs};
 use super::calls::CallTable;
 use super::common::Setup;
-use super::script::ScriptEvent;
+use super::script::{EventQueue, ScriptEvent};
+use super::timers::Timers;
 use crate::ending::{Failure, FailureKind};
 use crate::protocol;
 use crate::record::Answer;
@@ -71,8 +72,33 @@ impl Replay {
         answer.ok_or_else(|| self.divergence("it asks the host for more than it did"))
     }
 
+    /// Gives the script the events that it is ready for. True once it has caught up.
+    pub fn advance(
+        &mut self,
+        events: &mut EventQueue,
+        timers: &mut Timers,
+    ) -> Result<bool, Failure> {
+        loop {
+            while let Some(event) = self.poll_event(timers.last_set()) {
+                if let ScriptEvent::Fired(timer) = event {
+                    timers.forget(timer);
+                }
+                events.push_recorded(event);
+            }
+            if self.has_caught_up(timers.last_set()) {
+                return Ok(true);
+            }
+            if !events.is_idle() {
+                return Ok(false);
+            }
+            if self.idle_at.take() != Some(self.reached) {
+                return Err(self.divergence("it stopped at another point than the one on record"));
+            }
+        }
+    }
+
     /// The next recorded event, once the script has made the call or set the timer that it is for.
-    pub fn poll_event(&mut self, last_timer_set: u64) -> Option<ScriptEvent> {
+    fn poll_event(&mut self, last_timer_set: u64) -> Option<ScriptEvent> {
         let is_awaited = match self.events.front()? {
             ScriptEvent::Resolved { call, .. } | ScriptEvent::Rejected { call, .. } => {
                 *call < self.reached.calls
@@ -91,15 +117,7 @@ impl Replay {
         self.events.pop_front()
     }
 
-    /// The script waits, there is no event to give it, and it has not caught up.
-    pub fn check_idle(&mut self) -> Result<(), Failure> {
-        if self.idle_at.take() != Some(self.reached) {
-            return Err(self.divergence("it stopped at another point than the one on record"));
-        }
-        Ok(())
-    }
-
-    pub fn has_caught_up(&self, last_timer_set: u64) -> bool {
+    fn has_caught_up(&self, last_timer_set: u64) -> bool {
         let readings = self.recorded.clock_readings;
         self.idle_at.is_none()
             && last_timer_set >= self.last_timer

@@ -1,6 +1,6 @@
 //! Reads a journal back into the parts of a run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use super::calls::{CallState, CallTable, Clearance, Manner};
 use super::common::Setup;
 use super::conversation::Check;
 use super::delivery::Delivery;
+use super::io::Input;
 use super::replay::Replay;
 use super::results::Audience;
 use super::reuse::Retry;
@@ -19,6 +20,7 @@ use crate::catalog::{EXEC, Unlisted};
 use crate::checkpoint::JournalEntry;
 use crate::checkpoint::format2::{Change, End, Start, VERSION, Verdict};
 use crate::ending::Ending;
+use crate::output::ToolError;
 use crate::protocol::ClockRecord;
 use crate::record::Outcome;
 
@@ -342,10 +344,10 @@ impl Parts {
         self.replay.recorded.clock_readings = readings;
     }
 
-    /// Starts the clocks of the calls that were under way, and gives those whose handlers were
+    /// Starts the clocks of the calls that were under way, and fails those whose handlers were
     /// lost with their process. The host still has its own.
-    pub(super) fn resume_calls(&mut self, setup: &Setup) -> Vec<usize> {
-        let mut lost = Vec::new();
+    pub(super) fn resume_calls(&mut self, setup: &Setup) -> VecDeque<Input> {
+        let mut lost = VecDeque::new();
         for call in 0..self.table.rows().len() {
             let row = &self.table.rows()[call];
             let alarm = match row.state() {
@@ -359,7 +361,12 @@ impl Parts {
                 _ => continue,
             };
             if !row.entry().tool.is_stepped() {
-                lost.push(call);
+                let error =
+                    ToolError::from("it was interrupted when its run moved to another process");
+                lost.push_back(Input::Returned {
+                    call,
+                    response: Err(error.with_unknown_outcome()),
+                });
             }
             self.table.set_alarm(call, alarm);
         }

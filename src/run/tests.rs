@@ -12,9 +12,9 @@ use crate::catalog::{Catalog, Scope, View};
 use crate::checkpoint::format2::{Script, Start, VERSION};
 use crate::event::EventKind;
 use crate::limits::Limits;
-use crate::output::Output;
+use crate::output::{Output, ToolError};
 use crate::protocol::{self, Idle, Usage};
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Order, Scheduler};
 use crate::tool::Tool;
 
 const RUNS: usize = 3;

@@ -1,7 +1,6 @@
 //! Drives one machine: brings it news from the worker, the tasks and the clock, and carries out
 //! its actions.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -9,27 +8,24 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::time::Sleep;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::task_tracker::TaskTrackerToken;
-use tracing::Instrument;
 
+use super::callee::Callee;
 use super::connection::Connection;
 use super::deadlock::Suspect;
 use super::hosted::HostedMachine;
 use super::request::{Caller, First, Request};
 use super::steps::{Step, Steps};
-use super::tasks::{Job, Tasks};
 use super::{State, handlers};
-use crate::call::{Call, Origin};
-use crate::catalog::TOOL_SEARCH;
+use crate::call::Origin;
 use crate::event::Publisher;
 use crate::protocol::{self, FromWorker, ToWorker};
 use crate::record::Encoded;
 use crate::report::Report;
-use crate::run::{Action, Audience, Decision, Input, Machine, Parts, Setup};
+use crate::run::{Action, Decision, Input, Machine, Parts, Setup};
 
 /// How many messages or actions are handled before the run's other affairs get a turn.
 const BATCH: usize = 256;
@@ -39,18 +35,8 @@ const TIME_SLICE: Duration = Duration::from_micros(500);
 pub(super) struct Driver {
     hosted: HostedMachine,
     session: Arc<State>,
-    origin: Arc<Origin>,
-    span: tracing::Span,
     worker: Connection,
-    tasks: Tasks,
-    /// For the host that steps the run, if one does.
-    pub steps: Option<Steps>,
-    /// The token of most calls, cancelled at the run's ending.
-    stop: CancellationToken,
-    /// The tokens of the calls that are not simply cancelled at the run's ending.
-    signals: BTreeMap<usize, CancellationToken>,
-    /// Their parent, cancelled when the run is finished.
-    finished: CancellationToken,
+    pub callee: Callee,
     /// Any of these cancels the run.
     cancellations: Vec<CancellationToken>,
     sleep: Asleep,
@@ -106,16 +92,14 @@ impl Driver {
         cancellations.push(runtime.shutdown.clone());
         Box::new(Self {
             suspect: Suspect::on_this_task(hosted.began()),
-            steps: is_stepped.then(|| Steps::new(&hosted.machine)),
+            worker: Connection::new(runtime.pool.clone(), origin.outer.is_some()),
+            callee: Callee::new(
+                session.clone(),
+                origin,
+                is_stepped.then(|| Steps::new(&hosted.machine)),
+            ),
             hosted,
             session: session.clone(),
-            span: tracing::info_span!("run", id = &*origin.publisher.id),
-            worker: Connection::new(runtime.pool.clone(), origin.outer.is_some()),
-            origin,
-            tasks: Tasks::default(),
-            stop: CancellationToken::new(),
-            signals: BTreeMap::new(),
-            finished: CancellationToken::new(),
             cancellations,
             sleep: Asleep::default(),
             is_in_background: false,
@@ -124,7 +108,7 @@ impl Driver {
     }
 
     pub fn id(&self) -> &Arc<str> {
-        &self.origin.publisher.id
+        &self.callee.origin.publisher.id
     }
 
     pub fn machine(&self) -> &Machine {
@@ -139,17 +123,13 @@ impl Driver {
         self.session.runtime.background.handle()
     }
 
-    pub fn has_tasks(&self) -> bool {
-        !self.tasks.is_empty()
-    }
-
     pub fn input(&mut self, input: Input) {
         self.note_progress();
         self.hosted.step(|machine, cx| machine.handle(cx, input));
     }
 
     fn note_progress(&mut self) {
-        if let Some(steps) = &mut self.steps {
+        if let Some(steps) = &mut self.callee.steps {
             steps.note_progress();
         }
     }
@@ -163,7 +143,7 @@ impl Driver {
         if self.is_in_background
             && let Ok(executor) = Handle::try_current()
         {
-            self.tasks.use_executor(executor, false);
+            self.callee.tasks.use_executor(executor, false);
         }
         self.hosted
             .step(|machine, cx| machine.attend(cx, may_yield));
@@ -172,11 +152,11 @@ impl Driver {
     /// From here on the runtime's own thread drives the run. Handlers stay on the host's executor.
     pub fn move_to_background(&mut self) {
         self.is_in_background = true;
-        self.steps = None;
+        self.callee.steps = None;
         self.cancellations = vec![self.session.runtime.shutdown.clone()];
         self.sleep = Asleep::default();
         self.suspect = None;
-        self.tasks.leave_executor();
+        self.callee.tasks.leave_executor();
         self.worker.leave_executor();
     }
 
@@ -201,21 +181,21 @@ impl Driver {
         let _tokio = match Handle::try_current() {
             Ok(_) if self.is_in_background => None,
             Ok(executor) => {
-                self.tasks.use_executor(executor, true);
+                self.callee.tasks.use_executor(executor, true);
                 None
             }
             Err(_) => {
                 background = self.background();
-                self.tasks.use_executor(background.clone(), false);
+                self.callee.tasks.use_executor(background.clone(), false);
                 Some(background.enter())
             }
         };
-        let _span = self.span.clone().entered();
+        let _span = self.callee.span.clone().entered();
         let began = Instant::now();
         loop {
             // Output comes first, so that it survives whatever ends the run below.
             let mut moved = self.listen();
-            while let Some(input) = self.tasks.try_next() {
+            while let Some(input) = self.callee.tasks.try_next() {
                 self.input(input);
                 moved = true;
             }
@@ -238,11 +218,12 @@ impl Driver {
             if moved && now - began < TIME_SLICE {
                 continue;
             }
-            let expects_news = !self.machine().is_script_idle() || self.tasks.is_on_other_threads();
+            let expects_news =
+                !self.machine().is_script_idle() || self.callee.tasks.is_on_other_threads();
             let is_busy = moved || (expects_news && self.worker.is_worth_another_look());
-            if (self.tasks.take_has_spawned() || is_busy)
+            if (self.callee.tasks.take_has_spawned() || is_busy)
                 && !self.is_in_background
-                && self.tasks.may_block_this_thread()
+                && self.callee.tasks.may_block_this_thread()
             {
                 // tokio runs a new task on this thread next. Waking at once, unlike `yield_now`, lets
                 // another thread take the run over.
@@ -268,7 +249,7 @@ impl Driver {
         {
             return Poll::Ready(());
         }
-        if let Poll::Ready(input) = self.tasks.poll_next(cx) {
+        if let Poll::Ready(input) = self.callee.tasks.poll_next(cx) {
             self.input(input);
             return Poll::Ready(());
         }
@@ -382,7 +363,7 @@ impl Driver {
     }
 
     pub fn has_step(&self) -> bool {
-        self.steps.as_ref().is_some_and(Steps::has_next)
+        self.callee.steps.as_ref().is_some_and(Steps::has_next)
     }
 
     /// For when no host steps the run any more, or it is over.
@@ -399,7 +380,7 @@ impl Driver {
             }
             let Some(action) = self.hosted.step(Machine::poll_action) else {
                 if self.machine().is_finished() && self.tracked.take().is_some() {
-                    self.finished.cancel();
+                    self.callee.finish();
                 }
                 return performed;
             };
@@ -421,6 +402,9 @@ impl Driver {
     }
 
     fn perform(&mut self, action: Action) {
+        let (machine, callee) = (&self.hosted.machine, &mut self.callee);
+        let entry = |call: usize| machine.calls()[call].entry();
+        let mut result = None;
         match action {
             Action::StartWorker => self.worker.request_worker(),
             Action::SendEvent(event) => self.worker.send(&event.message()),
@@ -431,24 +415,18 @@ impl Driver {
                 self.worker
                     .send(&ToWorker::Answer(answer.map_err(String::as_str)));
             }
-            Action::MeasureCpu => self.input(Input::CpuMeasured(self.worker.cpu_time())),
+            Action::MeasureCpu => result = Some(Input::CpuMeasured(self.worker.cpu_time())),
             Action::ReleaseWorker(how) => self.worker.release(how),
             Action::Ask {
                 call,
                 args,
                 host: false,
-            } => self.approve(call, Decision::new(args)),
+            } => result = callee.approve(call, entry(call), Decision::new(args)),
             Action::Ask {
                 call,
                 args,
                 host: true,
-            } => {
-                let step = Step::Approve {
-                    call: self.call(call),
-                    args: Arc::unwrap_or_clone(args),
-                };
-                self.tell_host(|steps| steps.ask(call, step));
-            }
+            } => callee.ask_host(call, entry(call), Arc::unwrap_or_clone(args)),
             Action::Dispatch {
                 call,
                 args,
@@ -456,150 +434,28 @@ impl Driver {
                 event,
             } => {
                 if let Some(event) = event {
-                    self.origin.publisher.publish(|| *event);
+                    callee.origin.publisher.publish(|| *event);
                 }
-                self.dispatch(call, args, audience);
+                result = callee.dispatch(call, entry(call), args, machine.view(), audience);
             }
-            Action::Review {
-                call: index,
-                response,
-            } => {
-                let (session, call) = (self.session.clone(), self.call(index));
-                self.run_job(index, Job::Review, async move {
-                    Input::Reviewed {
-                        call: index,
-                        response: handlers::review(&session, &call, response).await,
-                    }
-                });
+            Action::Review { call, response } => {
+                result = callee.review(call, entry(call), response)
             }
-            Action::Signal(call) => {
-                if let Some(token) = self.signals.get(&call) {
-                    token.cancel();
-                }
-                if let Some(steps) = &mut self.steps {
-                    steps.cancel_call(&self.origin.publisher.id, call);
-                }
-            }
-            Action::Abandon(call) => {
-                self.tasks.abort(call);
-                self.signals.remove(&call);
-            }
+            Action::Signal(call) => callee.signal(call),
+            Action::Abandon(call) => callee.abandon(call),
             Action::SetTimer { timer, delay } => {
-                let step = Step::timer(self.id(), timer, delay);
-                self.tell_host(|steps| steps.push(step));
+                callee.tell_host(Step::timer(&callee.origin.publisher.id, timer, delay))
             }
             Action::ClearTimer(timer) => {
-                let step = Step::cancel_timer(self.id(), timer);
-                self.tell_host(|steps| steps.push(step));
+                callee.tell_host(Step::cancel_timer(&callee.origin.publisher.id, timer))
             }
-            Action::Ended { goes_on_elsewhere } => {
-                self.origin
-                    .has_ended
-                    .store(!goes_on_elsewhere, std::sync::atomic::Ordering::SeqCst);
-                self.stop.cancel();
-            }
-            Action::Emit(event) => self.origin.publisher.publish(|| event),
-            Action::Undelivered(call) => {
-                if let Some(hook) = &self.session.hooks.undelivered {
-                    // The run has to end in good order even so, and the panic has been printed.
-                    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| hook(&call)));
-                }
-            }
+            Action::Ended { goes_on_elsewhere } => callee.note_ending(goes_on_elsewhere),
+            Action::Emit(event) => callee.origin.publisher.publish(|| event),
+            Action::Undelivered(call) => handlers::tell_undelivered(&self.session, &call),
         }
-    }
-
-    fn tell_host(&mut self, tell: impl FnOnce(&mut Steps)) {
-        if let Some(steps) = &mut self.steps {
-            tell(steps);
-        }
-    }
-
-    /// A call as the host's code sees it.
-    pub fn call(&mut self, index: usize) -> Call {
-        let tool = self.machine().calls()[index].entry().tool.clone();
-        let cancellation = if tool.is_stepped() {
-            // The host's work goes on while the run is put away.
-            self.signals.entry(index).or_default().clone()
-        } else if tool.traits().is_ordered() || tool.traits().timeout.is_some() {
-            self.signals
-                .entry(index)
-                .or_insert_with(|| self.finished.child_token())
-                .clone()
-        } else {
-            self.stop.clone()
-        };
-        Call {
-            run: self.origin.clone(),
-            index,
-            tool,
-            cancellation,
-        }
-    }
-
-    /// Takes `decision` through the session's hooks, and then to the machine.
-    pub fn approve(&mut self, index: usize, decision: Decision) {
-        if self.session.hooks.approvers.is_empty() {
-            return self.input(Input::Decided {
-                call: index,
-                decision,
-            });
-        }
-        let (session, call) = (self.session.clone(), self.call(index));
-        let entry = self.machine().calls()[index].entry().clone();
-        self.run_job(index, Job::Approve, async move {
-            Input::Decided {
-                call: index,
-                decision: handlers::approve(&session, &entry, &call, decision).await,
-            }
-        });
-    }
-
-    /// [`approve`](Self::approve), from outside a poll, where no executor is sure to be there.
-    pub fn approve_later(&mut self, index: usize, decision: Decision) {
-        self.tasks.leave_executor();
-        self.approve(index, decision);
-    }
-
-    fn dispatch(&mut self, index: usize, args: Value, audience: Audience) {
-        let call = self.call(index);
-        if let Some(steps) = self.steps.as_mut().filter(|_| call.tool.is_stepped()) {
-            return steps.hand_out(index, Step::Call { call, args });
-        }
-        let session = self.session.clone();
-        let span = tracing::info_span!(parent: &self.span, "call", tool = call.tool.name(), index);
-        let view = (call.tool.name() == TOOL_SEARCH).then(|| self.machine().view().clone());
-        let work = async move {
-            let response = match view {
-                Some(view) => handlers::search(&session, &view, &call, args, audience).await,
-                None => handlers::dispatch(&session, &call, args).await,
-            };
-            Input::Returned {
-                call: index,
-                response,
-            }
-        };
-        self.run_job(index, Job::Dispatch, work.instrument(span));
-    }
-
-    fn run_job(
-        &mut self,
-        call: usize,
-        job: Job,
-        work: impl Future<Output = Input> + Send + 'static,
-    ) {
-        if !self.tasks.has_executor() {
-            let executor = Handle::try_current().unwrap_or_else(|_| self.background());
-            self.tasks.use_executor(executor, false);
-        }
-        let never_blocks = job == Job::Dispatch
-            && self.machine().calls()[call]
-                .entry()
-                .tool
-                .traits()
-                .never_blocks;
-        if let Some(input) = self.tasks.start(call, job, never_blocks, work.boxed()) {
+        if let Some(input) = result {
             self.input(input);
-            // The host's code has just run, and the next action may start a call.
+            // The host's code may just have run, and the next action may start a call.
             self.heed_cancellation();
         }
     }

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use serde_json::Value;
 
 use super::State;
-use crate::call::{Call, Origin};
+use crate::call::{Call, CallSummary, Origin};
 use crate::catalog::{Entry, Found, SearchRequest, View};
 use crate::output::{Output, Response, ToolError};
 use crate::run::{Audience, Decision};
@@ -84,6 +84,13 @@ pub(super) async fn review(session: &State, call: &Call, mut response: Response)
     });
     // The tool has run, whatever the hook did after that.
     reviewed.await.map_err(ToolError::with_unknown_outcome)?
+}
+
+pub(super) fn tell_undelivered(session: &State, call: &CallSummary) {
+    if let Some(hook) = &session.hooks.undelivered {
+        // The run has to end in good order even so, and the panic has been printed.
+        let _ = std::panic::catch_unwind(AssertUnwindSafe(|| hook(call)));
+    }
 }
 
 pub(super) async fn search(

@@ -5,6 +5,7 @@
 mod attended;
 mod background;
 mod builder;
+mod callee;
 mod connection;
 mod deadlock;
 mod driver;

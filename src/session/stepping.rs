@@ -98,12 +98,16 @@ impl Run {
             return Poll::Ready(Step::Done(report.clone()));
         }
         ready!(self.driver.poll_until(cx, |driver| {
-            let is_known_idle = driver.steps.as_ref().is_some_and(Steps::is_known_idle);
+            let is_known_idle = driver
+                .callee
+                .steps
+                .as_ref()
+                .is_some_and(Steps::is_known_idle);
             let is_newly_idle =
-                driver.machine().is_waiting() && !driver.has_tasks() && !is_known_idle;
+                driver.machine().is_waiting() && driver.callee.tasks.is_empty() && !is_known_idle;
             driver.has_step() || driver.machine().is_finished() || is_newly_idle
         }));
-        if let Some(step) = self.driver.steps.as_mut().and_then(Steps::pop) {
+        if let Some(step) = self.driver.callee.steps.as_mut().and_then(Steps::pop) {
             return Poll::Ready(step);
         }
         if self.driver.machine().is_finished() {
@@ -112,7 +116,7 @@ impl Run {
             return Poll::Ready(Step::Done(self.report.insert(report).clone()));
         }
         self.driver.machine_mut().note_idle();
-        if let Some(steps) = &mut self.driver.steps {
+        if let Some(steps) = &mut self.driver.callee.steps {
             steps.note_idle();
         }
         Poll::Ready(Step::Idle)
@@ -128,7 +132,7 @@ impl Run {
             .call_index(id)
             .filter(is_the_host_s)
             .ok_or_else(|| unknown("started call", id))?;
-        if let Some(steps) = &mut self.driver.steps {
+        if let Some(steps) = &mut self.driver.callee.steps {
             steps.note_result(call);
         }
         self.give(Input::Returned { call, response });
@@ -141,15 +145,22 @@ impl Run {
         let call = self.call_index(id).ok_or_else(|| unknown("call", id))?;
         let was_asked = self
             .driver
+            .callee
             .steps
             .as_mut()
             .is_some_and(|steps| steps.note_decision(call));
         let row = &self.driver.machine().calls()[call];
         let decision = Decision::about(row, approval);
-        if was_asked {
-            self.driver.approve_later(call, decision);
-        } else if row.awaited() == Some(Awaited::LaterApproval) {
-            self.driver.input(Input::Decided { call, decision });
+        let (entry, awaited) = (row.entry().clone(), row.awaited());
+        let decided = if was_asked {
+            // This is no poll, so a hook has no executor here.
+            self.driver.callee.tasks.leave_executor();
+            self.driver.callee.approve(call, &entry, decision)
+        } else {
+            (awaited == Some(Awaited::LaterApproval)).then_some(Input::Decided { call, decision })
+        };
+        if let Some(input) = decided {
+            self.driver.input(input);
         }
         self.driver.wake();
         Ok(())
@@ -202,7 +213,8 @@ impl Run {
             if let Some(awaited) = row.awaited()
                 && let Ok(args) = row.valid_args()
             {
-                let call = self.driver.call(index);
+                let entry = row.entry().clone();
+                let call = self.driver.callee.call(index, &entry);
                 steps.push(match awaited {
                     Awaited::Result => Step::Call { call, args },
                     Awaited::Approval | Awaited::LaterApproval => Step::Approve { call, args },

@@ -90,6 +90,11 @@ impl Steps {
     }
 
     pub fn push(&mut self, step: Step) {
+        match &step {
+            Step::Call { call, .. } => drop(self.running.insert(call.index)),
+            Step::Approve { call, .. } => drop(self.asked.insert(call.index)),
+            _ => {}
+        }
         self.next.push_back(step);
     }
 
@@ -99,16 +104,6 @@ impl Steps {
 
     pub fn has_next(&self) -> bool {
         !self.next.is_empty()
-    }
-
-    pub fn hand_out(&mut self, call: usize, step: Step) {
-        self.running.insert(call);
-        self.push(step);
-    }
-
-    pub fn ask(&mut self, call: usize, step: Step) {
-        self.asked.insert(call);
-        self.push(step);
     }
 
     pub fn note_result(&mut self, call: usize) {

@@ -8,7 +8,15 @@ use agent_client_protocol::{Agent, Client, on_receive_notification, on_receive_r
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use toolscript::acp::Editor;
-use toolscript::{Ending, Media, Output, Report, Runtime, Tool};
+use toolscript::{Approval, Ending, Media, Output, Report, Runtime, Tool};
+
+async fn put_off(_: toolscript::Call, args: Arc<Value>) -> Approval {
+    if args["later"] == true {
+        Approval::Later
+    } else {
+        Approval::Allow
+    }
+}
 
 /// Sends `source` as a prompt, and gives the report and what the editor saw of each call.
 /// The editor answers as a call's `answer` argument says, or cancels when `hang` starts.
@@ -54,7 +62,7 @@ async fn prompt(source: &str) -> (Report, Vec<String>) {
                         Editor::new(
                             connection.clone(),
                             request.session_id,
-                            runtime.session_builder(),
+                            runtime.session_builder().approve(put_off),
                         )
                     })
                     .clone();
@@ -191,5 +199,14 @@ async fn session_cancel_cancels_the_run() {
     assert_eq!(
         (report.ending(), seen),
         (&Ending::Cancelled, vec!["hang in_progress failed".into()])
+    );
+}
+
+#[tokio::test]
+async fn a_call_that_waits_in_a_paused_run_stays_pending() {
+    let (report, seen) = prompt("await tools.skill({later: true})").await;
+    assert_eq!(
+        (report.ending(), seen),
+        (&Ending::Paused, vec!["skill".into()])
     );
 }

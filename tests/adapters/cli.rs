@@ -251,3 +251,21 @@ fn what_is_typed_before_a_question_does_not_answer_it() {
         &["did not approve"],
     );
 }
+
+#[test]
+fn check_lists_the_mistakes_and_runs_nothing() {
+    let check = |args: &[&str]| toolscript(Path::new("."), &[&["run", "--check"], args].concat());
+    assert_eq!(
+        check(&["-e", "text(1); for (;;) {}"]),
+        (0, "No mistake was found.\n".into(), String::new())
+    );
+    let wrong = "await tools.glob({patern: '*'});\ntext(pahts)";
+    let (code, stdout, _) = check(&["-e", wrong]);
+    assert_has(
+        &stdout,
+        &["Did you mean pattern?", "line 2", "pahts is not defined"],
+    );
+    assert!(code == 1 && !stdout.contains("Additional"), "{stdout}");
+    let found: Value = serde_json::from_str(&check(&["--json", "-e", wrong]).1).unwrap();
+    assert_eq!(found["mistakes"][1]["line"], 2);
+}

@@ -305,3 +305,29 @@ fn a_gateway_s_plain_functions_need_no_ambient_tokio() {
         std::thread::sleep(std::time::Duration::from_millis(50));
     }
 }
+
+#[tokio::test]
+async fn a_tool_is_read_only_by_its_hint_or_its_entry() {
+    let servers = json!({ "m": entry("handshake", json!({ "prefix": "" })) });
+    let tools = json!({ "count": { "read_only": true, "validate": false } });
+    let gateway = start(json!({ "mcpServers": servers, "tools": tools }))
+        .await
+        .unwrap();
+    let tools = gateway.runtime().tools();
+    let traits = ["look", "count", "grow"].map(|name| {
+        let traits = tools
+            .iter()
+            .find(|tool| tool.name() == name)
+            .unwrap()
+            .traits();
+        (traits.read_only, traits.exclusive, traits.unvalidated)
+    });
+    assert_eq!(
+        traits,
+        [
+            (true, false, false),
+            (true, false, true),
+            (false, true, false)
+        ]
+    );
+}

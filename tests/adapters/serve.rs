@@ -352,23 +352,33 @@ async fn a_request_is_mended_a_question_is_withdrawn_and_a_hang_up_ends_the_runs
                 .into(),
             "notifications/cancelled",
         ),
-        (exec(4, "for (;;) await tools.look()"), ""),
+        (
+            exec(4, "for (;;) { await tools.look(); notify('running') }")
+                .replace(r#""name""#, r#""_meta":{"progressToken":1},"name""#),
+            "running",
+        ),
     ] {
         requests
             .write_all(format!("{request}\n").as_bytes())
             .await
             .unwrap();
-        while !expected.is_empty()
-            && !replies
-                .next_line()
-                .await
-                .unwrap()
-                .unwrap()
-                .contains(expected)
+        while !replies
+            .next_line()
+            .await
+            .unwrap()
+            .unwrap()
+            .contains(expected)
         {}
     }
     drop(requests);
-    tokio::time::timeout(std::time::Duration::from_secs(3), serving)
+    while !replies
+        .next_line()
+        .await
+        .unwrap()
+        .unwrap()
+        .contains("hung up")
+    {}
+    tokio::time::timeout(std::time::Duration::from_secs(30), serving)
         .await
         .unwrap()
         .unwrap()

@@ -85,10 +85,9 @@ for (const [name, transport] of Object.entries(transports)) {
     const slow = "await tools.mcp__everything__trigger_long_running_operation({duration: 0.6, steps: 3})";
     await call("exec", { source: slow }, { onprogress: ({ message }) => progress.push(message) });
     assert.equal(progress[0], "1 of 3");
-    assert.doesNotMatch(
-      (await call("exec", { source: "tools.mcp__everything__get_env()" })).content[0].text,
-      /for-this-test/,
-    );
+    const environment = (await call("exec", { source: "tools.mcp__everything__get_env()" })).content[0].text;
+    assert.match(environment, /PATH/);
+    assert.doesNotMatch(environment, /for-this-test/);
   });
 }
 

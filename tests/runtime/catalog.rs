@@ -193,12 +193,8 @@ async fn a_broken_part_of_a_schema_accepts_anything_and_the_rest_still_checks() 
 #[tokio::test]
 async fn a_catastrophic_pattern_is_cut_off() {
     let session = with_schema(json!({ "properties": { "a": { "pattern": "^(?=(a+)+\\1$)b" } } }));
-    assert!(
-        session
-            .exec("tools.t({a: 'a'.repeat(60) + '!'})")
-            .await
-            .is_error()
-    );
+    let report = session.exec("tools.t({a: 'a'.repeat(60) + '!'})").await;
+    assert_has(report.text(), &["invalid arguments", "args.a"]);
 }
 
 #[test]

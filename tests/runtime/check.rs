@@ -141,6 +141,7 @@ async fn a_script_that_could_work_is_never_refused() {
         // Never reached.
         "function unused() { totl } class A { m() { totl } } ({ m() { totl } })",
         "const DEBUG = false; if (DEBUG) dump(); false && dump(); true || dump()",
+        "for (const a of []) totl; for (const a in null) totl",
         "function recurse() { recurse(); totl }",
         "const f = (a = totl) => a; f(1); null?.m(totl); clearTimeout(setTimeout(() => totl))",
         "return 1; totl",
@@ -303,4 +304,41 @@ async fn an_argument_that_the_tool_does_not_have_is_refused_unless_its_schema_is
         };
         assert_eq!(report.text(), expected, "{schema}");
     }
+}
+
+/// One snippet for each choice in `«a ¦ b»`.
+fn expand(line: &str) -> Vec<String> {
+    let Some((before, (choices, after))) = line
+        .split_once('«')
+        .and_then(|(before, rest)| Some((before, rest.split_once('»')?)))
+    else {
+        return vec![line.to_owned()];
+    };
+    choices
+        .split('¦')
+        .flat_map(|choice| expand(&format!("{before}{}{after}", choice.trim())))
+        .collect()
+}
+
+#[tokio::test]
+async fn no_snippet_that_works_has_a_finding() {
+    let session = Rig::new(Isolation::Process).session();
+    let mut checked = 0;
+    for file in
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/snippets")).unwrap()
+    {
+        let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
+        for snippet in text
+            .lines()
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            .flat_map(expand)
+        {
+            let script = format!("await (async () => {snippet})()");
+            if !session.check(&script).await.is_empty() {
+                assert!(session.exec(&script).await.is_error(), "{snippet}");
+            }
+            checked += 1;
+        }
+    }
+    assert!(checked > 1000, "{checked}");
 }

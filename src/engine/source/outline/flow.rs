@@ -119,6 +119,8 @@ impl<'s, 'a> Flow<'s, 'a> {
             AstKind::SwitchCase(case) if span.start >= self.dead_from(parent, &case.consequent) => {
                 return false;
             }
+            AstKind::ForInStatement(statement) if is_empty(&statement.right) => return false,
+            AstKind::ForOfStatement(statement) if is_empty(&statement.right) => return false,
             AstKind::IfStatement(statement) => Some(&statement.test),
             AstKind::ConditionalExpression(expression) => Some(&expression.test),
             AstKind::LogicalExpression(expression) => Some(&expression.left),
@@ -302,6 +304,14 @@ impl<'s, 'a> Flow<'s, 'a> {
             }
             _ => false,
         }
+    }
+}
+
+fn is_empty(items: &Expression) -> bool {
+    match items {
+        Expression::ArrayExpression(array) => array.elements.is_empty(),
+        Expression::ObjectExpression(object) => object.properties.is_empty(),
+        other => other.is_null_or_undefined(),
     }
 }
 
