@@ -75,6 +75,8 @@ pub(crate) struct Chance {
     pub clock: ClockRecord,
     /// Each seed, with how many numbers were drawn before it.
     pub seeds: Vec<(u64, [u8; 32])>,
+    /// A retry keeps the seeds after it has caught up.
+    pub keeps_seeds: bool,
 }
 
 /// Clock readings, with only the changes written down.

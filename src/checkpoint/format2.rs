@@ -130,6 +130,8 @@ pub(crate) struct Record {
     pub clock_readings: u64,
     /// Each seed, with how many numbers were drawn before it.
     pub seeds: Vec<(u64, [u8; 32])>,
+    /// A write's outcome is unknown. If it is made again, it must have the same idempotency key.
+    pub keeps_seeds: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -10,25 +10,30 @@ pub(super) struct Random {
     own_seed: [u8; 32],
     /// The seeds to come, each with the draw that it starts at.
     seeds: VecDeque<(u64, [u8; 32])>,
+    keeps_seeds: bool,
     draws: u64,
     generator: Option<Box<ChaCha8Rng>>,
 }
 
 impl Random {
     /// A retry starts with the seeds of the earlier run.
-    pub fn new(own_seed: [u8; 32], inherited: Vec<(u64, [u8; 32])>) -> Self {
+    pub fn new(own_seed: [u8; 32], inherited: Vec<(u64, [u8; 32])>, keeps_seeds: bool) -> Self {
         Self {
             own_seed,
             seeds: inherited.into(),
+            keeps_seeds,
             ..Self::default()
         }
     }
 
-    /// Goes over to the run's own seed, and says after how many draws.
-    pub fn end_inheritance(&mut self) -> u64 {
+    /// Goes over to the run's own seed, unless it keeps the others, and says after how many draws.
+    pub fn end_inheritance(&mut self) -> Option<u64> {
+        if self.keeps_seeds {
+            return None;
+        }
         self.seeds.clear();
         self.generator = None;
-        self.draws
+        Some(self.draws)
     }
 
     /// From 0 up to 1.

@@ -97,7 +97,7 @@ impl<'js> Engine<'js> {
             inputs: start.inputs.to_owned(),
             value_bytes: start.value_bytes,
             clock: Clock::new(start.clock, inherited.clock),
-            random: Random::new(start.seed, inherited.seeds),
+            random: Random::new(start.seed, inherited.seeds, inherited.keeps_seeds),
             burst: Some((Instant::now(), 0)),
             ..State::default()
         });
@@ -266,7 +266,9 @@ impl<'js> Engine<'js> {
     fn end_inheritance(&self) {
         self.run.borrow_mut().clock.end_inheritance();
         let draws = self.run.borrow_mut().random.end_inheritance();
-        self.send(&FromWorker::Reseeded { draws });
+        if let Some(draws) = draws {
+            self.send(&FromWorker::Reseeded { draws });
+        }
     }
 
     fn fire(&self, timer: u64) -> Result<()> {

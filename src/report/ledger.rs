@@ -5,6 +5,7 @@ use std::fmt::Write;
 use super::render::{Draft, Unmatched};
 use crate::call::CallStatus;
 use crate::clip;
+use crate::ending::{Ending, FailureKind};
 
 const ROWS: usize = 20;
 const STATUSES: [(CallStatus, &str); 6] = [
@@ -18,10 +19,7 @@ const STATUSES: [(CallStatus, &str); 6] = [
 
 pub(super) fn write(draft: &Draft) -> String {
     let Draft {
-        run,
-        calls,
-        recorded,
-        ..
+        calls, recorded, ..
     } = *draft;
     let with_status = |status| (0..calls.len()).filter(move |&index| calls[index].status == status);
     let counts = STATUSES.map(|(status, label)| (with_status(status).count(), label));
@@ -82,40 +80,65 @@ pub(super) fn write(draft: &Draft) -> String {
             calls.len() - shown.len()
         );
     }
-    if with_status(CallStatus::Done).next().is_none() || draft.unmatched.is_some() {
+    let has_results = with_status(CallStatus::Done).next().is_some();
+    if draft.unmatched.is_some() || !(has_results || (recorded && draft.writes.any_unknown)) {
         return text;
     }
-    let advice = if !recorded {
-        "Their results were over record_bytes, and are not kept.".to_owned()
-    } else if draft.has_written {
+    format!("{text}\n{}", advice(draft))
+}
+
+/// How to go on from this run.
+fn advice(draft: &Draft) -> String {
+    let Draft { run, writes, .. } = *draft;
+    if !draft.recorded {
+        return "Their results were over record_bytes, and are not kept.".into();
+    }
+    let mut advice = if writes.any_done {
+        let opening = if draft.ending.is_success() {
+            "If work remains"
+        } else {
+            "To go on"
+        };
         format!(
-            "To go on, pass reuse: \"{run}\" with the script unchanged up to its last done write. \
+            "{opening}, pass reuse: \"{run}\" with the script unchanged up to its last done write. \
             Those calls are answered from this run, and later ones run."
         )
     } else {
         format!("No write is done, so with or without reuse: \"{run}\" every call runs again.")
     };
-    if recorded && with_status(CallStatus::Unknown).next().is_some() {
-        return format!("{text}\n{advice} A call whose outcome is unknown may run twice.");
+    if writes.follow_a_failure {
+        advice += " A call that had failed before that write only fails again: \
+            to try it, send a script for what remains, without reuse.";
     }
-    format!("{text}\n{advice}")
+    if writes.any_unknown {
+        advice += " A write whose outcome is unknown may run twice. \
+            With reuse it gets the same random values, such as an idempotency key.";
+    }
+    advice
 }
 
-pub(super) fn unmatched(unmatched: &Unmatched) -> String {
+pub(super) fn unmatched(unmatched: &Unmatched, ending: &Ending) -> String {
     let Unmatched { run, writes } = unmatched;
     let mut text = format!(
         "Nothing new was done. These writes of the run {run} stand, and this script did not get to them:"
     );
-    for (tool, args) in writes.iter().take(ROWS) {
-        let _ = write!(
-            text,
-            "\n- {}({})",
-            clip::line(tool, 80),
-            clip::line(args, 200)
-        );
+    // The last ones show how far that run got.
+    let left_out = ROWS / 2..writes.len().saturating_sub(ROWS / 2);
+    for (index, (tool, args)) in writes.iter().enumerate() {
+        if !left_out.contains(&index) {
+            let (tool, args) = (clip::line(tool, 80), clip::line(args, 200));
+            let _ = write!(text, "\n- {tool}({args})");
+        } else if index == left_out.start {
+            let _ = write!(text, "\n({} more are not listed.)", left_out.len());
+        }
     }
-    if writes.len() > ROWS {
-        let _ = write!(text, "\n({} more are not listed.)", writes.len() - ROWS);
+    match ending {
+        Ending::Failed(failure) if failure.kind == FailureKind::Retry => {
+            text + "\nWrite a script for only what remains, and send it without reuse."
+        }
+        _ => format!(
+            "{text}\nMend the script and pass reuse: \"{run}\" again, \
+            or write one for only what remains and send it without reuse."
+        ),
     }
-    text + "\nWrite a script for only what remains, and send it without reuse."
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub(crate) use self::output::parse_id as parse_output_id;
 pub use self::provider::Provider;
-pub(crate) use self::render::{Draft, Remarks, Unmatched};
+pub(crate) use self::render::{Draft, Remarks, Unmatched, Writes};
 pub use self::retained::Retained;
 use crate::call::CallSummary;
 use crate::checkpoint::Checkpoint;

@@ -1,5 +1,7 @@
 //! Puts together the text that the model reads.
 
+use std::time::Duration;
+
 use super::{ledger, output, retained};
 use crate::call::{CallStatus, CallSummary};
 use crate::clip;
@@ -21,13 +23,24 @@ pub(crate) struct Draft<'a> {
     pub is_script: bool,
     /// The results are kept for `recall` and `reuse`.
     pub recorded: bool,
-    pub has_written: bool,
+    pub writes: Writes,
     pub unmatched: Option<Unmatched<'a>>,
+    /// How far a retry's clock went ahead when it caught up.
+    pub clock_jump: Option<Duration>,
     pub remarks: Remarks,
     /// Another run's call that this run waits for.
     pub waits_for: Option<&'a str>,
     pub output_chars: usize,
     pub response_chars: usize,
+}
+
+/// What a retry would make of a run's writes.
+#[derive(Clone, Copy)]
+pub(crate) struct Writes {
+    pub any_done: bool,
+    pub any_unknown: bool,
+    /// One was made after a call had failed.
+    pub follow_a_failure: bool,
 }
 
 /// The writes of an earlier run that a retry has not made.
@@ -213,7 +226,8 @@ impl Draft<'_> {
             });
         }
         if *self.ending != Ending::Yielded {
-            notes.extend(self.unmatched.as_ref().map(ledger::unmatched));
+            let unmatched = self.unmatched.as_ref();
+            notes.extend(unmatched.map(|writes| ledger::unmatched(writes, self.ending)));
             let reused = self
                 .calls
                 .iter()
@@ -222,6 +236,12 @@ impl Draft<'_> {
                 0 => {}
                 1 => notes.push("1 call was reused, and did not run again.".into()),
                 count => notes.push(format!("{count} calls were reused, and did not run again.")),
+            }
+            if let Some(seconds @ 1..) = self.clock_jump.map(|jump| jump.as_secs()) {
+                notes.push(format!(
+                    "After the last reused write the clock jumped {seconds} s, from the earlier run's time to now. \
+                    A deadline that the script set before then may have cut its work short."
+                ));
             }
         }
         let timers = self.remarks.timers_dropped;

@@ -128,6 +128,15 @@ impl CallRow {
         self.is_write() && matches!(self.outcome(), Some(Outcome::Done(_)))
     }
 
+    pub fn may_have_written(&self) -> bool {
+        self.is_write()
+            && match self.outcome() {
+                Some(Outcome::Failed(error)) => error.outcome_unknown,
+                Some(Outcome::CutOff) => true,
+                _ => false,
+            }
+    }
+
     pub fn awaited(&self) -> Option<Awaited> {
         match self.state {
             CallState::Waiting {
@@ -278,6 +287,17 @@ impl CallTable {
 
     pub fn record_bytes(&self) -> usize {
         self.record_bytes
+    }
+
+    /// Whether a call had failed when the last successful write was made. A retry gets to that
+    /// write only by failing there again.
+    pub fn has_written_after_a_failure(&self) -> bool {
+        let last_write = self.rows().iter().rfind(|row| row.has_written());
+        let before = &self.history()[..last_write.map_or(0, CallRow::history_before)];
+        before.iter().any(|happened| {
+            matches!(*happened, Happened::CallEnded(call)
+                if matches!(self.rows()[call].outcome(), Some(Outcome::Failed(_))))
+        })
     }
 
     /// Whether every argument and result is still here, for `recall` and `reuse`.

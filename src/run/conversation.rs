@@ -79,6 +79,7 @@ impl Conversation {
                 readings: record.clock_readings,
             },
             seeds: record.seeds.clone(),
+            keeps_seeds: record.keeps_seeds,
         });
         let ScriptParts {
             timers,
@@ -136,7 +137,17 @@ impl Conversation {
         Chance {
             clock: self.clock.clone(),
             seeds,
+            keeps_seeds: false,
         }
+    }
+
+    /// How far the clock went ahead when a retry caught up, if the script read it on both sides.
+    pub fn clock_jump(&self) -> Option<Duration> {
+        let (_, last_inherited) = *self.inherited.as_ref()?.clock.changes.last()?;
+        let changes = &self.clock.changes;
+        let first_own = changes.iter().position(|&(_, ms)| ms > last_inherited)?;
+        let jump = changes[first_own].1 - changes[first_own.checked_sub(1)?].1;
+        Some(Duration::from_millis(jump.unsigned_abs()))
     }
 
     /// Called before each write. Only the first time can there be any.

@@ -697,6 +697,7 @@ impl Machine {
             pipeline: &self.pipeline,
             undelivered: self.delivery.take(),
             behind,
+            clock_jump: self.script.as_ref().and_then(Conversation::clock_jump),
             record: &record,
         };
         let mut report = self.reporter.report(&mut self.run, cx.archive, contents);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::archive::{Archive, Results};
 use super::budget::Pragma;
+use super::calls::CallRow;
 use super::common::Common;
 use super::io::Action;
 use super::pipeline::Pipeline;
@@ -16,7 +17,7 @@ use crate::checkpoint::format2::{End, Record};
 use crate::ending::Ending;
 use crate::limits::Limits;
 use crate::record::Undelivered;
-use crate::report::{Draft, Remarks, Report, Unmatched};
+use crate::report::{Draft, Remarks, Report, Unmatched, Writes};
 
 /// What a report is made of.
 pub(super) struct Contents<'a> {
@@ -25,6 +26,7 @@ pub(super) struct Contents<'a> {
     pub undelivered: Undelivered,
     /// A retry that has not caught up.
     pub behind: Option<&'a Retry>,
+    pub clock_jump: Option<Duration>,
     /// Makes what a retry of this run would start from.
     pub record: &'a dyn Fn(&Arc<str>) -> Option<Arc<Record>>,
 }
@@ -144,6 +146,7 @@ impl Reporter {
             pipeline,
             mut undelivered,
             behind,
+            clock_jump,
             record,
         } = contents;
         let unmatched = behind.map(|retry| Unmatched {
@@ -163,8 +166,13 @@ impl Reporter {
             calls: &calls,
             is_script: self.audience == Audience::Script,
             recorded: table.is_whole(),
-            has_written: table.rows().iter().any(|row| row.has_written()),
-            unmatched,
+            writes: Writes {
+                any_done: table.rows().iter().any(CallRow::has_written),
+                any_unknown: table.rows().iter().any(CallRow::may_have_written),
+                follow_a_failure: table.has_written_after_a_failure(),
+            },
+            unmatched: unmatched.filter(|unmatched| !unmatched.writes.is_empty()),
+            clock_jump,
             remarks: Remarks {
                 cut_short: end.cut_short,
                 unhandled_failure: end.unhandled_failure,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::approval;
-use super::calls::{CallTable, Happened};
+use super::calls::{CallRow, CallTable, Happened};
 use crate::catalog::{Entry, Unlisted, View};
 use crate::checkpoint::format2::{self, Record, RecordStep, RecordedCall};
 use crate::protocol::Chance;
@@ -31,14 +31,24 @@ pub(super) fn reused(success: format2::Success) -> Success {
     success
 }
 
-/// The record of a run that has ended, unless it made no write.
+/// The record of a run that has ended, unless it surely made no write.
 pub(super) fn record(run: &Arc<str>, table: &CallTable, chance: Chance) -> Option<Record> {
     let rows = table.rows();
     let writes: Vec<usize> = (0..rows.len())
         .filter(|&call| rows[call].has_written())
         .collect();
-    let last_write = *writes.last()?;
-    let mut steps = Vec::new();
+    let mut record = Record {
+        run: run.clone(),
+        steps: Vec::new(),
+        clock_changes: Vec::new(),
+        clock_readings: 0,
+        seeds: chance.seeds,
+        keeps_seeds: rows.iter().any(CallRow::may_have_written),
+    };
+    let Some(&last_write) = writes.last() else {
+        return record.keeps_seeds.then_some(record);
+    };
+    let steps = &mut record.steps;
     // For each length of the table's history, the number of steps that came of it.
     let mut steps_after = vec![0];
     for happened in table.history() {
@@ -70,16 +80,12 @@ pub(super) fn record(run: &Arc<str>, table: &CallTable, chance: Chance) -> Optio
         });
         steps_after.push(steps.len());
     }
-    let clock_readings = rows[last_write].clock_readings();
-    let mut clock_changes = chance.clock.changes;
-    clock_changes.retain(|(reading, _)| *reading < clock_readings);
-    Some(Record {
-        run: run.clone(),
-        steps,
-        clock_changes,
-        clock_readings,
-        seeds: chance.seeds,
-    })
+    record.clock_readings = rows[last_write].clock_readings();
+    let changes = chance.clock.changes.into_iter();
+    record.clock_changes = changes
+        .filter(|(reading, _)| *reading < record.clock_readings)
+        .collect();
+    Some(record)
 }
 
 /// What a retry does next.
@@ -121,6 +127,10 @@ pub(super) struct Retry {
     timers: HashMap<u32, VecDeque<usize>>,
     held: BTreeMap<usize, Held>,
     held_writes: BTreeSet<usize>,
+    /// The held calls that failed in the earlier run, by their steps.
+    failures: BTreeMap<usize, usize>,
+    /// The other held calls, which a later match may let go on.
+    hopeful: BTreeSet<usize>,
     /// The calls that can be answered, by their steps.
     ready: BTreeMap<usize, usize>,
     /// Matches that the machine has yet to hear of.
@@ -139,6 +149,8 @@ impl Retry {
             timers: HashMap::new(),
             held: BTreeMap::new(),
             held_writes: BTreeSet::new(),
+            failures: BTreeMap::new(),
+            hopeful: BTreeSet::new(),
             ready: BTreeMap::new(),
             new_matches: VecDeque::new(),
             has_caught_up: false,
@@ -237,12 +249,18 @@ impl Retry {
         if held.is_write {
             self.held_writes.insert(call);
         }
+        self.hopeful.insert(call);
         self.held.insert(call, held);
     }
 
     fn release(&mut self, call: usize) -> Option<Held> {
         self.held_writes.remove(&call);
-        self.held.remove(&call)
+        self.hopeful.remove(&call);
+        let held = self.held.remove(&call)?;
+        if let Some(step) = held.step {
+            self.failures.remove(&step);
+        }
+        Some(held)
     }
 
     /// Whether the script has now got to where it was when it made this call.
@@ -283,12 +301,17 @@ impl Retry {
             self.matched_writes += 1;
             self.writes_reached = self.writes_reached.max(writes_before.saturating_add(1));
         }
-        self.try_to_make_ready(call);
+        if self.has_succeeded(step) {
+            self.try_to_make_ready(call);
+        } else {
+            self.hopeful.remove(&call);
+            self.failures.insert(step, call);
+        }
         Some(())
     }
 
-    /// A barrier always runs, a failure is a last resort, and a read that follows a write that
-    /// waits would show the world without that write.
+    /// For a call that succeeded before. A barrier always runs, and a read that follows a write
+    /// that waits would show the world without that write.
     fn try_to_make_ready(&mut self, call: usize) -> bool {
         let Some(
             held @ Held {
@@ -299,10 +322,7 @@ impl Retry {
             return false;
         };
         let follows_a_write = self.held_writes.first().is_some_and(|&write| write < call);
-        let has_failed = self
-            .call(*step)
-            .is_none_or(|recorded| recorded.result.is_err());
-        if held.is_barrier || has_failed || (!held.is_write && follows_a_write) {
+        if held.is_barrier || (!held.is_write && follows_a_write) {
             return false;
         }
         self.ready.insert(*step, call);
@@ -361,7 +381,7 @@ impl Retry {
                 self.poll_answer()
             };
         }
-        let calls: Vec<usize> = self.held.keys().copied().collect();
+        let calls: Vec<usize> = self.hopeful.iter().copied().collect();
         for call in calls {
             let has_moved = match self.held[&call].step {
                 None => self.try_to_match(call),
@@ -393,15 +413,9 @@ impl Retry {
     /// The failure that the next write most likely followed from: the last one before it. Any
     /// other may still be tried again.
     fn failure_to_repeat(&self) -> Option<(usize, usize)> {
-        let matched = self
-            .held
-            .iter()
-            .filter_map(|(&call, held)| Some((held.step?, call)));
-        let failures = matched.filter(|&(step, _)| !self.has_succeeded(step));
         let next_write = self.unmatched_writes().next()?;
-        let before = failures
-            .clone()
-            .filter(|&(step, _)| step < next_write.steps_before);
-        before.max().or_else(|| failures.min())
+        let last_before = self.failures.range(..next_write.steps_before).next_back();
+        let (&step, &call) = last_before.or_else(|| self.failures.first_key_value())?;
+        Some((step, call))
     }
 }

@@ -88,6 +88,13 @@ async fn what_can_only_fail_is_found_before_the_first_write() {
             "async function bill() { return helper() } const helper = () => tools.nope(); await bill()",
             "nope",
         ),
+        (
+            "const DRY = false; if (DRY) text(1); else await tools.nope()",
+            "nope",
+        ),
+        ("const DRY = false; if (!DRY) await tools.nope()", "nope"),
+        ("try { await tools.nope() } finally { text(1) }", "nope"),
+        ("totl += 1", "totl is not defined"),
         ("{ const inner = 1 } text(inner)", "inner is not defined"),
         ("const fs = require('fs')", "no modules"),
         ("await invoice({customer: 'c'})", "members of `tools`"),
@@ -123,6 +130,8 @@ async fn a_script_that_could_work_is_never_refused() {
     for sound in [
         // Guarded.
         "try { await tools.nope(); totl } catch {}",
+        "try { totl } finally { return 1 }",
+        "try { totl } finally { if (true) exit() }",
         "await tools.invoice({}).catch(() => 0)",
         "await tools.invoice({}).then(() => 0, () => 0)",
         "await Promise.allSettled([1].map(n => tools.invoice({cents: n})))",
@@ -138,7 +147,11 @@ async fn a_script_that_could_work_is_never_refused() {
         "const isNode = typeof process !== 'undefined'; if (isNode) require('fs')",
         "(() => { if (typeof window === 'undefined') return; document.title })()",
         "if (globalThis.Deno) Deno.exit()",
+        "crypto.randomUUID ? crypto.randomUUID() : require('uuid')",
+        "crypto?.randomUUID?.() ?? uuidv4()",
+        "let isDeno = true; try { Deno } catch { isDeno = false } if (isDeno) Deno.exit()",
         // Never reached.
+        "const DRY = true; if (DRY) text(1); else totl; if (!DRY) totl",
         "function unused() { totl } class A { m() { totl } } ({ m() { totl } })",
         "const DEBUG = false; if (DEBUG) dump(); false && dump(); true || dump()",
         "for (const a of []) totl; for (const a in null) totl",

@@ -113,6 +113,42 @@ both! {
         assert_eq!((failure(&report), rig.log().as_str()), (FailureKind::Retry, ""));
     }
 
+    async fn a_write_whose_outcome_is_unknown_keeps_its_idempotency_key(rig) {
+        for before in ["", "await tools.write();"] {
+            let charge = format!("{before} const key = crypto.randomUUID(); text(key);");
+            let session = rig.session();
+            let first = session.exec(format!("{charge} tools.step({{id: key, ms: 1e6}}); await tools.read({{ms: 5, fail: true}})")).await;
+            assert_has(first.text(), &["outcome unknown", "idempotency key"]);
+            let second = session.exec(format!("{charge} await tools.step({{id: key}}); undefined")).reuse(id_after(&first, "reuse:")).await;
+            assert_eq!((second.ending(), second.output()), (&Ending::Completed, first.output()));
+        }
+    }
+
+    async fn the_model_is_told_when_the_clock_has_jumped_under_a_deadline(rig) {
+        let session = rig.session();
+        let body = "const start = Date.now(); await tools.write();";
+        let first = session.exec(format!("{body} throw 1")).await;
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        for (rest, is_told) in [("Date.now() - start", true), ("start", false)] {
+            let second = session.exec(format!("{body} {rest}")).reuse(first.run_id()).await;
+            assert_eq!(second.text().contains("the clock jumped"), is_told, "{}", second.text());
+        }
+    }
+
+    async fn the_advice_is_one_that_can_work(rig) {
+        let session = rig.session();
+        let never_again = "only fails again";
+        let cleaned_up = session.exec("try { await tools.write({fail: true}) } finally { await tools.write() }").await;
+        assert_has(cleaned_up.text(), &[never_again]);
+        let many = "for (let n = 1; n <= 30; n++) await tools.write({n});";
+        let first = session.exec(format!("{many} await tools.write({{fail: true}})")).await;
+        assert!(!first.text().contains(never_again), "{}", first.text());
+        let mistyped = session.exec(format!("{many} (")).reuse(first.run_id()).await;
+        assert_has(mistyped.text(), &[r#"{"n":10}"#, "(10 more", r#"{"n":21}"#, r#"{"n":30}"#, "Mend the script"]);
+        let mended = session.exec(many).reuse(id_after(&mistyped, "reuse:")).await;
+        assert_has(mended.text(), &["30 calls were reused"]);
+    }
+
     async fn a_retry_can_search_before_it_has_caught_up(rig) {
         let report = retry(&rig, &rig.session(), "await tools.write(); throw 1", "await tools.tool_search('echo'); await tools.write()").await;
         assert_eq!((report.output(), rig.log().as_str()), ("write", ""));

@@ -6,10 +6,11 @@
 use std::collections::HashMap;
 
 use oxc::ast::AstKind;
-use oxc::ast::ast::{CallExpression, Expression, Statement};
+use oxc::ast::ast::{CallExpression, Expression, Statement, TryStatement};
 use oxc::semantic::{AstNodes, NodeId, Scoping, Semantic, SymbolId};
 use oxc::span::{GetSpan, Span};
 
+use super::literal::initial_value;
 use super::survey::Survey;
 
 /// Methods that call their callback before they return, and let its errors through.
@@ -17,6 +18,8 @@ const ITERATORS: [&str; 10] = [
     "map", "flatMap", "forEach", "filter", "find", "some", "every", "reduce", "sort", "from",
 ];
 const CONTINUATIONS: [&str; 3] = ["then", "catch", "finally"];
+/// How many operators and variables are followed in a condition.
+const CONSTANT_DEPTH: usize = 4;
 
 /// What is asked about a node.
 #[derive(Clone, Copy)]
@@ -98,7 +101,11 @@ impl<'s, 'a> Flow<'s, 'a> {
                 let is_parameter = matches!(self.nodes.kind(node), AstKind::FormalParameters(_));
                 return !is_parameter && self.leaves_function(parent, Question::CallThrows);
             }
-            AstKind::TryStatement(statement) if statement.block.span == span => return false,
+            AstKind::TryStatement(statement)
+                if statement.block.span == span && may_handle(statement) =>
+            {
+                return false;
+            }
             AstKind::AssignmentExpression(assignment) if assignment.operator.is_logical() => {
                 return false;
             }
@@ -121,7 +128,11 @@ impl<'s, 'a> Flow<'s, 'a> {
             }
             AstKind::ForInStatement(statement) if is_empty(&statement.right) => return false,
             AstKind::ForOfStatement(statement) if is_empty(&statement.right) => return false,
-            AstKind::IfStatement(statement) => Some(&statement.test),
+            AstKind::IfStatement(statement) => {
+                let is_consequent = statement.consequent.span() == span;
+                let is_taken = self.truth(&statement.test, CONSTANT_DEPTH) == Some(is_consequent);
+                (!is_taken).then_some(&statement.test)
+            }
             AstKind::ConditionalExpression(expression) => Some(&expression.test),
             AstKind::LogicalExpression(expression) => Some(&expression.left),
             AstKind::SwitchStatement(statement) => Some(&statement.discriminant),
@@ -133,9 +144,24 @@ impl<'s, 'a> Flow<'s, 'a> {
         };
         let may_be_skipped = condition.is_some_and(|test| {
             test.span().end <= span.start
-                && (self.survey.has_feature_tests || self.is_constant(test, 4))
+                && (self.survey.has_feature_tests || self.is_constant(test, CONSTANT_DEPTH))
         });
         !may_be_skipped && self.throw_escapes(parent)
+    }
+
+    /// The value of a switch that is plainly on or off.
+    fn truth(&self, test: &Expression, depth: usize) -> Option<bool> {
+        let depth = depth.checked_sub(1)?;
+        match test.get_inner_expression() {
+            Expression::BooleanLiteral(literal) => Some(literal.value),
+            Expression::UnaryExpression(unary) if unary.operator.is_not() => {
+                self.truth(&unary.argument, depth).map(|truth| !truth)
+            }
+            Expression::Identifier(name) => {
+                self.truth(initial_value(self.nodes, self.scoping, name)?, depth)
+            }
+            _ => None,
+        }
     }
 
     /// A branch on a constant is a switch that the author has set.
@@ -152,7 +178,7 @@ impl<'s, 'a> Flow<'s, 'a> {
                     || self.is_constant(&logical.right, depth - 1)
             }
             Expression::Identifier(name) => {
-                let value = super::literal::initial_value(self.nodes, self.scoping, name);
+                let value = initial_value(self.nodes, self.scoping, name);
                 name.name == "undefined"
                     || value.is_some_and(|value| self.is_constant(value, depth - 1))
             }
@@ -305,6 +331,14 @@ impl<'s, 'a> Flow<'s, 'a> {
             _ => false,
         }
     }
+}
+
+/// A `finally` that does more than evaluate expressions may drop the error.
+fn may_handle(statement: &TryStatement) -> bool {
+    let is_plain =
+        |step: &Statement| matches!(step, Statement::ExpressionStatement(_)) && !leaves(step);
+    let finalizer = statement.finalizer.as_ref();
+    statement.handler.is_some() || finalizer.is_some_and(|block| !block.body.iter().all(is_plain))
 }
 
 fn is_empty(items: &Expression) -> bool {

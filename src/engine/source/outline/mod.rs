@@ -35,7 +35,7 @@ pub(super) fn outline(
     is_global: &dyn Fn(&str) -> bool,
 ) -> Outline {
     let (nodes, scoping) = (semantic.nodes(), semantic.scoping());
-    let survey = Survey::of(semantic);
+    let survey = Survey::of(semantic, is_global);
     let mut outline = Outline::default();
     if survey.has_dynamic_scope {
         return outline;

@@ -43,6 +43,12 @@ pub(super) fn member_name<'a>(member: AstKind<'a>) -> Option<&'a str> {
     }
 }
 
+/// Whether this is a use of a value that the script does not declare.
+fn is_free(name: &IdentifierReference, semantic: &Semantic) -> bool {
+    let reference = semantic.scoping().get_reference(name.reference_id());
+    reference.symbol_id().is_none() && reference.is_value()
+}
+
 /// The member expression whose object this node is.
 fn member_of(object: NodeId, nodes: &AstNodes) -> Option<NodeId> {
     let member = nodes.parent_kind(object).as_member_expression_kind()?;
@@ -65,14 +71,17 @@ fn is_assigned(member: NodeId, nodes: &AstNodes) -> bool {
 }
 
 impl<'a> Survey<'a> {
-    pub fn of(semantic: &Semantic<'a>) -> Self {
+    pub fn of(semantic: &Semantic<'a>, is_global: &dyn Fn(&str) -> bool) -> Self {
         let nodes = semantic.nodes();
         let mut survey = Self::default();
-        let mut classes_end = 0;
+        let (mut classes_end, mut tries_end) = (0, 0);
         for (id, node) in nodes.iter_enumerated() {
             match node.kind() {
                 AstKind::WithStatement(_) => survey.has_dynamic_scope = true,
-                AstKind::TryStatement(_) => survey.has_guards = true,
+                AstKind::TryStatement(statement) => {
+                    survey.has_guards = true;
+                    tries_end = tries_end.max(statement.block.span.end);
+                }
                 AstKind::Class(class) => classes_end = classes_end.max(class.span.end),
                 // Outside strict code, `this` can be the global object.
                 AstKind::ThisExpression(this) if this.span.start >= classes_end => {
@@ -94,7 +103,12 @@ impl<'a> Survey<'a> {
                 AstKind::StringLiteral(string) => {
                     survey.note_string(id, string.value.as_str(), nodes)
                 }
-                AstKind::IdentifierReference(name) => survey.note_reference(id, name, semantic),
+                AstKind::IdentifierReference(name) if is_free(name, semantic) => {
+                    // To try a name that does not exist is to ask whether it does.
+                    survey.has_feature_tests |=
+                        name.span.start < tries_end && !is_global(&name.name);
+                    survey.note_free_name(id, name, semantic)
+                }
                 member => {
                     if let Some(name) = member_name(member) {
                         survey.has_guards |= GUARDS.contains(&name);
@@ -129,7 +143,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn note_reference(
+    fn note_free_name(
         &mut self,
         id: NodeId,
         name: &IdentifierReference<'a>,
@@ -139,17 +153,15 @@ impl<'a> Survey<'a> {
             semantic.nodes(),
             semantic.scoping().get_reference(name.reference_id()),
         );
-        if reference.symbol_id().is_some() || !reference.is_value() {
-            return;
-        }
         let name = name.name.as_str();
         let mut outside = nodes
             .ancestor_kinds(id)
             .skip_while(|kind| matches!(kind, AstKind::ParenthesizedExpression(_)));
         let is_tested = matches!(outside.next(), Some(AstKind::UnaryExpression(unary))
             if unary.operator.is_typeof() || unary.operator.is_delete());
-        self.has_feature_tests |= is_tested || name == "ALL_TOOLS";
-        if is_tested || reference.is_write() {
+        self.has_feature_tests |=
+            is_tested || name == "ALL_TOOLS" || (name != "inputs" && is_probed(id, nodes));
+        if is_tested || reference.flags().is_write_only() {
             self.names.insert(name);
         }
         match name {
@@ -185,7 +197,7 @@ impl<'a> Survey<'a> {
         };
         let name = member_name(nodes.kind(member));
         let is_tested = is_probed(id, nodes);
-        self.has_feature_tests |= is_tested || name == Some("tool_search");
+        self.has_feature_tests |= name == Some("tool_search");
         match name {
             Some(name) if is_tested || is_assigned(member, nodes) => {
                 self.tools.insert(name);
