@@ -35,7 +35,7 @@ pub(crate) struct Draft<'a> {
 }
 
 /// What a retry would make of a run's writes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Writes {
     pub any_done: bool,
     pub any_unknown: bool,
