@@ -81,7 +81,7 @@ pub use crate::event::{Event, EventKind, Events};
 pub use crate::limits::Limits;
 pub use crate::media::Media;
 pub use crate::output::{IntoOutput, ModelOverride, Output, ToolError, ToolErrorKind};
-pub use crate::printable::printable;
+pub use crate::printable::{printable, printable_args};
 pub use crate::report::{Provider, Report, Retained};
 pub use crate::session::{
     Exec, Ranker, Request, Run, Runtime, RuntimeBuilder, Session, SessionBuilder, Step,

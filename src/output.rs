@@ -126,6 +126,44 @@ impl Output {
         }
     }
 
+    /// For a reader who gets nothing but text: with an MCP result's links, and its structured
+    /// content unless the text has that already.
+    pub(crate) fn whole_text(&self) -> Cow<'_, str> {
+        let text = self.text();
+        let Body::Mcp(result) = &self.body else {
+            return text;
+        };
+        let blocks = result["content"].as_array().into_iter().flatten();
+        let links = blocks
+            .clone()
+            .filter(|block| block["type"] == "resource_link");
+        let says = |value: &Value| {
+            let mut texts = blocks
+                .clone()
+                .filter_map(|block| block["text"].as_str())
+                .chain([&*text]);
+            texts.any(|text| {
+                value == text
+                    || serde_json::from_str::<Value>(text).is_ok_and(|said| said == *value)
+            })
+        };
+        // Some servers wrap what they say in an object of one member.
+        let says_lone_member = |value: &Value| {
+            let members = value.as_object().filter(|members| members.len() == 1);
+            members.is_some_and(|members| members.values().all(says))
+        };
+        let structured = result
+            .get("structuredContent")
+            .filter(|value| !says(value) && !says_lone_member(value));
+        let more = links.chain(structured).map(Value::to_string);
+        let parts = [text.to_string()].into_iter().chain(more);
+        parts
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join("\n")
+            .into()
+    }
+
     /// The value as the script gets it. For an MCP result, that is `{content, structuredContent?}`.
     /// It fails only for text that was given to [`json`](Self::json) and is not JSON.
     pub fn value(&self) -> Result<Cow<'_, Value>, serde_json::Error> {

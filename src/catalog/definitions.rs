@@ -1,14 +1,19 @@
 //! The top-level tools, as the model is told of them.
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
-use super::{View, typescript};
+use super::{View, names, typescript};
+use crate::clip;
 use crate::definition::Definition;
 use crate::tool::{Exposure, Tool};
 
 pub(crate) const EXEC: &str = "exec";
 pub(crate) const TOOL_SEARCH: &str = "tool_search";
 pub(crate) const WAIT: &str = "wait";
+
+/// The longest name of a tool that every provider takes.
+const NAME_CHARS: usize = 64;
 
 /// What a runtime offers beside its tools.
 pub(crate) struct Offer<'a> {
@@ -87,8 +92,30 @@ impl View {
         let direct = self
             .entries()
             .filter(|entry| entry.tool.traits().exposure == Exposure::Direct);
-        definitions.extend(direct.map(|entry| Definition::of(&entry.tool)));
+        definitions.extend(direct.map(|entry| Definition {
+            name: self.top_level_name(&entry.tool),
+            ..Definition::of(&entry.tool)
+        }));
         definitions
+    }
+
+    /// The tool's name, or one that stands for it and that every provider takes.
+    pub(super) fn top_level_name(&self, tool: &Tool) -> String {
+        let is_taken = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+        let stands_for_it = |name: &String| {
+            name.len() <= NAME_CHARS
+                && name.chars().all(is_taken)
+                && self.get(name).is_some_and(|entry| entry.tool.is(tool))
+        };
+        let plain = [tool.name().to_owned(), names::identifier(tool.name())];
+        plain.into_iter().find(stands_for_it).unwrap_or_else(|| {
+            let hash: String = Sha256::digest(tool.name())[..4]
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect();
+            let name = tool.name().replace(|c| !is_taken(c), "_");
+            format!("{}_{hash}", clip::head(&name, NAME_CHARS - hash.len() - 1))
+        })
     }
 
     fn exec_description(&self, offer: &Offer) -> String {

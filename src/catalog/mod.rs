@@ -104,6 +104,10 @@ pub(crate) fn fault(tool: &Tool) -> Option<&'static str> {
         .then_some("its schema is nested over 128 levels deep")
 }
 
+/// How many absent sources are named at once, and how much is said of each.
+const ABSENCES: usize = 5;
+const ABSENCE_CHARS: usize = 400;
+
 pub(crate) struct Catalog {
     id: u64,
     /// Sorted by name.
@@ -112,6 +116,16 @@ pub(crate) struct Catalog {
     /// The tools whose names are not identifiers, by the identifiers that stand for them.
     aliases: HashMap<String, Vec<usize>>,
     index: OnceLock<index::Index>,
+    pub notes: Arc<Notes>,
+}
+
+/// What the model is told of the sources of a catalogue's tools.
+#[derive(Default)]
+pub(crate) struct Notes {
+    /// For each source whose tools are missing: how their names would start, and why they are.
+    pub absences: Vec<(String, String)>,
+    /// By group, how to use its tools.
+    pub instructions: HashMap<String, String>,
 }
 
 impl Catalog {
@@ -154,6 +168,9 @@ impl Catalog {
             by_name,
             aliases,
             index: OnceLock::new(),
+            notes: previous
+                .map(|previous| previous.notes.clone())
+                .unwrap_or_default(),
         }
     }
 
@@ -224,8 +241,14 @@ impl View {
 
     /// The tool that the model can call by this name at top level.
     pub fn top_level(&self, name: &str) -> Option<&Arc<Entry>> {
-        let entry = self.get(name)?;
-        (entry.tool.traits().exposure == Exposure::Direct || name == TOOL_SEARCH).then_some(entry)
+        let is_direct = |entry: &&Arc<Entry>| entry.tool.traits().exposure == Exposure::Direct;
+        match self.get(name) {
+            Some(entry) => (is_direct(&entry) || name == TOOL_SEARCH).then_some(entry),
+            None => self
+                .entries()
+                .filter(is_direct)
+                .find(|entry| self.top_level_name(&entry.tool) == name),
+        }
     }
 
     /// Sorted by name.
@@ -265,10 +288,28 @@ impl View {
             _ if self.get(TOOL_SEARCH).is_some() => "Find one with tool_search.".into(),
             _ => "See ALL_TOOLS.".into(),
         };
+        let absences = self.absences(|prefix| {
+            name.starts_with(prefix) || name.starts_with(&names::identifier(prefix))
+        });
         format!(
-            "there is no tool named {:?}. {advice}",
-            crate::clip::end(name, 100)
+            "there is no tool named {:?}. {}",
+            crate::clip::end(name, 100),
+            [Some(advice), absences].into_iter().flatten().join(" ")
         )
+    }
+
+    /// Says why tools are missing, of those that would be in scope and whose prefix is `wanted`.
+    fn absences(&self, wanted: impl Fn(&str) -> bool) -> Option<String> {
+        let absences = self.catalog.notes.absences.iter();
+        let mut reasons = absences
+            .filter(|(prefix, _)| wanted(prefix) && self.scope.admits(&format!("{prefix}*")))
+            .map(|(_, why)| crate::clip::middle(why, ABSENCE_CHARS));
+        let shown = reasons.by_ref().take(ABSENCES).join("; ");
+        match reasons.count() {
+            _ if shown.is_empty() => None,
+            0 => Some(format!("Some tools are missing: {shown}")),
+            more => Some(format!("Some tools are missing: {shown}; and {more} more")),
+        }
     }
 
     /// Why `name` cannot be called at top level.

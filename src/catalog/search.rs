@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 use std::fmt::Write;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::index;
@@ -17,6 +18,7 @@ const QUERY_CHARS: usize = 2000;
 /// After this much of a result, further hits are only named.
 const RESULT_CHARS: usize = 24_000;
 const DESCRIPTION_CHARS: usize = 4000;
+const INSTRUCTIONS_CHARS: usize = 2000;
 
 pub(crate) struct SearchRequest<'a> {
     pub query: &'a str,
@@ -99,7 +101,7 @@ impl View {
 
 impl Found {
     /// For a script, which decides for itself what to print.
-    pub fn to_value(&self) -> Value {
+    pub fn to_value(&self, view: &View) -> Value {
         let hit = |entry: &Arc<Entry>| {
             let tool = &entry.tool;
             let mut hit = json!({ "name": tool.name(), "description": tool.description(), "signature": entry.signature() });
@@ -112,11 +114,30 @@ impl Found {
         if let Some(misses) = self.misses.as_ref().filter(|misses| !misses.is_empty()) {
             value["misses"] = json!(misses);
         }
+        let notes = self.notes(view);
+        if !notes.is_empty() {
+            value["notes"] = json!(notes);
+        }
         value
     }
 
+    /// The instructions of the hits' groups, and why some tools cannot be found.
+    fn notes(&self, view: &View) -> Vec<String> {
+        let groups = self.hits.iter().map(|hit| hit.tool.group()).unique();
+        let instructions = groups.filter_map(|group| {
+            let text = view.catalog.notes.instructions.get(group)?;
+            Some(format!(
+                "The server {group:?} says: {}",
+                clip::end(text.trim(), INSTRUCTIONS_CHARS)
+            ))
+        });
+        // A miss gives its own reason.
+        let absences = view.absences(|_| self.misses.is_none());
+        instructions.take(DEFAULT_LIMIT).chain(absences).collect()
+    }
+
     /// For the model. The first hit is always whole.
-    pub fn to_text(&self) -> String {
+    pub fn to_text(&self, view: &View) -> String {
         let (mut parts, mut left_out, mut spent) = (Vec::new(), Vec::new(), 0);
         for entry in &self.hits {
             let (name, description) = (
@@ -155,9 +176,9 @@ impl Found {
                 .map(|miss| format!("Not found: {miss}")),
         );
         if parts.is_empty() {
-            "No tool matches. Try other words.".into()
-        } else {
-            parts.join("\n\n")
+            parts.push("No tool matches. Try other words.".into());
         }
+        parts.extend(self.notes(view));
+        parts.join("\n\n")
     }
 }

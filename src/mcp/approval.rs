@@ -4,13 +4,20 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rmcp::model::{
-    ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction, ElicitationSchema,
-};
+use rmcp::model::{ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction};
 use serde_json::Value;
 use tokio::sync::{Notify, oneshot};
 
 use crate::{Approval, Call};
+
+/// The form's one field, and its choices. A lone boolean will not do: some clients show it as the
+/// whole question, so that "False" would approve the call.
+const FIELD: &str = "decision";
+const ONCE: &str = "Allow once";
+const ALWAYS: &str = "Allow this tool for the rest of this session";
+const DENY: &str = "Deny";
+const REMEDY: &str = "set \"approval\": \"allow\" for the tool or its server in toolscript's configuration, \
+    or start `toolscript serve` with --yes";
 
 /// One client's questions.
 #[derive(Default)]
@@ -71,22 +78,23 @@ impl Desk {
             .map(|id| self.attended.lock().remove(id));
     }
 
-    /// Anything but an acceptance denies the call.
+    /// Only an acceptance allows the call, with a choice that allows it or with none.
     pub fn answer(&self, question: Question, answer: Option<ElicitResult>) {
-        let approval = match answer {
-            Some(ElicitResult {
-                action: ElicitationAction::Accept,
-                content,
-                ..
-            }) => {
-                if content.is_some_and(|content| content["remember"] == true) {
-                    self.remembered
-                        .lock()
-                        .insert(question.call.tool().name().into());
-                }
+        let choice = answer
+            .filter(|answer| answer.action == ElicitationAction::Accept)
+            .map(|answer| answer.content.unwrap_or_default()[FIELD].clone());
+        let approval = match choice {
+            Some(choice) if choice.is_null() || choice == ONCE => Approval::Allow,
+            Some(choice) if choice == ALWAYS => {
+                let tool = question.call.tool().name();
+                self.remembered.lock().insert(tool.into());
                 Approval::Allow
             }
-            _ => Approval::Deny("the user did not approve it".into()),
+            Some(_) => Approval::Deny("the user did not approve it".into()),
+            // A client with no user declines, and that looks the same as a user who does.
+            None => Approval::Deny(format!(
+                "the user did not approve it. If this client cannot ask anyone, the user can {REMEDY}"
+            )),
         };
         let _ = question.reply.send(approval);
     }
@@ -95,29 +103,29 @@ impl Desk {
 impl Attendance {
     /// The next question of this call, or of a run that has yielded.
     pub async fn next_question(&self) -> Question {
-        let desk = &self.desk;
         loop {
-            let changed = desk.changed.notified();
-            {
-                let (mut waiting, attended) = (desk.waiting.lock(), desk.attended.lock());
-                waiting.retain(|q| {
-                    !q.reply.is_closed() && !desk.remembered.lock().contains(q.call.tool().name())
-                });
-                let is_ours = |q: &Question| {
-                    q.call
-                        .parent_id()
-                        .is_none_or(|id| id == self.id || !attended.contains(id))
-                };
-                if let Some(question) = waiting
-                    .iter()
-                    .position(is_ours)
-                    .and_then(|n| waiting.remove(n))
-                {
-                    return question;
-                }
+            let changed = self.desk.changed.notified();
+            if let Some(question) = self.take_question() {
+                return question;
             }
             changed.await;
         }
+    }
+
+    /// The next such question, if one is waiting.
+    pub fn take_question(&self) -> Option<Question> {
+        let desk = &self.desk;
+        let (mut waiting, attended) = (desk.waiting.lock(), desk.attended.lock());
+        waiting.retain(|question| {
+            !question.reply.is_closed()
+                && !desk.remembered.lock().contains(question.call.tool().name())
+        });
+        let is_ours = |question: &Question| {
+            let parent = question.call.parent_id();
+            parent.is_none_or(|id| id == self.id || !attended.contains(id))
+        };
+        let position = waiting.iter().position(is_ours)?;
+        waiting.remove(position)
     }
 }
 
@@ -130,18 +138,18 @@ impl Drop for Attendance {
 
 impl Question {
     pub fn request(&self) -> ElicitRequest {
-        let remember = serde_json::json!({
+        let form = serde_json::json!({
             "type": "object",
             "properties": {
-                "remember": { "type": "boolean", "title": "Allow this tool for the rest of this session", "default": false },
+                FIELD: { "type": "string", "title": "Allow this call?", "enum": [ONCE, ALWAYS, DENY], "default": ONCE },
             },
         });
-        let requested_schema = serde_json::from_value(remember)
-            .unwrap_or_else(|_| ElicitationSchema::new(Default::default()));
+        let requested_schema = serde_json::from_value(form).expect("the form is a constant");
+        // Some clients show only the first three lines.
         let message = format!(
-            "Allow {:?} with these arguments?\n{:#}",
+            "Allow {:?} with these arguments?\n{}",
             self.call.tool().name(),
-            self.args
+            crate::printable_args(&self.args)
         );
         ElicitRequest::new(ElicitRequestParams::FormElicitationParams {
             meta: None,
@@ -151,8 +159,9 @@ impl Question {
     }
 
     pub fn cannot_be_asked(self) {
-        let reason = "it needs approval, and this client cannot ask for that (it lacks elicitation). \
-            To run it unasked, set \"approval\": \"allow\" for the tool or its server in toolscript's configuration";
-        let _ = self.reply.send(Approval::Deny(reason.into()));
+        let reason = format!(
+            "it needs approval, and this client cannot ask for that (it lacks elicitation). To run it unasked, {REMEDY}"
+        );
+        let _ = self.reply.send(Approval::Deny(reason));
     }
 }

@@ -4,10 +4,9 @@ use std::error::Error;
 
 use rmcp::ServiceError;
 use rmcp::service::ClientInitializeError;
-use rmcp::transport::streamable_http_client::{
-    StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
-};
-use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
+use rmcp::transport::DynamicTransportError;
+
+use super::web::WebError;
 
 /// A shorter part of a URL is taken for a word.
 const SECRET_BYTES: usize = 8;
@@ -31,41 +30,62 @@ pub(super) fn of_request(error: &ServiceError, url: Option<&str>) -> String {
     redact(text, url)
 }
 
+fn of_http(error: &ServiceError) -> Option<&WebError> {
+    match error {
+        ServiceError::TransportSend(error) => error.error.downcast_ref(),
+        _ => None,
+    }
+}
+
+pub(super) fn speaks_of_session(text: &str) -> bool {
+    let text = text.to_lowercase();
+    text.contains("session") || text.contains("not initialized")
+}
+
 /// Whether an HTTP server no longer knows our session. Many say so with 400, not 404.
 pub(super) fn is_lost_session(error: &ServiceError) -> bool {
-    let text = match error {
-        ServiceError::TransportSend(error) => root(error),
-        // rmcp hides the status of a JSON-RPC error. These are the codes of the SDKs' transports.
-        ServiceError::McpError(error) if [-32000, -32001, -32600].contains(&error.code.0) => {
-            error.message.to_string()
+    match of_http(error) {
+        Some(WebError::SessionExpired) => true,
+        Some(WebError::UnexpectedServerResponse(text)) => {
+            text.starts_with("HTTP 400") && speaks_of_session(text)
         }
-        _ => return false,
-    };
-    ["session", "not initialized"]
-        .iter()
-        .any(|sign| text.to_lowercase().contains(sign))
+        _ => false,
+    }
+}
+
+/// Whether a request was turned away, or never arrived, so that its tool did not run.
+pub(super) fn is_refusal(error: &ServiceError) -> bool {
+    match of_http(error) {
+        Some(
+            WebError::SessionExpired | WebError::AuthRequired(_) | WebError::InsufficientScope(_),
+        ) => true,
+        Some(WebError::HttpStatus(failure)) => failure.status == 429,
+        Some(WebError::Client(error)) => error.is_connect(),
+        Some(WebError::UnexpectedServerResponse(text)) => {
+            ["400", "401", "403", "404", "405", "413"]
+                .iter()
+                .any(|status| text.starts_with(&format!("HTTP {status}")))
+        }
+        _ => false,
+    }
 }
 
 fn root(error: &DynamicTransportError) -> String {
-    // rmcp does not give its HTTP client's error as a source. The constructor names that client.
-    fn of_client<C: StreamableHttpClient>(
-        _: fn(StreamableHttpClientTransportConfig) -> StreamableHttpClientTransport<C>,
-        error: &DynamicTransportError,
-    ) -> Option<&(dyn Error + 'static)> {
-        match error
-            .error
-            .downcast_ref::<StreamableHttpError<C::Error>>()?
-        {
-            StreamableHttpError::Client(error) => Some(error),
-            _ => None,
-        }
+    match error.error.downcast_ref() {
+        // rmcp does not give its HTTP client's error as a source.
+        Some(WebError::Client(error)) => innermost(error),
+        Some(WebError::AuthRequired(_)) => "it needs a login or a valid token (HTTP 401)".into(),
+        Some(WebError::HttpStatus(failure)) => match &failure.retry_after {
+            Some(delay) => format!("{failure} (Retry-After: {delay})"),
+            None => failure.to_string(),
+        },
+        _ => innermost(&*error.error),
     }
-    let first =
-        of_client(StreamableHttpClientTransport::from_config, error).unwrap_or(&*error.error);
-    let text = std::iter::successors(Some(first), |&error| error.source())
-        .last()
-        .unwrap_or(first)
-        .to_string();
+}
+
+pub(super) fn innermost(error: &(dyn Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    let text = causes.last().unwrap_or(error).to_string();
     text.split(" for url (").next().unwrap_or_default().into()
 }
 

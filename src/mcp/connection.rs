@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use rmcp::model::{
@@ -23,6 +24,7 @@ use super::config::ServerConfig;
 use super::lines::{self, Lines};
 use super::replies::{self, Listing};
 use super::sending::Sending;
+use super::web::WebClient;
 use super::{cause, pending};
 use crate::child::{Child, Recording};
 use crate::{Call, Output, ToolError, ToolErrorKind};
@@ -41,6 +43,11 @@ const INHERITED: &[&str] = &[
     "TMPDIR",
     "TZ",
     "USER",
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
     "APPDATA",
     "COMSPEC",
     "HOMEDRIVE",
@@ -108,7 +115,9 @@ pub(super) struct Connection {
     url: Option<String>,
     peer: Peer<RoleClient>,
     listener: Listener,
-    http_slots: Semaphore,
+    http_slots: Arc<Semaphore>,
+    /// The server has forgotten our session. The calls in flight may still get their answers.
+    is_expired: AtomicBool,
     stderr: Option<Recording>,
     /// Cancelled when the server has gone, and to make it go.
     pub closed: CancellationToken,
@@ -124,7 +133,7 @@ impl Connection {
         give_up: impl Future<Output = String>,
     ) -> Result<Self, String> {
         let (listener, mut child) = (Listener::default(), None);
-        let cause = |error| cause::of_start(&error, config.url.as_deref());
+        let cause = |error| cause::of_start(&error, config.launch.url.as_deref());
         let opening = async {
             match connect(
                 config,
@@ -136,7 +145,7 @@ impl Connection {
             .await?
             {
                 Err(first)
-                    if config.url.is_some()
+                    if config.launch.url.is_some()
                         || matches!(first, ClientInitializeError::JsonRpcError(_)) =>
                 {
                     let stateless = ClientLifecycleMode::Discover {
@@ -161,7 +170,7 @@ impl Connection {
             info.is_some_and(|info| info.version == super::implementation().version)
         };
         let service = match opened {
-            Ok(service) if config.url.is_some() && is_us(&service) => {
+            Ok(service) if config.launch.url.is_some() && is_us(&service) => {
                 return Err("it is this gateway itself".into());
             }
             Ok(service) => service,
@@ -177,17 +186,24 @@ impl Connection {
             .spawn(supervise(service, child, closed.clone()));
         Ok(Self {
             name,
-            url: config.url.clone(),
+            url: config.launch.url.clone(),
             peer,
             listener,
-            http_slots: Semaphore::new(HTTP_CALLS),
+            http_slots: Arc::new(Semaphore::new(HTTP_CALLS)),
+            is_expired: AtomicBool::new(false),
             stderr,
             closed,
         })
     }
 
     pub fn is_open(&self) -> bool {
-        !self.closed.is_cancelled() && !self.peer.is_transport_closed()
+        !self.closed.is_cancelled()
+            && !self.is_expired.load(Relaxed)
+            && !self.peer.is_transport_closed()
+    }
+
+    pub fn instructions(&self) -> Option<String> {
+        self.peer.peer_info()?.instructions.clone()
     }
 
     pub async fn explain(&self, problem: impl std::fmt::Display) -> String {
@@ -206,10 +222,17 @@ impl Connection {
         listed.map_err(|error| format!("it did not list its tools: {}", self.note_failure(&error)))
     }
 
-    /// The cause. A lost session closes the connection, so that the next use opens another.
+    /// The cause. After a lost session the next use opens another connection, and this one closes
+    /// when its calls have ended.
     fn note_failure(&self, error: &ServiceError) -> String {
-        if self.url.is_some() && cause::is_lost_session(error) {
-            self.closed.cancel();
+        if cause::is_lost_session(error) && !self.is_expired.swap(true, Relaxed) {
+            let (slots, closed) = (self.http_slots.clone(), self.closed.clone());
+            tokio::spawn(async move {
+                closed
+                    .run_until_cancelled(slots.acquire_many(HTTP_CALLS as u32))
+                    .await;
+                closed.cancel();
+            });
         }
         cause::of_request(error, self.url.as_deref())
     }
@@ -246,15 +269,18 @@ impl Connection {
     /// Sends the call once. Dropping the future cancels it at the server.
     pub async fn call(
         &self,
-        mut params: CallToolRequestParams,
+        params: &CallToolRequestParams,
         sending: &Sending,
     ) -> Result<Output, ToolError> {
+        let mut state = None;
         for _ in 0..ROUNDS {
-            let error = match self.request(params.clone(), sending).await {
+            let mut params = params.clone();
+            params.request_state = state.take();
+            let error = match self.request(params, sending).await {
                 Ok(ServerResult::InputRequiredResult(more))
                     if more.input_requests.as_ref().is_none_or(|r| r.is_empty()) =>
                 {
-                    params.request_state = more.request_state;
+                    state = more.request_state;
                     continue;
                 }
                 Ok(ServerResult::InputRequiredResult(_) | ServerResult::CreateTaskResult(_)) => {
@@ -280,6 +306,20 @@ impl Connection {
                 )
                 .with_unknown_outcome(),
                 Err(_) if sending.is_withdrawn() => ToolError::not_started(),
+                Err(error) if cause::is_refusal(&error) => {
+                    if cause::is_lost_session(&error) {
+                        sending.take_back();
+                    }
+                    let cause = self.note_failure(&error);
+                    format!("the server {:?} did not take the call: {cause}", self.name).into()
+                }
+                Err(ServiceError::McpError(error)) if error.code == lines::STRAY => {
+                    let problem = format!(
+                        "the server sent an error with no id, which seems to be for this call: {}",
+                        error.message
+                    );
+                    ToolError::from(problem).with_unknown_outcome()
+                }
                 Err(error @ ServiceError::McpError(_)) => self.note_failure(&error).into(),
                 Err(error) => {
                     let cause = self.note_failure(&error);
@@ -357,36 +397,45 @@ async fn connect(
     mode: ClientLifecycleMode,
     child: &mut Option<Child>,
 ) -> Result<Result<Service, ClientInitializeError>, String> {
-    if let Some(url) = &config.url {
+    if let Some(url) = &config.launch.url {
         let mut http = StreamableHttpClientTransportConfig::with_uri(url.as_str())
             .max_concurrent_requests(2 * HTTP_CALLS);
         (http.max_sse_event_size, http.max_json_response_size) =
             (around.message_bytes, around.message_bytes);
-        // rmcp would send the call again in the new session.
+        // rmcp would send the call again in the new session, whatever had become of its run.
         http.reinit_on_expired_session = false;
-        for (name, value) in &config.headers {
+        // The transport sets its own Accept, and refuses another.
+        let headers = config.launch.headers.iter();
+        for (name, value) in headers.filter(|(name, _)| !name.eq_ignore_ascii_case("accept")) {
             let header = name.parse().ok().zip(value.parse().ok());
             http.custom_headers
                 .extend([header.ok_or_else(|| format!("headers.{name} is not a valid header"))?]);
         }
         return Ok(listener
             .clone()
-            .serve_with_lifecycle(StreamableHttpClientTransport::from_config(http), mode)
+            .serve_with_lifecycle(
+                StreamableHttpClientTransport::with_client(WebClient::new()?, http),
+                mode,
+            )
             .await);
     }
-    let mut command = tokio::process::Command::new(config.command.as_deref().unwrap_or_default());
+    let mut command =
+        tokio::process::Command::new(config.launch.command.as_deref().unwrap_or_default());
     let inherited = INHERITED
         .iter()
         .filter_map(|name| Some((name, std::env::var_os(name)?)));
-    command.args(&config.args).env_clear().envs(inherited);
-    for (name, value) in &config.env {
+    command
+        .args(&config.launch.args)
+        .env_clear()
+        .envs(inherited);
+    for (name, value) in &config.launch.env {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
         };
     }
     command.env(CHAIN, &around.chain);
-    if let Some(folder) = &config.cwd {
+    if let Some(folder) = &config.launch.cwd {
         if !std::path::Path::new(folder).is_dir() {
             return Err(format!("its \"cwd\", {folder}, is not a folder"));
         }

@@ -8,13 +8,17 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::DropGuard;
 
+use super::config::Rules;
 use super::connection::{CHAIN, Surroundings};
 use super::upstream::{Upstream, matches};
 use super::{Config, Error};
+use crate::catalog::Notes;
 use crate::{Runtime, RuntimeBuilder, SessionBuilder, Tool};
 
-/// How long start-up waits for a server, unless `startup_ms` says. A slower one joins later.
-const STARTUP: Duration = Duration::from_secs(15);
+/// How long a client's list of tools waits for a server that may add to it.
+const LIST_WAITS: Duration = Duration::from_secs(2);
+/// How long a client's call waits for a server that it may need.
+const CALL_WAITS: Duration = Duration::from_secs(5);
 /// What the servers' names may add to the `exec` description.
 const NAMES_CHARS: usize = 500;
 const GATEWAY_DEPTH: usize = 4;
@@ -36,12 +40,27 @@ struct Inner {
     /// The names that the servers' tools have in the runtime, each with the server's index.
     registered: Mutex<HashMap<String, usize>>,
     problems: watch::Sender<Vec<String>>,
+    /// For each server, whether it was still awaited when the runtime's tools were last updated.
+    awaited: watch::Sender<Vec<bool>>,
+    /// A `tools` entry that matched nothing while the servers started.
+    mistake: Mutex<Option<String>>,
 }
 
 impl Gateway {
     /// Starts the servers in parallel, and builds `builder` with their tools and the
     /// configuration's limits. A server that fails is among the [`problems`](Self::problems).
     pub async fn start(config: Config, builder: RuntimeBuilder) -> Result<Self, Error> {
+        let gateway = Self::launch(config, builder)?;
+        if let Err(mistake) = gateway.started().await {
+            gateway.shutdown().await;
+            return Err(mistake);
+        }
+        Ok(gateway)
+    }
+
+    /// As [`start`](Self::start), but returns at once, and each server's tools join when it is ready.
+    /// It must be called on a tokio runtime.
+    pub fn launch(config: Config, builder: RuntimeBuilder) -> Result<Self, Error> {
         let above = std::env::var(CHAIN).unwrap_or_default();
         if above
             .split_whitespace()
@@ -73,36 +92,24 @@ impl Gateway {
             .iter()
             .map(|s| Upstream::new(s.clone(), around.clone(), changed.clone()))
             .collect();
-        let starts = upstreams.iter().map(|upstream| {
-            tokio::time::timeout(
-                upstream
-                    .config
-                    .startup_ms
-                    .map_or(STARTUP, Duration::from_millis),
-                upstream.connect(),
-            )
-        });
-        futures::future::join_all(starts).await;
-
-        let problems = watch::Sender::default();
+        for upstream in &upstreams {
+            tokio::spawn(upstream.clone().launch());
+        }
         let inner = Arc::new(Inner {
             config,
             runtime,
+            awaited: watch::Sender::new(vec![true; upstreams.len()]),
             upstreams,
             around,
             registered: Mutex::default(),
-            problems,
+            problems: Default::default(),
+            mistake: Mutex::default(),
         });
         let gateway = Self {
             inner: inner.clone(),
             _stop: Arc::new(stop),
         };
         inner.register();
-        let mistake = inner.unmatched_rules(&inner.registered.lock()).next();
-        if let Some(mistake) = mistake {
-            gateway.shutdown().await;
-            return Err(Error::Config(mistake));
-        }
         tokio::spawn(async move {
             while inner
                 .around
@@ -115,6 +122,81 @@ impl Gateway {
             }
         });
         Ok(gateway)
+    }
+
+    /// Waits until each server is ready, has failed, or has outlasted its `startup_ms`. It fails if a
+    /// `tools` entry of the configuration matches no tool.
+    pub async fn started(&self) -> Result<(), Error> {
+        self.wait_for(|_| true).await;
+        self.mistake()
+    }
+
+    fn mistake(&self) -> Result<(), Error> {
+        self.inner
+            .mistake
+            .lock()
+            .clone()
+            .map(Error::Config)
+            .map_or(Ok(()), Err)
+    }
+
+    async fn wait_for(&self, is_wanted: impl Fn(&Rules) -> bool) {
+        let mut changes = self.inner.awaited.subscribe();
+        let are_there = changes.wait_for(|awaited| {
+            let mut servers = self.inner.config.servers.iter().zip(awaited);
+            !servers.any(|(server, &is_awaited)| is_awaited && is_wanted(&server.rules))
+        });
+        self.inner
+            .around
+            .shutdown
+            .run_until_cancelled(are_there)
+            .await;
+    }
+
+    /// Waits briefly for the servers that may have direct or eager tools.
+    pub(super) async fn ready_to_list(&self) {
+        let rules = &self.inner.config.tools;
+        let shown = rules
+            .iter()
+            .filter(|(_, rule)| rule.direct == Some(true) || rule.deferred == Some(false));
+        let may_show = |server: &Rules| {
+            // With no prefix, a tool may have a name that is direct by default.
+            server.prefix.is_empty()
+                || server.deferred == Some(false)
+                || shown
+                    .clone()
+                    .any(|(pattern, _)| reaches(pattern, &server.prefix))
+        };
+        let _ = tokio::time::timeout(LIST_WAITS, self.wait_for(may_show)).await;
+    }
+
+    /// Waits briefly for the servers that a top-level call may need. `text` is its script, or else its name.
+    pub(super) async fn ready_to_call(&self, text: &str) -> Result<(), Error> {
+        self.retry_failed();
+        let may_need = |server: &Rules| {
+            let as_identifier = server.prefix.replace(|c: char| !c.is_alphanumeric(), "_");
+            [
+                "tool_search",
+                "ALL_TOOLS",
+                "tools[",
+                "(tools)",
+                &server.prefix,
+                &as_identifier,
+            ]
+            .iter()
+            .any(|sign| text.contains(sign))
+        };
+        let _ = tokio::time::timeout(CALL_WAITS, self.wait_for(may_need)).await;
+        self.mistake()
+    }
+
+    /// What a client that defers tools shows its model in their place.
+    pub(super) fn instructions(&self) -> Option<String> {
+        let names = server_names(&self.inner.config)?;
+        Some(format!(
+            "The tools of these MCP servers are behind this one: {names}. \
+            For any task that they may serve, find their tools with tool_search, and call them from a script with exec."
+        ))
     }
 
     /// The runtime.
@@ -176,6 +258,16 @@ fn reaches(pattern: &str, prefix: &str) -> bool {
 /// Tells the model what there is to search for. It comes from the configuration alone, so it does
 /// not change when a server does.
 fn introduction(config: &Config) -> String {
+    let introduce = |names| {
+        format!(
+            "Servers: {names}. Their tools resolve to `{{output, json(), content}}`: `output` is the text, `json()` the data."
+        )
+    };
+    server_names(config).map(introduce).unwrap_or_default()
+}
+
+/// The servers in scope, as far as they fit.
+fn server_names(config: &Config) -> Option<String> {
     let is_in_scope = |prefix: &str| {
         config
             .allow
@@ -189,7 +281,7 @@ fn introduction(config: &Config) -> String {
     let servers = config
         .servers
         .iter()
-        .filter(|server| is_in_scope(&server.prefix));
+        .filter(|server| is_in_scope(&server.rules.prefix));
     let mut names: Vec<String> = servers
         .map(|server| server.name.escape_debug().collect())
         .collect();
@@ -203,19 +295,26 @@ fn introduction(config: &Config) -> String {
         count if count == names.len() => String::new(),
         count => format!(" and {} more", names.drain(count..).count()),
     };
-    match config.servers.is_empty() {
-        true => String::new(),
-        false => format!(
-            "Servers: {}{more}. Their tools resolve to `{{output, json(), content}}`: `output` is the text, `json()` the data.",
-            names.join(", ")
-        ),
-    }
+    (!config.servers.is_empty()).then(|| names.join(", ") + &more)
 }
 
 impl Inner {
     /// Brings the runtime's tools, and the problems, up to date with the servers.
     fn register(&self) {
+        // Read first, so that whoever waits for a server finds its tools.
+        let awaited: Vec<bool> = self
+            .upstreams
+            .iter()
+            .map(|upstream| upstream.is_awaited())
+            .collect();
+        let is_starting = self.awaited.borrow().contains(&true) || self.upstreams.is_empty();
         let mut problems = self.config.warnings.clone();
+        problems.extend(
+            self.config
+                .unusable
+                .iter()
+                .map(|entry| entry.problem.clone()),
+        );
         problems.extend(
             self.upstreams
                 .iter()
@@ -231,12 +330,15 @@ impl Inner {
                     .filter_map(|remote| Some((index, upstream.tool(remote, &self.config.tools)?))),
             );
         }
-        // A name stays with the server that has it, so that no other can take over its calls.
-        offered.sort_by_key(|(index, tool)| registered.get(tool.name()) != Some(index));
+        // After the start a name stays with the server that has it, so that no other can take over its calls.
+        if !is_starting {
+            offered.sort_by_key(|(index, tool)| registered.get(tool.name()) != Some(index));
+        }
         let mut owners = HashMap::new();
-        let updated = self.runtime.update_tools(|tools| {
+        let change = |tools: &mut Vec<Tool>| {
             tools.retain(|tool| !registered.contains_key(tool.name()));
-            let mut taken: HashSet<String> = tools.iter().map(|tool| tool.name().to_owned()).collect();
+            let mut taken: HashSet<String> =
+                tools.iter().map(|tool| tool.name().to_owned()).collect();
             for (index, tool) in offered {
                 match self.runtime.check_tool(&tool) {
                     Ok(()) if taken.insert(tool.name().into()) => {
@@ -251,12 +353,16 @@ impl Inner {
                     Err(error) => problems.push(format!("the server {:?}: {error}", tool.group())),
                 }
             }
-        });
-        match updated {
+        };
+        match self.runtime.update_catalog(change, Some(self.notes())) {
             Ok(()) => *registered = owners,
             Err(error) => problems.push(error.to_string()),
         }
-        problems.extend(self.unmatched_rules(&registered));
+        let unmatched: Vec<String> = self.unmatched_rules(&registered).collect();
+        if is_starting {
+            *self.mistake.lock() = unmatched.first().cloned();
+        }
+        problems.extend(unmatched);
         let tools = std::cell::LazyCell::new(|| self.runtime.tools());
         let names = || tools.iter().map(|tool| tool.name());
         for (key, patterns) in [
@@ -269,6 +375,31 @@ impl Inner {
             problems.extend(idle.map(|pattern| format!("{key}: {pattern:?} matches no tool")));
         }
         self.problems.send_replace(problems);
+        self.awaited.send_replace(awaited);
+    }
+
+    fn notes(&self) -> Notes {
+        let unusable = self.config.unusable.iter();
+        let mut notes = Notes {
+            absences: unusable
+                .map(|entry| (entry.prefix.clone(), entry.problem.clone()))
+                .collect(),
+            ..Notes::default()
+        };
+        for upstream in &self.upstreams {
+            let server = &upstream.config;
+            if upstream.listed().is_none() {
+                notes
+                    .absences
+                    .push((server.rules.prefix.clone(), upstream.problems().join("; ")));
+            }
+            notes.instructions.extend(
+                upstream
+                    .instructions()
+                    .map(|text| (server.name.clone(), text)),
+            );
+        }
+        notes
     }
 
     /// Whether `pattern` matches none of `names`, and cannot be meant for a server that is away.
@@ -278,8 +409,9 @@ impl Inner {
             .iter()
             .filter(|upstream| upstream.listed().is_none());
         let mut away = unlisted
-            .map(|upstream| &upstream.config.prefix)
-            .chain(&self.config.disabled);
+            .map(|upstream| &upstream.config.rules.prefix)
+            .chain(&self.config.disabled)
+            .chain(self.config.unusable.iter().map(|entry| &entry.prefix));
         !names.any(|name| matches(pattern, name.as_ref()))
             && !away.any(|prefix| reaches(pattern, prefix))
     }

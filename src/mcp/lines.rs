@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use rmcp::ErrorData;
-use rmcp::model::{ErrorCode, GetExtensions, JsonRpcMessage, RequestId};
+use rmcp::model::{CancelledNotification, ErrorCode, GetExtensions, JsonRpcMessage, RequestId};
 use rmcp::service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
@@ -15,10 +15,13 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader,
 use tokio_util::sync::CancellationToken;
 
 use super::sending::Sending;
+use super::strays::Strays;
 
 /// The codes of the errors that stand in for a reply that was lost.
 pub(super) const UNREADABLE: ErrorCode = ErrorCode(i32::MIN);
 pub(super) const TOO_LONG: ErrorCode = ErrorCode(i32::MIN + 1);
+/// The code of an error that came with no id, and has been put down to a call.
+pub(super) const STRAY: ErrorCode = ErrorCode(i32::MIN + 2);
 /// Enough of a top-level member for its key and an id.
 const MEMBER_BYTES: usize = 256;
 
@@ -31,6 +34,7 @@ pub(super) struct Lines<Role: ServiceRole, R, W: AsyncWrite> {
     /// Kept here, since `receive` may be dropped in the middle of a line.
     line: Vec<u8>,
     overflow: Option<Envelope>,
+    strays: Strays,
     /// Cancelled at the end of the input.
     pub ended: CancellationToken,
 }
@@ -48,6 +52,7 @@ impl<Role: ServiceRole, R: AsyncRead, W: AsyncWrite + Send + Unpin + 'static> Li
             max_bytes,
             line: Vec::new(),
             overflow: None,
+            strays: Strays::default(),
             ended: CancellationToken::new(),
         }
     }
@@ -67,7 +72,19 @@ where
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         let sending = match &message {
             JsonRpcMessage::Request(request) => {
-                request.request.extensions().get::<Sending>().cloned()
+                let sending = request.request.extensions().get::<Sending>().cloned();
+                sending.inspect(|_| self.strays.note_sent(request.id.clone()))
+            }
+            JsonRpcMessage::Notification(news) => {
+                let cancelled: Result<CancelledNotification, _> =
+                    news.notification.clone().try_into();
+                if let Some(call) = cancelled
+                    .ok()
+                    .and_then(|cancelled| cancelled.params.request_id)
+                {
+                    self.strays.note_cancelled(&call);
+                }
+                None
             }
             _ => None,
         };
@@ -82,6 +99,42 @@ where
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<Role>> {
+        loop {
+            if let Some((call, error)) = self.strays.poll() {
+                let error = ErrorData::new(STRAY, error.message, error.data);
+                return Some(JsonRpcMessage::error(error, Some(call)));
+            }
+            match self.read_message().await? {
+                JsonRpcMessage::Error(error) if error.id.as_ref().and_then(our_id).is_none() => {
+                    self.strays.add(error.error)
+                }
+                message => {
+                    let answered = match &message {
+                        JsonRpcMessage::Response(response) => Some(&response.id),
+                        JsonRpcMessage::Error(error) => error.id.as_ref(),
+                        _ => None,
+                    };
+                    if let Some(call) = answered.and_then(our_id) {
+                        self.strays.note_answered(&call);
+                    }
+                    return Some(message);
+                }
+            }
+        }
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        self.output.close().await
+    }
+}
+
+impl<Role, R, W> Lines<Role, R, W>
+where
+    Role: ServiceRole,
+    R: AsyncRead + Send + Unpin,
+    W: AsyncWrite + Send + Unpin + 'static,
+{
+    async fn read_message(&mut self) -> Option<RxJsonRpcMessage<Role>> {
         loop {
             let room = self.max_bytes.saturating_sub(self.line.len()) as u64 + 1;
             let read = (&mut self.input)
@@ -135,10 +188,11 @@ where
             }
         }
     }
+}
 
-    async fn close(&mut self) -> io::Result<()> {
-        self.output.close().await
-    }
+/// Our ids are numbers, which some servers send back as text.
+fn our_id(id: &RequestId) -> Option<RequestId> {
+    id.to_string().parse().ok().map(RequestId::Number)
 }
 
 /// Parses a line of JSON. Only if that fails, it mends the text, drops null members and tries again.

@@ -23,7 +23,9 @@ mod replies;
 mod requests;
 mod sending;
 mod server;
+mod strays;
 mod upstream;
+mod web;
 
 use std::sync::LazyLock;
 

@@ -20,23 +20,37 @@ pub(super) struct Listing {
 pub(super) async fn list_tools(peer: &Peer<RoleClient>) -> Result<Listing, ServiceError> {
     let (mut listing, mut cursor, mut seen) = (Listing::default(), None, HashSet::new());
     loop {
+        // An empty cursor is a cursor, but some servers mean the end by it.
+        let may_be_past_the_end = cursor.as_deref() == Some("");
         let request =
             ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
-        let mut page = json!(peer.send_request(request.into()).await?);
+        let mut page = match peer.send_request(request.into()).await {
+            Err(ServiceError::McpError(_)) if may_be_past_the_end => return Ok(listing),
+            page => json!(page?),
+        };
         let Some(Value::Array(tools)) = page.get_mut("tools").map(Value::take) else {
             return Err(ServiceError::UnexpectedResponse);
         };
-        let next = page["nextCursor"].as_str().filter(|next| !next.is_empty());
+        let next = page["nextCursor"].as_str();
         let repeats = next.is_some_and(|next| !seen.insert(next.to_owned()));
-        for tool in tools {
+        let is_known = |flaw: &String, listing: &Listing| repeats && listing.flaws.contains(flaw);
+        for mut tool in tools.into_iter().filter(is_for_the_model) {
+            if tool.is_object() && tool["inputSchema"].is_null() {
+                tool["inputSchema"] = json!({ "type": "object" });
+            }
             match serde_path_to_error::deserialize::<_, Tool>(&tool) {
                 Ok(tool) if repeats && listing.tools.contains(&tool) => {}
                 Ok(tool) => listing.tools.push(tool),
-                Err(error) => listing.flaws.push(format!(
-                    "the malformed tool {} is left out: {error}",
-                    tool["name"]
-                )),
+                Err(error) => {
+                    let flaw = format!("the malformed tool {} is left out: {error}", tool["name"]);
+                    if !is_known(&flaw, &listing) {
+                        listing.flaws.push(flaw);
+                    }
+                }
             }
+        }
+        if repeats && next == Some("") {
+            return Ok(listing);
         }
         if repeats || seen.len() >= LIST_PAGES {
             listing
@@ -54,6 +68,12 @@ pub(super) async fn list_tools(peer: &Peer<RoleClient>) -> Result<Listing, Servi
         };
         cursor = Some(next.to_owned());
     }
+}
+
+/// An MCP app may keep a tool for its own view.
+fn is_for_the_model(tool: &Value) -> bool {
+    let visibility = tool["_meta"]["ui"]["visibility"].as_array();
+    visibility.is_none_or(|callers| callers.contains(&"model".into()))
 }
 
 /// Content of a kind that rmcp does not know is passed on as it is.
@@ -85,8 +105,10 @@ pub(super) fn output(result: ServerResult) -> Result<Output, ToolError> {
     };
     let output = Output::mcp(content, structured);
     match is_error {
-        Some(true) if output.text().is_empty() => Err("the tool failed, and gave no reason".into()),
-        Some(true) => Err(output.text().into()),
+        Some(true) if output.whole_text().is_empty() => {
+            Err("the tool failed, and gave no reason".into())
+        }
+        Some(true) => Err(output.whole_text().into()),
         _ => Ok(output),
     }
 }

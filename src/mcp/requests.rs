@@ -26,14 +26,17 @@ use crate::{Report, Session, SessionBuilder};
 const PARKED_FOR: Duration = Duration::from_secs(15 * 60);
 /// How long a request waits before it asks a parked question, whose call may be holding it up.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(3);
-const QUESTION_KEY: &str = "approval";
+/// How often one request is sent back with questions before its run yields. Clients give up at 10.
+const ROUNDS: usize = 8;
+/// How long a run gets to yield then. It cannot if its session does not, or has no room.
+const YIELDS_WITHIN: Duration = Duration::from_secs(1);
 
 /// All that one client has. Nothing here is shared with another.
 pub(super) struct Client {
     pub session: Session,
     desk: Arc<Desk>,
-    /// By ticket, each with the id of the nested call that it was sent a question about.
-    parked: Mutex<HashMap<u64, (Ongoing, String)>>,
+    /// By ticket, each with the ids of the nested calls that it was sent questions about.
+    parked: Mutex<HashMap<u64, (Ongoing, Vec<String>)>>,
     /// The questions that a stateless client has been sent, by that id. The first answer counts.
     asked: Mutex<HashMap<String, Question>>,
     codec: RequestStateCodec,
@@ -46,6 +49,9 @@ struct Ongoing {
     attendance: Attendance,
     /// The run that a `wait` is for.
     awaited: Option<String>,
+    /// How often it has been sent back with questions.
+    rounds: usize,
+    must_yield: CancellationToken,
     _cancel: DropGuard,
 }
 
@@ -98,7 +104,20 @@ impl Client {
         };
         let question =
             question.ok_or_else(|| ErrorData::internal_error("the request was cancelled", None))?;
-        Ok(self.park(&name, ongoing, question).into())
+        ongoing.rounds += 1;
+        if ongoing.rounds == ROUNDS + 1 {
+            ongoing.must_yield.cancel();
+            let yielded = tokio::time::timeout(YIELDS_WITHIN, &mut ongoing.report);
+            // The question is dropped, and so is filed again for the `wait`.
+            if let Ok(Some(report)) = yielded.await {
+                return Ok(result(&report).into());
+            }
+        }
+        // Calls that were made together file their questions from tasks of their own.
+        tokio::task::yield_now().await;
+        let others = std::iter::from_fn(|| ongoing.attendance.take_question());
+        let questions = std::iter::once(question).chain(others).collect();
+        Ok(self.park(&name, ongoing, questions).into())
     }
 
     fn begin(&self, request: CallToolRequestParams) -> Ongoing {
@@ -108,15 +127,19 @@ impl Client {
         );
         let args = Value::Object(request.arguments.unwrap_or_default());
         let awaited = args["run"].as_str().map(str::to_owned);
+        let must_yield = CancellationToken::new();
         let exec = self
             .session
             .call(&request.name, args)
             .id(id.as_str())
-            .cancel_on(cancel.clone());
+            .cancel_on(cancel.clone())
+            .yield_on(must_yield.clone());
         Ongoing {
             report: exec.map(Some).boxed(),
             attendance: self.desk.attend(id),
             awaited,
+            rounds: 0,
+            must_yield,
             _cancel: cancel.drop_guard(),
         }
     }
@@ -177,25 +200,33 @@ impl Client {
         self: &Arc<Self>,
         name: &str,
         mut ongoing: Ongoing,
-        question: Question,
+        questions: Vec<Question>,
     ) -> InputRequiredResult {
         let ticket = self.counter.fetch_add(1, Relaxed);
         let sealing = SealOptions::new()
             .associated_data(name.as_bytes())
             .ttl(PARKED_FOR);
         let state = self.codec.seal_with(&ticket.to_le_bytes(), &sealing);
-        let requests = [(
-            QUESTION_KEY.to_owned(),
-            InputRequest::Elicitation(question.request()),
-        )]
-        .into();
+        let requests = questions
+            .iter()
+            .map(|question| {
+                (
+                    question.call.id(),
+                    InputRequest::Elicitation(question.request()),
+                )
+            })
+            .collect();
         ongoing.report = tokio::spawn(ongoing.report)
             .map(|joined| joined.ok().flatten())
             .boxed();
-        self.parked
+        let calls: Vec<String> = questions
+            .iter()
+            .map(|question| question.call.id())
+            .collect();
+        self.asked
             .lock()
-            .insert(ticket, (ongoing, question.call.id()));
-        self.asked.lock().insert(question.call.id(), question);
+            .extend(calls.iter().cloned().zip(questions));
+        self.parked.lock().insert(ticket, (ongoing, calls));
         let client = Arc::downgrade(self);
         tokio::spawn(async move {
             tokio::time::sleep(PARKED_FOR).await;
@@ -204,9 +235,11 @@ impl Client {
         InputRequiredResult::new(Some(requests), Some(state))
     }
 
-    fn redeem(&self, ticket: u64) -> Option<(Ongoing, Option<Question>)> {
-        let (ongoing, call) = self.parked.lock().remove(&ticket)?;
-        Some((ongoing, self.asked.lock().remove(&call)))
+    fn redeem(&self, ticket: u64) -> Option<(Ongoing, Vec<Question>)> {
+        let (ongoing, calls) = self.parked.lock().remove(&ticket)?;
+        let mut asked = self.asked.lock();
+        let questions = calls.iter().filter_map(|call| asked.remove(call));
+        Some((ongoing, questions.collect()))
     }
 
     fn unpark(&self, request: CallToolRequestParams) -> Result<Ongoing, ErrorData> {
@@ -218,15 +251,14 @@ impl Client {
         let refusal = || {
             ErrorData::invalid_params("the requestState is unknown, expired or already used", None)
         };
-        let (ongoing, question) = parked.ok_or_else(refusal)?;
-        // With no answer, the question is dropped here and so is asked again.
-        if let Some(question) = question
-            && let Some(answer) = request
-                .input_responses
-                .and_then(|mut answers| answers.remove(QUESTION_KEY))
-        {
-            self.desk
-                .answer(question, serde_json::from_value(answer).ok());
+        let (ongoing, questions) = parked.ok_or_else(refusal)?;
+        let mut answers = request.input_responses.unwrap_or_default();
+        for question in questions {
+            // With no answer, the question is dropped here and so is asked again.
+            if let Some(answer) = answers.remove(&question.call.id()) {
+                self.desk
+                    .answer(question, serde_json::from_value(answer).ok());
+            }
         }
         Ok(ongoing)
     }

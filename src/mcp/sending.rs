@@ -28,6 +28,15 @@ impl Sending {
         *is_sent
     }
 
+    /// The server has turned the request away unread, so it may be sent again.
+    pub fn take_back(&self) {
+        *self.is_sent.lock() = false;
+    }
+
+    pub fn is_sent(&self) -> bool {
+        *self.is_sent.lock()
+    }
+
     /// Whether the request was never sent, and now never will be.
     pub fn is_withdrawn(&self) -> bool {
         let is_sent = self.is_sent.lock();

@@ -19,7 +19,7 @@ use super::http::Bearer;
 use super::lines::Lines;
 use super::requests::{Client, is_stateless};
 use super::{Error, Gateway};
-use crate::{Definition, Session, SessionBuilder};
+use crate::{Approval, Definition, Session, SessionBuilder};
 
 /// The largest request, which has room for `inputs` at the default `value_bytes`.
 pub(super) const REQUEST_BYTES: usize = 128 << 20;
@@ -61,6 +61,7 @@ impl Server {
     pub fn of_gateway(gateway: &Gateway) -> Self {
         Self {
             gateway: Some(gateway.clone()),
+            instructions: gateway.instructions(),
             ..Self::new(gateway.session_builder())
         }
     }
@@ -69,6 +70,16 @@ impl Server {
     #[must_use]
     pub fn without_elicitation(self) -> Self {
         Self {
+            elicits: false,
+            ..self
+        }
+    }
+
+    /// Never asks the client, and allows what it would have been asked about.
+    #[must_use]
+    pub fn approving_all(self) -> Self {
+        Self {
+            setup: self.setup.approve(|_, _| async { Approval::Allow }),
             elicits: false,
             ..self
         }
@@ -198,6 +209,9 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
+        if let Some(gateway) = &self.server.gateway {
+            gateway.ready_to_list().await;
+        }
         let tool = |Definition {
                         name,
                         description,
@@ -209,6 +223,9 @@ impl ServerHandler for Handler {
             let mut tool = rmcp::model::Tool::new(name, description, schema);
             tool.annotations =
                 (tool.name == "tool_search").then(|| ToolAnnotations::new().read_only(true));
+            // Claude Code would otherwise defer the few tools that stand for all the others.
+            let always_load = [("anthropic/alwaysLoad".to_owned(), true.into())];
+            tool.meta = Some(rmcp::model::MetaObject(always_load.into_iter().collect()));
             tool
         };
         Ok(ListToolsResult::with_all_items(
@@ -226,10 +243,22 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        self.server
-            .gateway
-            .as_ref()
-            .inspect(|gateway| gateway.retry_failed());
+        if let Some(gateway) = &self.server.gateway {
+            let source = request
+                .arguments
+                .as_ref()
+                .and_then(|args| args.get("source")?.as_str());
+            let text = source
+                .filter(|_| request.name == "exec")
+                .unwrap_or(&request.name);
+            let ready = context
+                .ct
+                .run_until_cancelled(gateway.ready_to_call(text))
+                .await;
+            ready
+                .ok_or_else(|| ErrorData::internal_error("the request was cancelled", None))?
+                .map_err(|mistake| ErrorData::internal_error(mistake.to_string(), None))?;
+        }
         let client = self.client(&context)?;
         let hung_up = async {
             self.gone.cancelled().await;

@@ -15,6 +15,8 @@ use super::replies::Listing;
 use super::sending::Sending;
 use crate::{Call, Exposure, Output, Tool, ToolError, ToolErrorKind};
 
+/// How long a server is waited for, unless `startup_ms` says. A slower one joins later.
+const STARTUP: Duration = Duration::from_secs(15);
 /// How long a server may take to start and list its tools, unless `startup_ms` is longer.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(120);
 
@@ -37,7 +39,10 @@ struct State {
     listed: Option<Arc<Vec<rmcp::model::Tool>>>,
     /// What was wrong with the last list, or with getting it.
     flaws: Vec<String>,
+    instructions: Option<String>,
     problem: Option<String>,
+    /// Its first start has ended, or has outlasted `startup_ms`.
+    has_had_its_time: bool,
     failures: u32,
     failed_at: Option<Instant>,
 }
@@ -55,6 +60,26 @@ impl Upstream {
 
     pub fn listed(&self) -> Option<Arc<Vec<rmcp::model::Tool>>> {
         self.state.lock().listed.clone()
+    }
+
+    pub fn instructions(&self) -> Option<String> {
+        self.state.lock().instructions.clone()
+    }
+
+    /// Starts the server for the first time, and returns when it is no longer worth waiting for.
+    pub async fn launch(self: Arc<Self>) {
+        let patience = self
+            .config
+            .rules
+            .startup_ms
+            .map_or(STARTUP, Duration::from_millis);
+        let _ = tokio::time::timeout(patience, self.connect()).await;
+        self.state.lock().has_had_its_time = true;
+        self.changed.notify_one();
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        !self.state.lock().has_had_its_time
     }
 
     pub fn problems(&self) -> Vec<String> {
@@ -145,8 +170,9 @@ impl Upstream {
     }
 
     async fn open(&self) -> Result<Arc<Connection>, String> {
-        let patience =
-            GIVE_UP_AFTER.max(Duration::from_millis(self.config.startup_ms.unwrap_or(0)));
+        let patience = GIVE_UP_AFTER.max(Duration::from_millis(
+            self.config.rules.startup_ms.unwrap_or(0),
+        ));
         let give_up = async || match self
             .around
             .shutdown
@@ -171,10 +197,13 @@ impl Upstream {
     async fn refresh(&self, connection: &Connection) -> Result<(), String> {
         let Listing { tools, mut flaws } = connection.list_tools().await?;
         let is_idle = |pattern: &&String| !tools.iter().any(|tool| self.names(pattern, &tool.name));
-        let idle = self.config.exclude.iter().filter(is_idle);
+        let idle = self.config.rules.exclude.iter().filter(is_idle);
         flaws.extend(idle.map(|pattern| format!("excludeTools: {pattern:?} matches no tool")));
         let mut state = self.state.lock();
         (state.listed, state.flaws) = (Some(Arc::new(tools)), flaws);
+        state.instructions = connection
+            .instructions()
+            .filter(|text| !text.trim().is_empty());
         self.changed.notify_one();
         Ok(())
     }
@@ -209,7 +238,28 @@ impl Upstream {
 
     /// Whether a pattern in the server's entry names a tool, with or without the prefix.
     fn names(&self, pattern: &str, own_name: &str) -> bool {
-        matches(pattern, own_name) || matches(pattern, &format!("{}{own_name}", self.config.prefix))
+        matches(pattern, own_name)
+            || matches(pattern, &format!("{}{own_name}", self.config.rules.prefix))
+    }
+
+    /// Whether the file's filters let a tool through.
+    fn admits(&self, own_name: &str) -> bool {
+        let (server, rules) = (&self.config.name, &self.config.rules);
+        let is_in =
+            |patterns: &Vec<String>| patterns.iter().any(|pattern| self.names(pattern, own_name));
+        // What each client calls the tool, and what Claude Code calls all of the server's.
+        let names = [
+            own_name.to_owned(),
+            format!("{server}_{own_name}"),
+            format!("{server}__{own_name}"),
+            format!("mcp_{server}_{own_name}"),
+            format!("mcp__{server}__{own_name}"),
+            format!("mcp__{server}"),
+        ];
+        let forbids = |pattern: &String| names.iter().any(|name| matches(pattern, name));
+        rules.includes.iter().all(is_in)
+            && !is_in(&rules.exclude)
+            && !rules.forbidden.iter().any(forbids)
     }
 
     /// One of the server's tools under the configuration's rules, unless its entry filters it out.
@@ -219,15 +269,10 @@ impl Upstream {
         rules: &[(String, ToolConfig)],
     ) -> Option<Tool> {
         let (server, own_name) = (&self.config, remote.name.to_string());
-        let is_in = |patterns: &[String]| {
-            patterns
-                .iter()
-                .any(|pattern| self.names(pattern, &own_name))
-        };
-        if is_in(&server.exclude) || server.include.as_deref().is_some_and(|only| !is_in(only)) {
+        if !self.admits(&own_name) {
             return None;
         }
-        let name = format!("{}{own_name}", server.prefix);
+        let name = format!("{}{own_name}", server.rules.prefix);
         let rules = rules.iter().filter(|rule| matches(&rule.0, &name));
         // An exact name beats all patterns, and among those the strictest wins.
         let approval = rules
@@ -243,12 +288,12 @@ impl Upstream {
             .as_ref()
             .and_then(|hints| hints.read_only_hint);
         let read_only = last(&rules, |rule| rule.read_only).or(hint) == Some(true);
-        let policy = approval
-            .map(|(_, policy)| policy)
-            .unwrap_or(match server.approval {
-                Policy::Ask if server.trusted && read_only => Policy::Allow,
+        let policy = approval.map(|(_, policy)| policy).unwrap_or(
+            match server.rules.approval.unwrap_or_default() {
+                Policy::Ask if server.rules.trusted && read_only => Policy::Allow,
                 policy => policy,
-            });
+            },
+        );
 
         let upstream = self.clone();
         let description = remote.description.as_deref().unwrap_or_default();
@@ -276,22 +321,23 @@ impl Upstream {
                     let direct = last(&rules, |rule| rule.direct);
                     let hidden = last(&rules, |rule| rule.hidden)
                         .unwrap_or(traits.exposure == Exposure::Hidden && direct != Some(true));
-                    traits.exposure = match last(&rules, |rule| rule.deferred).or(server.deferred) {
-                        _ if hidden => Exposure::Hidden,
-                        _ if direct.unwrap_or(traits.exposure == Exposure::Direct) => {
-                            Exposure::Direct
-                        }
-                        Some(false) => Exposure::Eager,
-                        _ => Exposure::Deferred,
-                    };
+                    traits.exposure =
+                        match last(&rules, |rule| rule.deferred).or(server.rules.deferred) {
+                            _ if hidden => Exposure::Hidden,
+                            _ if direct.unwrap_or(traits.exposure == Exposure::Direct) => {
+                                Exposure::Direct
+                            }
+                            Some(false) => Exposure::Eager,
+                            _ => Exposure::Deferred,
+                        };
                     traits.barrier = last(&rules, |rule| rule.barrier).unwrap_or(traits.barrier);
                     traits.terminal = last(&rules, |rule| rule.terminal).unwrap_or(traits.terminal);
                     traits.retained = last(&rules, |rule| rule.retained).unwrap_or(traits.retained);
                     traits.exclusive = last(&rules, |rule| rule.exclusive)
-                        .or(server.exclusive)
+                        .or(server.rules.exclusive)
                         .unwrap_or(!read_only);
                     traits.timeout = last(&rules, |rule| rule.timeout_ms)
-                        .or(server.timeout_ms)
+                        .or(server.rules.timeout_ms)
                         .map(Duration::from_millis);
                     traits.read_only = read_only;
                     traits.never_blocks = true;
@@ -324,7 +370,13 @@ impl Upstream {
         let sending = Sending::new(call);
         let calling = async {
             let params = CallToolRequestParams::new(name).with_arguments(args);
-            self.connect().await?.call(params, &sending).await
+            let connection = self.connect().await?;
+            let response = connection.call(&params, &sending).await;
+            if sending.is_sent() || connection.is_open() || !sending.call.may_start() {
+                return response;
+            }
+            // The call met an expired session, or a server that had just stopped.
+            self.connect().await?.call(&params, &sending).await
         };
         match sending
             .call

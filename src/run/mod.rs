@@ -661,10 +661,15 @@ impl Machine {
         self.reporter.stop_attending();
     }
 
+    pub fn insist_on_yield(&mut self) {
+        self.reporter.insist_on_yield();
+    }
+
     pub fn is_yield_due(&self) -> bool {
         matches!(self.stage, Stage::Live)
-            && !self.is_asking()
-            && self.reporter.is_yield_due(self.wall.elapsed())
+            && self
+                .reporter
+                .is_yield_due(self.wall.elapsed(), self.is_asking())
     }
 
     pub fn has_report(&self) -> bool {

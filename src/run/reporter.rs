@@ -39,6 +39,8 @@ pub(super) struct Reporter {
     yield_at: Option<Duration>,
     /// The script called `yield_control`.
     wants_to_yield: bool,
+    /// The caller can wait no longer, even for an approval.
+    must_yield: bool,
     /// The host cancelled the run, so no model will read its report.
     is_abandoned: bool,
     /// The session has a record of the run, which later reports must bring up to date.
@@ -56,6 +58,7 @@ impl Reporter {
             callers: 0,
             yield_at: None,
             wants_to_yield: false,
+            must_yield: false,
             is_abandoned: false,
             is_archived: false,
             lost_context: Vec::new(),
@@ -94,9 +97,14 @@ impl Reporter {
         self.yield_at.filter(|time| *time > wall)
     }
 
-    pub fn is_yield_due(&self, wall: Duration) -> bool {
-        self.yield_at
-            .is_some_and(|time| self.wants_to_yield || time <= wall)
+    pub fn insist_on_yield(&mut self) {
+        self.must_yield = true;
+    }
+
+    pub fn is_yield_due(&self, wall: Duration, is_asking: bool) -> bool {
+        self.yield_at.is_some_and(|time| {
+            self.must_yield || (!is_asking && (self.wants_to_yield || time <= wall))
+        })
     }
 
     pub fn note_yield(&mut self, wall: Duration, limits: &Limits) {
@@ -104,6 +112,7 @@ impl Reporter {
         self.pragma.yield_after = limits.yield_ms.map(Duration::from_millis);
         self.yield_at = self.pragma.yield_after.map(|after| wall + after);
         self.wants_to_yield = false;
+        self.must_yield = false;
     }
 
     /// The next report says that the run waits for this call of another.

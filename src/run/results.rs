@@ -75,10 +75,10 @@ fn encode(
     if retained_args.is_some() || audience == Audience::Model {
         output.detach_media();
     }
-    let retained =
-        retained_args.map(|args| Retained::encode(tool.name(), args, output.text().into_owned()));
+    let retained = retained_args
+        .map(|args| Retained::encode(tool.name(), args, output.whole_text().into_owned()));
     let value = match audience {
-        Audience::Model => Encoded::new(Shape::Text, output.text()),
+        Audience::Model => Encoded::new(Shape::Text, output.whole_text()),
         Audience::Script => match output.body {
             Body::Value(Value::String(text)) => Encoded::new(Shape::Text, text),
             Body::Value(value) => Encoded::new(Shape::Json, serde_json::to_string(&value)?),

@@ -59,6 +59,15 @@ impl Exec {
         self.with(|request| request.cancel_on(token))
     }
 
+    /// Makes the run yield when `token` is cancelled, even while a call waits for approval.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn yield_on(self, token: CancellationToken) -> Self {
+        self.with(|mut request| {
+            request.caller.must_yield = Some(token);
+            request
+        })
+    }
+
     /// See [`Request::within`].
     pub fn within(self, call: &Call) -> Self {
         self.with(|request| request.within(call))
@@ -124,7 +133,14 @@ async fn answer(session: Session, mut request: Request, purpose: Purpose) -> Rep
 async fn attend(session: &Session, driver: Box<Driver>, caller: Caller) -> Report {
     let mut run = Attended::new(driver);
     run.attend(true);
-    std::future::poll_fn(|cx| run.poll_until(cx, |run| run.machine().has_report())).await;
+    tokio::select! {
+        biased;
+        () = until_report(&mut run) => {}
+        () = caller.wants_yield() => {
+            run.machine_mut().insist_on_yield();
+            until_report(&mut run).await;
+        }
+    }
     if !run.machine().is_over() && !session.yielded.make_room() {
         run.machine_mut().stop_attending();
         run.attend(false);
@@ -138,6 +154,10 @@ async fn attend(session: &Session, driver: Box<Driver>, caller: Caller) -> Repor
         run.on_drop = None;
     }
     report
+}
+
+async fn until_report(run: &mut Driver) {
+    std::future::poll_fn(|cx| run.poll_until(cx, |run| run.machine().has_report())).await;
 }
 
 fn resume(

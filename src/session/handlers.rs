@@ -102,8 +102,8 @@ pub(super) async fn search(
 ) -> Response {
     let found = guarded(call, find(session, view, SearchRequest::new(&args))).await?;
     Ok(match audience {
-        Audience::Model => Output::new(found.to_text()),
-        Audience::Script => Output::new(found.to_value()),
+        Audience::Model => Output::new(found.to_text(view)),
+        Audience::Script => Output::new(found.to_value(view)),
     })
 }
 

@@ -45,6 +45,17 @@ pub(super) struct Caller {
     pub cancellations: Vec<CancellationToken>,
     /// The run whose tool or hook this is.
     pub outer: Option<Arc<Origin>>,
+    /// Cancelled when the caller can wait no longer.
+    pub must_yield: Option<CancellationToken>,
+}
+
+impl Caller {
+    pub async fn wants_yield(&self) {
+        match &self.must_yield {
+            Some(token) => token.cancelled().await,
+            None => std::future::pending().await,
+        }
+    }
 }
 
 /// A request that has been checked.

@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 use super::background::Background;
 use super::{Session, SessionBuilder};
 use crate::call::Dispatcher;
-use crate::catalog::{self, Catalog, TOOL_SEARCH};
+use crate::catalog::{self, Catalog, Notes, TOOL_SEARCH};
 use crate::error::Error;
 use crate::limits::Limits;
 use crate::output::ToolError;
@@ -193,10 +193,22 @@ impl Runtime {
     /// Changes the tools of all sessions. A run keeps the tools that it started with. After an
     /// error, nothing has changed.
     pub fn update_tools(&self, change: impl FnOnce(&mut Vec<Tool>)) -> Result<(), Error> {
+        self.update_catalog(change, None)
+    }
+
+    /// With no `notes`, the earlier ones stand.
+    pub(crate) fn update_catalog(
+        &self,
+        change: impl FnOnce(&mut Vec<Tool>),
+        notes: Option<Notes>,
+    ) -> Result<(), Error> {
         let _updating = self.0.updating.lock();
         let (previous, mut tools) = (self.0.catalog.read().clone(), self.tools());
         change(&mut tools);
-        let catalog = self.0.settings.catalog(tools, Some(&previous))?;
+        let mut catalog = self.0.settings.catalog(tools, Some(&previous))?;
+        if let Some((catalog, notes)) = Arc::get_mut(&mut catalog).zip(notes) {
+            catalog.notes = Arc::new(notes);
+        }
         *self.0.catalog.write() = catalog;
         Ok(())
     }

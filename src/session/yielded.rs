@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -109,6 +109,7 @@ impl Yielded {
             .iter()
             .map(|token| token.cancelled())
             .collect();
+        let mut wants_yield = std::pin::pin!(caller.wants_yield().fuse());
         loop {
             let has_report = parked.has_report.notified();
             let report = parked.change(|driver| {
@@ -123,6 +124,7 @@ impl Yielded {
             }
             tokio::select! {
                 () = has_report => {}
+                () = &mut wants_yield => parked.change(|driver| driver.machine_mut().insist_on_yield()),
                 Some(()) = cancellations.next() => parked.cancel(Input::Cancel),
             }
         }

@@ -24,7 +24,7 @@ fn toolscript(folder: &Path, args: &[&str]) -> (i32, String, String) {
     output(Command::new(TOOLSCRIPT).args(args).current_dir(folder))
 }
 
-fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
+pub fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in files {
         let path = folder.path().join(name);
@@ -243,7 +243,7 @@ fn what_is_typed_before_a_question_does_not_answer_it() {
     }
     assert_has(
         &String::from_utf8_lossy(&screen),
-        &["{\"a\":[1]}\r\nAllow \"mcp__m__count\"?"],
+        &["{\"a\": [1]}\r\nAllow \"mcp__m__count\"?"],
     );
     keyboard.write_all(b"n\n").unwrap();
     assert_has(

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use axum::http::StatusCode;
-use axum::response::IntoResponse;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
-use toolscript::CallStatus;
 use toolscript::mcp::Gateway;
+use toolscript::{CallStatus, Session};
 
 use crate::checks::{assert_has, eventually};
 use crate::gateway::start;
@@ -96,40 +96,193 @@ async fn a_flawed_list_keeps_its_good_tools_and_is_reported() {
     }
 }
 
+/// A server on HTTP whose first call is answered by `first`, and which counts its sessions and its calls.
+async fn on_http(
+    first: impl Fn(&Value) -> Response + Clone + Send + Sync + 'static,
+) -> (Session, Gateway, Arc<[AtomicUsize; 2]>) {
+    let counts = Arc::new([AtomicUsize::new(0), AtomicUsize::new(0)]);
+    let seen = counts.clone();
+    let answer = move |headers: HeaderMap, axum::Json(request): axum::Json<Value>| async move {
+        assert!(headers["user-agent"].as_bytes().starts_with(b"toolscript/"));
+        seen[0].fetch_add((request["method"] == "initialize").into(), Relaxed);
+        if request["params"]["arguments"]["slow"] == true {
+            tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        } else if request["method"] == "tools/call" && seen[1].fetch_add(1, Relaxed) == 0 {
+            return first(&request["id"]);
+        }
+        let reply =
+            json!({ "jsonrpc": "2.0", "id": request["id"], "result": plain_result(&request, "") });
+        ([("mcp-session-id", "s")], axum::Json(reply)).into_response()
+    };
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", socket.local_addr().unwrap());
+    let server = json!({ "url": url, "approval": "allow", "exclusive": false, "prefix": "", "headers": { "Accept": "*/*" } });
+    tokio::spawn(
+        axum::serve(
+            socket,
+            axum::Router::new().route("/", axum::routing::post(answer)),
+        )
+        .into_future(),
+    );
+    let gateway = start(json!({ "mcpServers": { "m": server } }))
+        .await
+        .unwrap();
+    (gateway.session_builder().build(), gateway, counts)
+}
+
+fn error(id: &Value, message: &str) -> Value {
+    json!({ "jsonrpc": "2.0", "id": id, "error": { "code": -32000, "message": message } })
+}
+
 #[tokio::test]
-async fn a_call_in_a_lost_session_is_sent_once_and_the_next_reconnects() {
-    let error = json!({ "jsonrpc": "2.0", "id": null, "error": { "code": -32000, "message": "No valid session ID" } });
+async fn a_call_that_meets_a_lost_session_is_sent_on_a_new_one_and_harms_no_other() {
     for (status, body) in [
-        (404, json!("")),
-        (400, json!("unknown session")),
-        (400, error),
+        (StatusCode::NOT_FOUND, json!("")),
+        (StatusCode::BAD_REQUEST, json!("unknown session")),
+        (
+            StatusCode::BAD_REQUEST,
+            error(&Value::Null, "No valid session ID"),
+        ),
     ] {
-        let counts = Arc::new([AtomicUsize::new(0), AtomicUsize::new(0)]);
-        let seen = counts.clone();
-        let answer = move |axum::Json(request): axum::Json<Value>| async move {
-            seen[0].fetch_add((request["method"] == "initialize").into(), Relaxed);
-            if request["method"] == "tools/call" && seen[1].fetch_add(1, Relaxed) == 0 {
-                return (StatusCode::from_u16(status).unwrap(), axum::Json(body)).into_response();
-            }
-            let reply = json!({ "jsonrpc": "2.0", "id": request["id"], "result": plain_result(&request, "") });
-            ([("mcp-session-id", "s")], axum::Json(reply)).into_response()
-        };
-        let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let server = json!({ "url": format!("http://{}/", socket.local_addr().unwrap()), "approval": "allow" });
-        tokio::spawn(
-            axum::serve(
-                socket,
-                axum::Router::new().route("/", axum::routing::post(answer)),
-            )
-            .into_future(),
+        let (session, _gateway, counts) =
+            on_http(move |_| (status, axum::Json(body.clone())).into_response()).await;
+        let report = session
+            .exec("(await Promise.all([tools.say({slow: true}), tools.say()])).length")
+            .await;
+        assert_eq!(
+            (
+                report.text(),
+                counts[0].load(Relaxed),
+                counts[1].load(Relaxed)
+            ),
+            ("2", 2, 2)
         );
-        let gateway = start(json!({ "mcpServers": { "m": server } }))
-            .await
-            .unwrap();
-        let session = gateway.session_builder().build();
-        assert!(session.exec("await tools.mcp__m__say()").await.is_error());
-        assert!(!session.exec("await tools.mcp__m__say()").await.is_error());
-        assert_eq!([counts[0].load(Relaxed), counts[1].load(Relaxed)], [2, 2]);
+    }
+}
+
+#[tokio::test]
+async fn any_http_answer_ends_its_call_which_is_not_sent_again() {
+    fn events(data: &Value) -> Response {
+        (
+            [("content-type", "text/event-stream")],
+            format!("data: {data}\n\n"),
+        )
+            .into_response()
+    }
+    type Answer = fn(&Value) -> Response;
+    let answers: [(Answer, CallStatus, &str); 8] = [
+        (
+            |_| axum::Json(error(&json!("trace"), "fell over")).into_response(),
+            CallStatus::Failed,
+            "fell over",
+        ),
+        (
+            |id| axum::Json(error(id, "browser session expired")).into_response(),
+            CallStatus::Failed,
+            "browser",
+        ),
+        (
+            |_| events(&error(&Value::Null, "fell over")),
+            CallStatus::Failed,
+            "fell over",
+        ),
+        (
+            |_| events(&json!({ "jsonrpc": "2.0", "method": "notifications/odd" })),
+            CallStatus::Unknown,
+            "unknown",
+        ),
+        (
+            |_| StatusCode::ACCEPTED.into_response(),
+            CallStatus::Unknown,
+            "no answer",
+        ),
+        (
+            |_| StatusCode::BAD_GATEWAY.into_response(),
+            CallStatus::Unknown,
+            "502",
+        ),
+        (
+            |_| (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "47")]).into_response(),
+            CallStatus::Failed,
+            "Retry-After: 47",
+        ),
+        (
+            |_| (StatusCode::UNAUTHORIZED, [("www-authenticate", "Bearer")]).into_response(),
+            CallStatus::Failed,
+            "login",
+        ),
+    ];
+    for (answer, status, why) in answers {
+        let (session, _gateway, counts) = on_http(answer).await;
+        let report = session.exec("await tools.say()").await;
+        assert_has(report.text(), &[why]);
+        assert!(!session.exec("await tools.say()").await.is_error(), "{why}");
+        assert_eq!(
+            (
+                report.calls()[0].status,
+                counts[0].load(Relaxed),
+                counts[1].load(Relaxed)
+            ),
+            (status, 1, 2),
+            "{why}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_error_with_no_id_goes_to_the_call_that_gets_no_other_answer() {
+    let server = entry(
+        "raw",
+        json!({ "prefix": "", "approval": "allow", "args": [""], "exclusive": false }),
+    );
+    let gateway = start(json!({ "mcpServers": { "m": server } }))
+        .await
+        .unwrap();
+    for id in ["null", "'server-error'"] {
+        let script = format!("const line = {{jsonrpc: '2.0', id: {id}, error: {{code: 1, message: 'locked'}}}};
+            const calls = [tools.say({{line}}), tools.say({{members: '\"result\":{{\"content\":[]}}'}})];
+            Promise.all(calls.map(call => call.then(() => 'fine', error => error.message)))");
+        assert_has(
+            gateway.session_builder().build().exec(script).await.text(),
+            &["locked\",\"fine\"]"],
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_reader_of_text_gets_structured_content_and_links_once() {
+    let server = entry(
+        "raw",
+        json!({ "prefix": "", "approval": "allow", "args": [""] }),
+    );
+    let config = json!({ "mcpServers": { "m": server }, "tools": { "say": { "direct": true } } });
+    let gateway = start(config).await.unwrap();
+    let text = |text: &str| json!({ "type": "text", "text": text });
+    let link = json!({ "type": "resource_link", "uri": "file:///a", "name": "a" });
+    for (content, structured, expected) in [
+        (
+            json!([text("Found 1")]),
+            json!({ "ids": [7] }),
+            "Found 1\n{\"ids\":[7]}".to_owned(),
+        ),
+        (
+            json!([text("{ \"ids\": [7] }")]),
+            json!({ "ids": [7] }),
+            "{ \"ids\": [7] }".into(),
+        ),
+        (
+            json!([text("Done"), link]),
+            json!({ "result": "Done" }),
+            format!("Done\n{link}"),
+        ),
+    ] {
+        for is_error in [false, true] {
+            let result =
+                json!({ "content": content, "structuredContent": structured, "isError": is_error });
+            let args = json!({ "members": format!("\"result\":{result}") });
+            let report = gateway.session_builder().build().call("say", args).await;
+            assert!(report.text().ends_with(&expected), "{}", report.text());
+        }
     }
 }
 

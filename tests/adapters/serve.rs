@@ -9,12 +9,13 @@ use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{ClientHandler, ClientServiceExt, ErrorData, RoleClient};
 use serde_json::json;
-use toolscript::mcp::{Gateway, Listener, Server};
+use toolscript::Runtime;
+use toolscript::mcp::{Config, Gateway, Listener, Server};
 
 use crate::checks::{assert_has, eventually};
 use crate::stand_ins::entry;
 
-/// Accepts a call unless its arguments say "no", and remembers one whose arguments say "always".
+/// Declines a call whose arguments say "no". Otherwise picks the choice that they name, or the first.
 #[derive(Clone, Default)]
 struct User {
     heard: Arc<Mutex<Vec<String>>>,
@@ -41,8 +42,12 @@ impl ClientHandler for User {
         } else {
             ElicitationAction::Accept
         };
+        let choices = &json!(request)["requestedSchema"]["properties"]["decision"]["enum"];
+        let choice = ["once", "always", "deny"]
+            .iter()
+            .position(|word| message.contains(word));
         let answer = ElicitResult::new(action)
-            .with_content(json!({ "remember": message.contains("always") }));
+            .with_content(json!({ "decision": choices[choice.unwrap_or(0)] }));
         self.heard.lock().push(message);
         Ok(answer)
     }
@@ -146,6 +151,65 @@ async fn each_call_is_approved_by_elicitation_and_the_script_runs_once() {
         assert_eq!(heard.len(), 3);
         assert_has(&heard[0], &["\"count\"", "\"say\": \"yes\""]);
     }
+}
+
+#[tokio::test]
+async fn a_question_shows_what_matters_in_two_lines_and_no_choice_of_no_allows_the_call() {
+    for era in eras() {
+        let client = over_streams(&gateway().await, era).await;
+        let refuse =
+            |say| format!("await tools.count({{text: 'line\\n'.repeat(9000), say: '{say}'}})");
+        assert_has(&exec(&client, &refuse("deny")).await, &["did not approve"]);
+        assert_has(
+            &exec(&client, &refuse("no")).await,
+            &["did not approve", "\"approval\"", "--yes"],
+        );
+        assert_eq!(exec(&client, "(await tools.count()).output").await, "1");
+        let question = client.service().heard.lock()[0].clone();
+        assert_has(
+            &question,
+            &["\"count\"", "\n{\"say\": \"deny\", ", "(54002 characters)"],
+        );
+        assert!(
+            question.lines().count() == 2 && question.len() < 1000,
+            "{question}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_script_gets_through_more_approvals_than_a_client_has_rounds() {
+    for era in eras() {
+        let client = over_streams(&gateway().await, era).await;
+        let script =
+            "let last; for (let n = 0; n < 25; n++) last = await tools.count(); last.output";
+        let mut report = exec(&client, script).await;
+        while report.starts_with("Still running") {
+            report = text(
+                &client,
+                call("wait", "run", report.split('"').nth(1).unwrap()),
+            )
+            .await;
+        }
+        assert_eq!(
+            (report.as_str(), client.service().heard.lock().len()),
+            ("25", 25)
+        );
+    }
+}
+
+#[tokio::test]
+async fn calls_that_wait_together_are_asked_about_together() {
+    let server = entry("handshake", json!({ "prefix": "", "exclusive": false }));
+    let gateway = crate::gateway::start(json!({ "mcpServers": { "m": server } }))
+        .await
+        .unwrap();
+    let [_, stateless] = eras();
+    let client = over_streams(&gateway, stateless).await;
+    // More calls than a client has rounds, in a session that cannot yield.
+    let script = "const all = await Promise.allSettled(Array.from({length: 24}, (_, n) => tools.count({say: n % 3 ? 'yes' : 'no'})));
+        all.map(call => call.status[0]).join('')";
+    assert_eq!(exec(&client, script).await, "rff".repeat(8));
 }
 
 #[tokio::test]
@@ -393,4 +457,75 @@ async fn a_notification_just_before_the_end_reaches_the_client() {
         assert_eq!(exec(&client, &format!("notify({n}); 'done'")).await, "done");
     }
     eventually(|| client.service().heard.lock().len() == 20).await;
+}
+
+#[tokio::test]
+async fn clients_are_served_while_servers_start_and_the_model_hears_which_are_missing() {
+    let program = std::env::current_exe().unwrap();
+    let config = json!({ "approval": "allow", "mcpServers": {
+        "hung": { "command": "sleep", "args": ["600"], "startup_ms": 600_000 },
+        "broken": { "command": "sh", "args": ["-c", "echo KEY is not set >&2"] },
+        "unusable": { "command": "${UNSET_HERE}" },
+        "slow": entry("raw", json!({ "command": "sh", "args": ["-c", "sleep 0.3; exec \"$0\" ''", program] })),
+    } });
+    for era in eras() {
+        let config = Config::parse(&config.to_string()).unwrap();
+        let gateway = Gateway::launch(config, Runtime::builder()).unwrap();
+        let client = over_streams(&gateway, era.clone()).await;
+        assert_has(
+            &json!(client.peer_info().unwrap().instructions).to_string(),
+            &["hung, slow", "tool_search"],
+        );
+        assert_has(
+            &json!(client.list_all_tools().await.unwrap()[0]).to_string(),
+            &["anthropic/alwaysLoad"],
+        );
+        assert_eq!(
+            exec(&client, "await tools.mcp__slow__say(); 'called'").await,
+            "called"
+        );
+        assert_has(
+            &exec(&client, "await tools.mcp__broken__list()").await,
+            &["failed to start", "KEY is not set"],
+        );
+        let found = gateway
+            .session_builder()
+            .deny(["mcp__broken__*"])
+            .build()
+            .call("tool_search", json!({ "query": "say" }))
+            .await;
+        assert_has(
+            found.text(),
+            &[
+                "## mcp__slow__say",
+                "day first",
+                "\"hung\" is still starting",
+                "UNSET_HERE",
+            ],
+        );
+        assert!(!found.text().contains("broken"), "{}", found.text());
+        gateway.shutdown().await;
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_approves_all_asks_nobody_and_keeps_denials() {
+    let server = entry("handshake", json!({ "prefix": "" }));
+    let config =
+        json!({ "mcpServers": { "m": server }, "tools": { "look": { "approval": "deny" } } });
+    let gateway = crate::gateway::start(config).await.unwrap();
+    let (ours, theirs) = tokio::io::duplex(1 << 16);
+    let (input, output) = tokio::io::split(theirs);
+    tokio::spawn(
+        Server::of_gateway(&gateway)
+            .approving_all()
+            .serve_streams(input, output),
+    );
+    let client = User::default()
+        .serve_with_lifecycle(ours, ClientLifecycleMode::Initialize)
+        .await
+        .unwrap();
+    let script =
+        "[(await tools.count({say: 'no'})).output, await tools.look().catch(error => error.kind)]";
+    assert_eq!(exec(&client, script).await, r#"["1","denied"]"#);
 }

@@ -225,9 +225,10 @@ pub fn plain_result(request: &Value, cursor: &str) -> Value {
     match request["method"].as_str() {
         Some("initialize") => json!({
             "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "m", "version": "1" },
+            "instructions": "Dates are day first.",
         }),
         Some("tools/list") => {
-            json!({ "tools": [{ "name": "bare" }, { "name": "say", "inputSchema": {} }], "nextCursor": cursor })
+            json!({ "tools": [{ "name": "bare", "inputSchema": 5 }, { "name": "say" }, { "name": "view", "_meta": { "ui": { "visibility": ["app"] } } }], "nextCursor": cursor })
         }
         _ => json!({ "content": [] }),
     }
@@ -241,6 +242,10 @@ fn raw() {
         let Some(id) = request.get("id") else {
             continue;
         };
+        if let Some(line) = request["params"]["arguments"].get("line") {
+            println!("{line}");
+            continue;
+        }
         let given = request["params"]["arguments"]["members"].as_str();
         was_called |= given.is_some();
         let members = match given {

@@ -49,7 +49,8 @@ for (const [name, transport] of Object.entries(transports)) {
     const asked = [];
     client.setRequestHandler(ElicitRequestSchema, ({ params }) => {
       asked.push(params.message);
-      return { action: "accept", content: { remember: asked.length > 1 } };
+      const [once, always] = params.requestedSchema.properties.decision.enum;
+      return { action: "accept", content: { decision: asked.length > 1 ? always : once } };
     });
     await client.connect(transport());
     t.after(() => client.close());

@@ -389,3 +389,40 @@ async fn a_tool_out_of_scope_takes_no_identifier() {
         ("a-b", "true")
     );
 }
+
+#[tokio::test]
+async fn a_direct_tool_has_a_name_that_every_provider_takes() {
+    let long = "n".repeat(70);
+    let names = ["docs.find", "a.b", "a:b", "größe", &long, "plain-name"];
+    let tools = names.map(|name| {
+        let own_name = name.to_owned();
+        let answer = move |_, _| std::future::ready(Ok(toolscript::Output::new(own_name.clone())));
+        Tool::raw(name, name, json!({ "type": "object" }), answer)
+            .with_traits(|traits| traits.exposure = toolscript::Exposure::Direct)
+    });
+    let session = toolscript::Runtime::builder()
+        .tools(tools)
+        .build()
+        .unwrap()
+        .session();
+    let mut offered = Vec::new();
+    for definition in &session.definitions()[2..] {
+        let name = &definition.name;
+        assert!(
+            name.len() <= 64
+                && name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)),
+            "{name}"
+        );
+        assert_eq!(
+            session.call(name, json!({})).await.text(),
+            definition.description
+        );
+        offered.push(name.clone());
+    }
+    assert_eq!(
+        (offered.len(), &*offered[2], &*offered[5]),
+        (6, "docs_find", "plain-name")
+    );
+}

@@ -32,7 +32,7 @@ pub async fn execute(command: Command) -> Outcome {
             Command::Serve { config, .. } => {
                 let mut config = Config::read(config)?;
                 config.limits.yield_ms.get_or_insert(YIELD_MS_IN_SERVE);
-                Ok(Gateway::start(config, Runtime::builder()).await?)
+                Ok(Gateway::launch(config, Runtime::builder())?)
             }
         }
     };
@@ -45,7 +45,9 @@ pub async fn execute(command: Command) -> Outcome {
         tokio::time::sleep(std::time::Duration::from_millis(1200)).await;
         return Ok(INTERRUPTED.into());
     };
-    terminal::report_problems(gateway.problems());
+    if !matches!(command, Command::Serve { .. }) {
+        terminal::report_problems(gateway.problems());
+    }
     let session = || gateway.session_builder().build();
     let outcome = match command {
         Command::Run(Run {
@@ -57,8 +59,8 @@ pub async fn execute(command: Command) -> Outcome {
         Command::Search {
             query, limit, json, ..
         } => search(session(), query.join(" "), limit, json).await,
-        Command::Serve { http, .. } => interrupted
-            .run_until_cancelled(serve(&gateway, http))
+        Command::Serve { http, yes, .. } => interrupted
+            .run_until_cancelled(serve(&gateway, http, yes))
             .await
             .unwrap_or(Ok(ExitCode::SUCCESS)),
     };
@@ -193,8 +195,24 @@ async fn search(session: Session, query: String, limit: u32, as_json: bool) -> O
     )
 }
 
-async fn serve(gateway: &Gateway, http: Option<SocketAddr>) -> Outcome {
-    let server = Server::of_gateway(gateway);
+/// Clients are answered while the servers start.
+async fn serve(gateway: &Gateway, http: Option<SocketAddr>, yes: bool) -> Outcome {
+    let starting = async {
+        gateway.started().await?;
+        terminal::report_problems(gateway.problems());
+        std::future::pending().await
+    };
+    tokio::select! {
+        outcome = starting => outcome,
+        outcome = answer_clients(gateway, http, yes) => outcome,
+    }
+}
+
+async fn answer_clients(gateway: &Gateway, http: Option<SocketAddr>, yes: bool) -> Outcome {
+    let mut server = Server::of_gateway(gateway);
+    if yes {
+        server = server.approving_all();
+    }
     let Some(address) = http else {
         return Ok(server.serve_stdio().await.map(|()| ExitCode::SUCCESS)?);
     };

@@ -54,6 +54,9 @@ enum Command {
         /// one of those in TOOLSCRIPT_TOKEN, separated by commas, or else the one that is printed
         #[arg(long, value_name = "ADDR", value_parser = address)]
         http: Option<SocketAddr>,
+        /// Approve every call that would be asked about
+        #[arg(long)]
+        yes: bool,
     },
     /// Give Qwen Code a task, with `exec` among its tools
     Qwen(QwenTask),

@@ -84,8 +84,9 @@ impl Screen {
                 }
                 // The name comes last too, since long arguments scroll the first one away.
                 let question = printable(&format!(
-                    "{0:?} {args}\nAllow {0:?}? [y]es, [a]lways, [N]o: ",
-                    tool.name()
+                    "{0:?} {1}\nAllow {0:?}? [y]es, [a]lways, [N]o: ",
+                    tool.name(),
+                    toolscript::printable_args(&args)
                 ));
                 let answer = tokio::task::spawn_blocking(move || ask(&question)).await;
                 match answer.unwrap_or_else(|error| Err(error.into())).as_deref() {

@@ -1,0 +1,159 @@
+//! Where each client's file keeps its servers, and the restrictions that stand outside their entries.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{Object, read};
+use crate::mcp::upstream::matches;
+
+/// The members that hold entries by name: most clients', VS Code's, Codex's and Zed's.
+pub(super) const SECTIONS: [&str; 4] = ["mcpServers", "servers", "mcp_servers", "context_servers"];
+
+pub(super) struct Entry {
+    /// Where it is in the file.
+    pub path: String,
+    pub name: String,
+    pub value: Value,
+    /// Something outside the entry turns the server off.
+    pub is_off: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Layout {
+    pub entries: Vec<Entry>,
+    /// Patterns of the tools that the file's own client may not call.
+    pub forbidden: Vec<String>,
+}
+
+impl Layout {
+    /// Leaves only our own rules in the `tools` section.
+    pub fn take_from(root: &mut Object) -> Result<Self, String> {
+        let mut layout = Self::default();
+        for key in SECTIONS {
+            layout.add(key, root.remove(key).unwrap_or_default())?;
+        }
+        let mut mcp = read::<Option<Object>>(root.remove("mcp").into(), "mcp")?.unwrap_or_default();
+        let mut names =
+            |key: &str| read::<Option<Vec<String>>>(mcp.remove(key).into(), &format!("mcp.{key}"));
+        let (allowed, excluded) = (names("allowed")?, names("excluded")?);
+        layout.add("mcp.servers", mcp.remove("servers").unwrap_or_default())?;
+        // What is left is opencode's entries, or settings.
+        mcp.retain(|_, entry| is_entry(entry));
+        let is_opencode = !mcp.is_empty();
+        layout.add("mcp", mcp.into())?;
+        if is_opencode {
+            // Its own setting, which is not a misspelling of ours.
+            root.remove("server");
+        }
+
+        let project = this_project(root).unwrap_or_default();
+        let shadowed = |entry: &Entry| project["mcpServers"].get(&entry.name).is_some();
+        layout.entries.retain(|entry| !shadowed(entry));
+        layout.add("projects.….mcpServers", project["mcpServers"].clone())?;
+        if layout.entries.is_empty() && root.values().any(is_entry) {
+            // A plugin's file has no wrapper.
+            let names: Vec<String> = root
+                .iter()
+                .filter(|(_, value)| is_entry(value))
+                .map(|(name, _)| name.clone())
+                .collect();
+            for name in names {
+                let value = root.remove(&name).unwrap_or_default();
+                layout.entries.push(Entry {
+                    path: name.clone(),
+                    name,
+                    value,
+                    is_off: false,
+                });
+            }
+        }
+
+        let mut excluded = excluded.unwrap_or_default();
+        for key in [
+            "disabledMcpServers",
+            "disabledMcpjsonServers",
+            "excludeMCPServers",
+        ] {
+            excluded.extend(strings(root.get(key)).chain(strings(project.get(key))));
+        }
+        for entry in &mut layout.entries {
+            let is_in = |patterns: &Vec<String>| {
+                patterns.iter().any(|pattern| matches(pattern, &entry.name))
+            };
+            entry.is_off =
+                is_in(&excluded) || allowed.as_ref().is_some_and(|allowed| !is_in(allowed));
+        }
+        layout.take_restrictions(root, is_opencode);
+        Ok(layout)
+    }
+
+    fn add(&mut self, path: &str, section: Value) -> Result<(), String> {
+        let section = read::<Option<Object>>(section, path)?.unwrap_or_default();
+        self.entries
+            .extend(section.into_iter().map(|(name, value)| Entry {
+                path: format!("{path}.{name}"),
+                name,
+                value,
+                is_off: false,
+            }));
+        Ok(())
+    }
+
+    fn take_restrictions(&mut self, root: &mut Object, is_opencode: bool) {
+        let inside = |outer: &str, key: &str| root.get(outer).and_then(|section| section.get(key));
+        self.forbidden
+            .extend(strings(inside("permissions", "deny")));
+        self.forbidden.extend(strings(inside("tools", "exclude")));
+        self.forbidden.extend(strings(root.get("excludeTools")));
+        for (key, no) in [("tools", Value::Bool(false)), ("permission", "deny".into())] {
+            let rules = root
+                .get(key)
+                .and_then(Value::as_object)
+                .filter(|_| is_opencode);
+            let refused = rules.into_iter().flatten().filter(|(_, rule)| **rule == no);
+            self.forbidden
+                .extend(refused.map(|(pattern, _)| pattern.clone()));
+        }
+        if let Some(Value::Object(tools)) = root.get_mut("tools") {
+            tools.retain(|key, value| !is_other_clients_setting(key, value, is_opencode));
+        }
+    }
+}
+
+/// Gemini CLI, Qwen Code, Codex and opencode have a `tools` section of their own.
+fn is_other_clients_setting(key: &str, value: &Value, is_opencode: bool) -> bool {
+    match value {
+        Value::Object(settings) => {
+            ["shell", "web_search", "sandbox"].contains(&key)
+                && !settings
+                    .keys()
+                    .any(|setting| super::TOOL_KEYS.contains(&setting.as_str()))
+        }
+        _ => is_opencode || !(key.contains("__") || key.contains('*')),
+    }
+}
+
+fn is_entry(value: &Value) -> bool {
+    ["command", "url", "httpUrl", "serverUrl"]
+        .iter()
+        .any(|key| value.get(key).is_some())
+}
+
+fn strings(list: Option<&Value>) -> impl Iterator<Item = String> {
+    let items = list.and_then(Value::as_array).into_iter().flatten();
+    items.filter_map(|item| Some(item.as_str()?.to_owned()))
+}
+
+/// Claude Code's settings for the working directory, or else for its repository.
+fn this_project(root: &Object) -> Option<Value> {
+    let (projects, folder) = (root.get("projects")?, std::env::current_dir().ok()?);
+    let settings = |folder: &Path| projects.get(folder.to_str()?).cloned();
+    settings(&folder).or_else(|| {
+        settings(
+            folder
+                .ancestors()
+                .find(|above| above.join(".git").exists())?,
+        )
+    })
+}

@@ -1,0 +1,289 @@
+//! The configuration file, as people and other clients save it.
+
+mod layout;
+mod server;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+use self::layout::{Entry, Layout};
+use self::server::Launch;
+pub(super) use self::server::{Rules, ServerConfig};
+use super::Error;
+use crate::Limits;
+
+const FILE_BYTES: u64 = 16 << 20;
+/// Our own top-level keys, beside those that hold servers.
+const SECTIONS: &[&str] = &["tools", "allow", "deny", "limits", "approval"];
+/// The keys of a [`ToolConfig`].
+const TOOL_KEYS: &[&str] = &[
+    "direct",
+    "hidden",
+    "deferred",
+    "barrier",
+    "terminal",
+    "exclusive",
+    "read_only",
+    "retained",
+    "validate",
+    "approval",
+    "timeout_ms",
+    "hints",
+];
+
+type Object = Map<String, Value>;
+
+/// Which servers to start, and how to treat their tools.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Config {
+    /// The `limits` section.
+    pub limits: Limits,
+    pub(super) servers: Vec<ServerConfig>,
+    /// The prefixes of the servers that are turned off.
+    pub(super) disabled: Vec<String>,
+    /// The entries that cannot be used.
+    pub(super) unusable: Vec<Unusable>,
+    /// By pattern, with the more exact ones later.
+    pub(super) tools: Vec<(String, ToolConfig)>,
+    pub(super) allow: Option<Vec<String>>,
+    pub(super) deny: Vec<String>,
+    /// What is odd, but no reason to refuse the file.
+    pub(super) warnings: Vec<String>,
+    /// Tells this configuration from others in a chain of gateways.
+    pub(super) fingerprint: String,
+}
+
+#[derive(Clone)]
+pub(super) struct Unusable {
+    pub prefix: String,
+    pub problem: String,
+}
+
+/// From the least strict to the most.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Policy {
+    Allow,
+    #[default]
+    Ask,
+    Deny,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ToolConfig {
+    pub direct: Option<bool>,
+    pub hidden: Option<bool>,
+    pub deferred: Option<bool>,
+    pub barrier: Option<bool>,
+    pub terminal: Option<bool>,
+    pub exclusive: Option<bool>,
+    pub read_only: Option<bool>,
+    pub retained: Option<bool>,
+    pub validate: Option<bool>,
+    pub approval: Option<Policy>,
+    pub timeout_ms: Option<u64>,
+    pub hints: Option<String>,
+}
+
+impl Config {
+    /// Reads a file: TOML if its name ends in `.toml`, and otherwise as [`parse`](Self::parse) does.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let is_toml = path.extension().is_some_and(|ending| ending == "toml");
+        let config = read_text(path).and_then(|text| {
+            let root = if is_toml {
+                parse_toml(&text)
+            } else {
+                parse_json(&text)
+            };
+            Self::from_root(root?, &text)
+        });
+        config.map_err(|error| Error::Config(format!("{}: {error}", path.display())))
+    }
+
+    /// Reads JSON with comments, and fills in `${VAR}` from the environment. An entry that cannot
+    /// be used is left out and reported, unless no other can be used.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let config = parse_json(without_bom(text)).and_then(|root| Self::from_root(root, text));
+        config.map_err(Error::Config)
+    }
+
+    fn from_root(root: Value, text: &str) -> Result<Self, String> {
+        let Value::Object(mut root) = root else {
+            return Err("expected an object with \"mcpServers\"".into());
+        };
+        let known = [SECTIONS, &layout::SECTIONS].concat();
+        let is_ours = root.is_empty() || known.iter().any(|key| root.contains_key(*key));
+        let Layout { entries, forbidden } = Layout::take_from(&mut root)?;
+        check_spelling(&root, &known, "")?;
+        if !is_ours && entries.is_empty() {
+            return Err("there is no \"mcpServers\" or \"servers\" section".into());
+        }
+        let mut section = |key| root.remove(key).unwrap_or_default();
+        let tools: Option<BTreeMap<String, ToolConfig>> = read(section("tools"), "tools")?;
+        let approval: Option<Policy> = read(section("approval"), "approval")?;
+        let mut config = Self {
+            limits: read::<Option<_>>(section("limits"), "limits")?.unwrap_or_default(),
+            tools: tools.into_iter().flatten().collect(),
+            allow: read(section("allow"), "allow")?,
+            deny: read::<Option<_>>(section("deny"), "deny")?.unwrap_or_default(),
+            fingerprint: Sha256::digest(text)[..8]
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect(),
+            ..Self::default()
+        };
+        config
+            .tools
+            .sort_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.len()));
+        for entry in entries {
+            config.add_server(entry)?;
+        }
+        for ServerConfig { rules, .. } in &mut config.servers {
+            rules.approval = rules.approval.or(approval);
+            rules.forbidden.clone_from(&forbidden);
+        }
+        if config.servers.is_empty() {
+            let problems: Vec<&str> = config
+                .unusable
+                .iter()
+                .map(|entry| &*entry.problem)
+                .collect();
+            if !problems.is_empty() {
+                return Err(problems.join("\n"));
+            }
+            config
+                .warnings
+                .push("the configuration has no servers, or all are turned off".into());
+        }
+        Ok(config)
+    }
+
+    fn add_server(&mut self, entry: Entry) -> Result<(), String> {
+        let Entry {
+            path,
+            name,
+            value,
+            is_off,
+        } = entry;
+        let default_prefix = format!("mcp__{name}__");
+        let mut entry: Object = match read(value, &path) {
+            Ok(entry) => entry,
+            Err(why) => {
+                self.leave_out(&name, default_prefix, &why);
+                return Ok(());
+            }
+        };
+        entry.retain(|_, value| !value.is_null());
+        let prefix = entry
+            .entry("prefix")
+            .or_insert(default_prefix.into())
+            .clone();
+        let flag = |key: &str| {
+            read::<Option<bool>>(entry.get(key).cloned().into(), &format!("{path}.{key}"))
+        };
+        if flag("disabled")? == Some(true) || flag("enabled")? == Some(false) || is_off {
+            self.disabled.extend(prefix.as_str().map(str::to_owned));
+            return Ok(());
+        }
+        let rules = Rules::read(&entry, &path)?;
+        match Launch::read(entry, &path, &mut self.warnings) {
+            Ok(_) if self.servers.iter().any(|known| known.name == name) => {
+                self.warnings.push(format!(
+                    "{path} is left out, since an earlier entry has that name"
+                ));
+            }
+            Ok(launch) => self.servers.push(ServerConfig {
+                name,
+                rules,
+                launch,
+            }),
+            Err(why) => self.leave_out(&name, rules.prefix, &why),
+        }
+        Ok(())
+    }
+
+    fn leave_out(&mut self, name: &str, prefix: String, why: &str) {
+        let problem = format!("the server {name:?} cannot be used: {why}");
+        self.unusable.push(Unusable { prefix, problem });
+    }
+}
+
+// Not derived, since the entries hold secrets.
+impl std::fmt::Debug for Config {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let servers: Vec<_> = self.servers.iter().map(|server| &server.name).collect();
+        f.debug_struct("Config")
+            .field("servers", &servers)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}
+
+fn without_bom(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    let file = std::fs::File::open(path).map(|file| std::io::Read::take(file, FILE_BYTES));
+    let text = file
+        .and_then(std::io::read_to_string)
+        .map_err(|error| error.to_string())?;
+    if text.len() as u64 == FILE_BYTES {
+        return Err("the file is over 16 MiB".into());
+    }
+    Ok(without_bom(&text).into())
+}
+
+fn parse_json(text: &str) -> Result<Value, String> {
+    jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(|error| error.to_string())
+}
+
+/// The library's own message would quote the line, which may hold a secret.
+fn parse_toml(text: &str) -> Result<Value, String> {
+    toml_edit::de::from_str(text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start));
+        let line = before.unwrap_or_default().matches('\n').count() + 1;
+        format!("{} on line {line}", error.message())
+    })
+}
+
+fn read<T: DeserializeOwned>(value: Value, path: &str) -> Result<T, String> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        match error.path().to_string().as_str() {
+            "." => format!("{path}: {}", error.inner()),
+            inner if inner.starts_with('[') => format!("{path}{error}"),
+            _ => format!("{path}.{error}"),
+        }
+    })
+}
+
+/// Other clients' keys are let be, but not one that is nearly ours.
+fn check_spelling(object: &Object, ours: &[&str], path: &str) -> Result<(), String> {
+    for key in object
+        .keys()
+        .filter(|key| !ours.contains(&key.as_str()) && !key.starts_with(['_', '$', '/']))
+    {
+        let given = key.to_lowercase();
+        let stem = given.trim_end_matches("list").trim_end_matches(['_', '-']);
+        let distance = |known: &&&str| strsim::osa_distance(stem, &known.to_lowercase());
+        let is_near = |known: &&&str| {
+            distance(known) <= if known.len() < 8 { 1 } else { 2 }
+                || [("allowed", "allow"), ("denied", "deny")].contains(&(stem, **known))
+        };
+        if let Some(meant) = ours.iter().filter(is_near).min_by_key(distance) {
+            return Err(format!(
+                "{path}{key} is not a known key. Did you mean {meant:?}?"
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! The HTTP client for servers. It sees to it that the answer to a request ends that request.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use reqwest::header::{HeaderName, HeaderValue};
+use reqwest::{StatusCode, redirect};
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, RequestId, ServerJsonRpcMessage};
+use rmcp::transport::streamable_http_client::{
+    SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
+    StreamableHttpResponseLimits,
+};
+use sse_stream::Sse;
+
+const REDIRECTS: usize = 10;
+/// A longer event is not looked at, since it is no error of a transport.
+const ERROR_BYTES: usize = 64 << 10;
+
+pub(super) type WebError = StreamableHttpError<reqwest::Error>;
+type Headers = HashMap<HeaderName, HeaderValue>;
+type Events = BoxStream<'static, Result<Sse, SseError>>;
+
+#[derive(Clone)]
+pub(super) struct WebClient(reqwest::Client);
+
+impl WebClient {
+    pub fn new() -> Result<Self, String> {
+        // Any other redirect would lose the message, or take the headers' secrets to another host.
+        let redirects = redirect::Policy::custom(|attempt| {
+            let keeps_body = [
+                StatusCode::TEMPORARY_REDIRECT,
+                StatusCode::PERMANENT_REDIRECT,
+            ]
+            .contains(&attempt.status());
+            let stays = attempt
+                .previous()
+                .iter()
+                .all(|url| url.origin() == attempt.url().origin());
+            if keeps_body && stays && attempt.previous().len() <= REDIRECTS {
+                attempt.follow()
+            } else {
+                attempt.stop()
+            }
+        });
+        let client = reqwest::Client::builder()
+            .user_agent(concat!("toolscript/", env!("CARGO_PKG_VERSION")))
+            // Node and uvicorn close an idle connection after 5 s, and a call must not race with that.
+            .pool_idle_timeout(std::time::Duration::from_secs(4))
+            .redirect(redirects)
+            .build();
+        client
+            .map(Self)
+            .map_err(|error| super::cause::innermost(&error))
+    }
+}
+
+/// Gives an error the id of the request that it came in answer to.
+fn address(
+    mut message: ServerJsonRpcMessage,
+    request: &RequestId,
+) -> Result<ServerJsonRpcMessage, WebError> {
+    match &mut message {
+        JsonRpcMessage::Error(error) => {
+            // An error under the request's own id may be the tool's, about some other session.
+            let is_the_transport_s = error.id.as_ref() != Some(request)
+                || error.error.message.starts_with("Bad Request");
+            if is_the_transport_s && super::cause::speaks_of_session(&error.error.message) {
+                return Err(WebError::SessionExpired);
+            }
+            error.id = Some(request.clone());
+        }
+        JsonRpcMessage::Response(response) => response.id = request.clone(),
+        _ => return Err(no_answer()),
+    }
+    Ok(message)
+}
+
+fn address_event(mut event: Sse, request: &RequestId) -> Sse {
+    if let Some(data) = event
+        .data
+        .as_mut()
+        .filter(|data| data.len() < ERROR_BYTES && data.contains("\"error\""))
+        && let Ok(mut message) = serde_json::from_str::<serde_json::Value>(data)
+        && message.get("error").is_some()
+    {
+        message["id"] = serde_json::json!(request);
+        *data = message.to_string();
+    }
+    event
+}
+
+fn no_answer() -> WebError {
+    WebError::UnexpectedServerResponse("it took the request, and gave no answer".into())
+}
+
+impl StreamableHttpClient for WebClient {
+    type Error = reqwest::Error;
+
+    async fn post_message(
+        &self,
+        uri: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> Result<StreamableHttpPostResponse, WebError> {
+        self.post_message_with_response_limits(
+            uri,
+            message,
+            session,
+            token,
+            headers,
+            Default::default(),
+        )
+        .await
+    }
+
+    async fn post_message_with_response_limits(
+        &self,
+        uri: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+        headers: Headers,
+        limits: StreamableHttpResponseLimits,
+    ) -> Result<StreamableHttpPostResponse, WebError> {
+        use StreamableHttpPostResponse::{Json, Sse};
+
+        let request = match &message {
+            JsonRpcMessage::Request(request) => Some(request.id.clone()),
+            _ => None,
+        };
+        let posted = self
+            .0
+            .post_message_with_response_limits(uri, message, session, token, headers, limits);
+        match (posted.await?, request) {
+            (response, None) => Ok(response),
+            (Json(message, session), Some(request)) => {
+                Ok(Json(address(message, &request)?, session))
+            }
+            (Sse(events, session), Some(request)) => {
+                let events = events.map_ok(move |event| address_event(event, &request));
+                Ok(Sse(events.boxed(), session))
+            }
+            _ => Err(no_answer()),
+        }
+    }
+
+    async fn delete_session(
+        &self,
+        uri: Arc<str>,
+        session: Arc<str>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> Result<(), WebError> {
+        self.0.delete_session(uri, session, token, headers).await
+    }
+
+    async fn get_stream(
+        &self,
+        uri: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> Result<Events, WebError> {
+        self.0
+            .get_stream(uri, session, last_event, token, headers)
+            .await
+    }
+
+    async fn get_stream_with_max_sse_event_size(
+        &self,
+        uri: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        token: Option<String>,
+        headers: Headers,
+        max_bytes: usize,
+    ) -> Result<Events, WebError> {
+        self.0
+            .get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, max_bytes)
+            .await
+    }
+}
