@@ -25,7 +25,7 @@ use crate::{Approval, Definition, Session, SessionBuilder};
 pub(super) const REQUEST_BYTES: usize = 128 << 20;
 /// How long a call goes on after the input has ended, so that requests piped in get their answers.
 const AFTER_HANG_UP: std::time::Duration = std::time::Duration::from_millis(300);
-/// How many stateless HTTP clients are remembered.
+/// How many stateless HTTP clients are remembered for each token.
 const STATELESS_CLIENTS: usize = 256;
 
 /// Serves `exec` to MCP clients, each in a session of its own.
@@ -185,10 +185,13 @@ impl Handler {
             .position(|known| known.0 == identity)
             .and_then(|n| clients.remove(n));
         let client = known.map_or_else(new, |known| Ok(known.1))?;
-        clients.push_back((identity, client.clone()));
-        if clients.len() > STATELESS_CLIENTS {
-            clients.pop_front();
+        let has_this_token = |((token, _), _): &Known| *token == bearer;
+        if clients.iter().filter(|known| has_this_token(known)).count() >= STATELESS_CLIENTS
+            && let Some(oldest) = clients.iter().position(has_this_token)
+        {
+            clients.remove(oldest);
         }
+        clients.push_back((identity, client.clone()));
         Ok(client)
     }
 }

@@ -158,6 +158,27 @@ impl Qwen {
             .args(flags)
             .envs(&self.env)
             .envs(settings.env());
+        // Qwen Code would otherwise send requests to loopback, with our token, through a proxy.
+        let names = ["no_proxy", "NO_PROXY"];
+        let given = |name: &str| {
+            self.env
+                .get(name)
+                .cloned()
+                .or_else(|| std::env::var(name).ok())
+        };
+        let mut direct = names
+            .into_iter()
+            .filter_map(given)
+            .find(|hosts| !hosts.is_empty())
+            .unwrap_or_default();
+        if direct != "*" {
+            direct.push_str(if direct.is_empty() {
+                "127.0.0.1"
+            } else {
+                ",127.0.0.1"
+            });
+        }
+        command.envs(names.map(|name| (name, &direct)));
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }

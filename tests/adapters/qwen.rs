@@ -29,12 +29,11 @@ fn sessions() -> SessionBuilder {
 
 #[tokio::test]
 async fn options_become_flags_and_the_settings_are_removed() {
-    let qwen = qwen("task").yolo().option("model", "any/thing").server(
-        "extra",
-        "program",
-        &["a"],
-        &[("K", "v")],
-    );
+    let qwen = qwen("task")
+        .yolo()
+        .env("no_proxy", "intranet")
+        .option("model", "any/thing")
+        .server("extra", "program", &["a"], &[("K", "v")]);
     let task = Task::new(format!("-1; {DONE}"))
         .option("--debug", true)
         .option("add-dir", json!(["a b", "-y"]))
@@ -60,6 +59,7 @@ async fn options_become_flags_and_the_settings_are_removed() {
         ),
         (&json!("v"), "grumble\n")
     );
+    assert_eq!(seen["direct"], "intranet,127.0.0.1");
     assert!(!std::path::Path::new(seen["path"].as_str().unwrap()).exists());
 }
 

@@ -529,3 +529,32 @@ async fn a_server_that_approves_all_asks_nobody_and_keeps_denials() {
         "[(await tools.count({say: 'no'})).output, await tools.look().catch(error => error.kind)]";
     assert_eq!(exec(&client, script).await, r#"["1","denied"]"#);
 }
+
+#[tokio::test]
+async fn one_token_s_many_clients_do_not_erase_another_s_store() {
+    let listener = listen(&gateway().await).await;
+    let [_, stateless] = eras();
+    let client = over_http(&listener, "one", stateless).await;
+    exec(&client, "store('k', 'kept')").await;
+    let http = reqwest::Client::new();
+    for name in 0..260 {
+        let meta = json!({
+            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientInfo": { "name": name.to_string(), "version": "1" },
+            "io.modelcontextprotocol/clientCapabilities": {},
+        });
+        let list = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list", "params": { "_meta": meta } });
+        let request = http
+            .post(listener.url())
+            .json(&list)
+            .bearer_auth("two")
+            .header("accept", "application/json, text/event-stream")
+            .header("mcp-protocol-version", "2026-07-28")
+            .header("mcp-method", "tools/list");
+        assert_has(
+            &request.send().await.unwrap().text().await.unwrap(),
+            &["tool_search"],
+        );
+    }
+    assert_eq!(exec(&client, "load('k')").await, "kept");
+}

@@ -168,7 +168,7 @@ async fn task() {
     let defaults = std::env::var("QWEN_CODE_SYSTEM_DEFAULTS_PATH").unwrap();
     println!(
         "{}",
-        json!({ "args": args, "path": path, "defaults": defaults, "settings": settings, "pid": std::process::id() })
+        json!({ "args": args, "path": path, "defaults": defaults, "settings": settings, "direct": std::env::var("NO_PROXY").ok(), "pid": std::process::id() })
     );
     eprintln!("grumble");
     let call = CallToolRequestParams::new("exec")
