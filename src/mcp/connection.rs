@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ClientCapabilities, ClientConfig,
+    CallToolRequest, CallToolRequestParams, ClientCapabilities, ClientConfig, ListToolsRequest,
     ProgressNotificationParam, ProgressToken, ProtocolVersion, ServerResult, SubscriptionFilter,
 };
 use rmcp::service::{
@@ -237,6 +237,18 @@ impl Connection {
         cause::of_request(error, self.url.as_deref())
     }
 
+    /// Asks with a request that does no harm. A tool that has run can be answered with 404 too.
+    async fn has_lost_session(&self) -> bool {
+        if self.is_expired.load(Relaxed) {
+            return true;
+        }
+        let listed = self
+            .peer
+            .send_request(ListToolsRequest::default().into())
+            .await;
+        self.is_expired.load(Relaxed) || listed.is_err_and(|error| cause::is_lost_session(&error))
+    }
+
     /// Runs `changed` after each change of the list, for as long as the server lives.
     pub async fn on_list_changes<F: Future>(&self, changed: impl Fn() -> F) {
         // A stateless server tells of changes only when it is asked to.
@@ -306,6 +318,13 @@ impl Connection {
                 )
                 .with_unknown_outcome(),
                 Err(_) if sending.is_withdrawn() => ToolError::not_started(),
+                Err(error) if cause::is_lost_session(&error) && !self.has_lost_session().await => {
+                    let problem = format!(
+                        "the server {:?} answered as if the session had expired, but it has not, so the outcome is unknown",
+                        self.name
+                    );
+                    ToolError::from(problem).with_unknown_outcome()
+                }
                 Err(error) if cause::is_refusal(&error) => {
                     if cause::is_lost_session(&error) {
                         sending.take_back();

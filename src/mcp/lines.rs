@@ -73,7 +73,8 @@ where
         let sending = match &message {
             JsonRpcMessage::Request(request) => {
                 let sending = request.request.extensions().get::<Sending>().cloned();
-                sending.inspect(|_| self.strays.note_sent(request.id.clone()))
+                self.strays.note_sent(&request.id, sending.is_some());
+                sending
             }
             JsonRpcMessage::Notification(news) => {
                 let cancelled: Result<CancelledNotification, _> =
@@ -105,7 +106,7 @@ where
                 return Some(JsonRpcMessage::error(error, Some(call)));
             }
             match self.read_message().await? {
-                JsonRpcMessage::Error(error) if error.id.as_ref().and_then(our_id).is_none() => {
+                JsonRpcMessage::Error(error) if self.strays.ours(error.id.as_ref()).is_none() => {
                     self.strays.add(error.error)
                 }
                 message => {
@@ -114,7 +115,7 @@ where
                         JsonRpcMessage::Error(error) => error.id.as_ref(),
                         _ => None,
                     };
-                    if let Some(call) = answered.and_then(our_id) {
+                    if let Some(call) = self.strays.ours(answered) {
                         self.strays.note_answered(&call);
                     }
                     return Some(message);
@@ -188,11 +189,6 @@ where
             }
         }
     }
-}
-
-/// Our ids are numbers, which some servers send back as text.
-fn our_id(id: &RequestId) -> Option<RequestId> {
-    id.to_string().parse().ok().map(RequestId::Number)
 }
 
 /// Parses a line of JSON. Only if that fails, it mends the text, drops null members and tries again.

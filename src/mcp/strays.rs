@@ -8,14 +8,27 @@ use rmcp::model::{ErrorCode, RequestId};
 /// Such an error is held until the other calls that it could be for have their own answers.
 #[derive(Default)]
 pub(super) struct Strays {
+    /// Requests are numbered from 0, and this many have been sent.
+    requests: i64,
     in_flight: HashSet<RequestId>,
     /// Each error, with the calls that were in flight when it came, and still are.
     errors: Vec<(ErrorData, HashSet<RequestId>)>,
 }
 
 impl Strays {
-    pub fn note_sent(&mut self, call: RequestId) {
-        self.in_flight.insert(call);
+    pub fn note_sent(&mut self, request: &RequestId, is_call: bool) {
+        if let RequestId::Number(number) = request {
+            self.requests = self.requests.max(number + 1);
+        }
+        self.in_flight.extend(is_call.then(|| request.clone()));
+    }
+
+    /// The request of ours that `id` stands for. Some servers send its number back as text.
+    pub fn ours(&self, id: Option<&RequestId>) -> Option<RequestId> {
+        let number = id?.to_string().parse().ok()?;
+        (0..self.requests)
+            .contains(&number)
+            .then_some(RequestId::Number(number))
     }
 
     pub fn note_answered(&mut self, call: &RequestId) {

@@ -247,6 +247,8 @@ impl Upstream {
         let (server, rules) = (&self.config.name, &self.config.rules);
         let is_in =
             |patterns: &Vec<String>| patterns.iter().any(|pattern| self.names(pattern, own_name));
+        let plain =
+            |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
         // What each client calls the tool, and what Claude Code calls all of the server's.
         let names = [
             own_name.to_owned(),
@@ -254,9 +256,14 @@ impl Upstream {
             format!("{server}__{own_name}"),
             format!("mcp_{server}_{own_name}"),
             format!("mcp__{server}__{own_name}"),
+            format!("mcp:{server}:{own_name}"),
             format!("mcp__{server}"),
         ];
-        let forbids = |pattern: &String| names.iter().any(|name| matches(pattern, name));
+        let forbids = |pattern: &String| {
+            names
+                .iter()
+                .any(|name| matches(pattern, name) || matches(pattern, &plain(name)))
+        };
         rules.includes.iter().all(is_in)
             && !is_in(&rules.exclude)
             && !rules.forbidden.iter().any(forbids)

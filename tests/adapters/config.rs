@@ -49,6 +49,10 @@ fn each_client_s_servers_are_found_and_its_restrictions_hold() {
             "projects": { "<CWD>": project, "/elsewhere": { "mcpServers": { "c": plain } } },
         }),
         json!({ "mcp": { "a": opencode, "b": { "command": ["off"], "enabled": false } }, "server": {}, "tools": { "a_d*": false } }),
+        json!({ "mcp": { "a": opencode }, "permission": { "a_die": { "*": "deny" } } }),
+        json!({ "mcpServers": { "a": plain, "b.c": plain, "d": plain }, "allowMCPServers": ["a", "b.c"], "permissions": { "deny": ["mcp__b_c", "die"] } }),
+        json!({ "mcp.servers": { "a": plain }, "agent": { "tool_permissions": { "tools": { "mcp:a:die": { "default": "deny" } } } } }),
+        json!({ "context_servers": { "a": plain }, "agent": { "profiles": { "write": { "context_servers": { "a": { "tools": { "die": false, "look": true } } } } } } }),
         json!({ "mcp": { "servers": { "a": mock(json!({ "disabledTools": ["die"] })) } } }),
         json!({ "context_servers": { "a": { "command": { "path": program, "args": [], "env": env }, "excludeTools": ["die"] } } }),
     ];
@@ -94,7 +98,7 @@ fn an_entry_that_cannot_be_used_costs_only_itself() {
 fn variables_and_timeouts_mean_what_they_do_in_their_own_clients() {
     let more = json!({
         "prefix": "", "args": ["$OUTER/x", "$UNSET5", "pa$$OUTER", "{env:OUTER}", "$${OUTER}"],
-        "envFile": "${workspaceFolder}/.env", "env_vars": ["OUTER", "UNSET_HERE"], "timeout": 1,
+        "envFile": "${workspaceFolder}/.env", "env_vars": [{ "name": "OUTER" }, "UNSET_HERE"], "timeout": 1,
     });
     let file = json!({ "approval": "allow", "mcpServers": { "a": mock(more) } });
     let script = "const {args, env} = (await tools.look()).json();

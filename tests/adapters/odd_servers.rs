@@ -97,7 +97,9 @@ async fn a_flawed_list_keeps_its_good_tools_and_is_reported() {
 }
 
 /// A server on HTTP whose first call is answered by `first`, and which counts its sessions and its calls.
+/// If it `forgets` its first session then, it answers a list in that session the same way.
 async fn on_http(
+    forgets: bool,
     first: impl Fn(&Value) -> Response + Clone + Send + Sync + 'static,
 ) -> (Session, Gateway, Arc<[AtomicUsize; 2]>) {
     let counts = Arc::new([AtomicUsize::new(0), AtomicUsize::new(0)]);
@@ -105,7 +107,10 @@ async fn on_http(
     let answer = move |headers: HeaderMap, axum::Json(request): axum::Json<Value>| async move {
         assert!(headers["user-agent"].as_bytes().starts_with(b"toolscript/"));
         seen[0].fetch_add((request["method"] == "initialize").into(), Relaxed);
-        if request["params"]["arguments"]["slow"] == true {
+        let is_forgotten = forgets && seen[0].load(Relaxed) == 1 && seen[1].load(Relaxed) > 0;
+        if is_forgotten && request["method"] == "tools/list" {
+            return first(&request["id"]);
+        } else if request["params"]["arguments"]["slow"] == true {
             tokio::time::sleep(std::time::Duration::from_millis(300)).await;
         } else if request["method"] == "tools/call" && seen[1].fetch_add(1, Relaxed) == 0 {
             return first(&request["id"]);
@@ -144,8 +149,10 @@ async fn a_call_that_meets_a_lost_session_is_sent_on_a_new_one_and_harms_no_othe
             error(&Value::Null, "No valid session ID"),
         ),
     ] {
-        let (session, _gateway, counts) =
-            on_http(move |_| (status, axum::Json(body.clone())).into_response()).await;
+        let (session, _gateway, counts) = on_http(true, move |_| {
+            (status, axum::Json(body.clone())).into_response()
+        })
+        .await;
         let report = session
             .exec("(await Promise.all([tools.say({slow: true}), tools.say()])).length")
             .await;
@@ -170,7 +177,12 @@ async fn any_http_answer_ends_its_call_which_is_not_sent_again() {
             .into_response()
     }
     type Answer = fn(&Value) -> Response;
-    let answers: [(Answer, CallStatus, &str); 8] = [
+    let answers: [(Answer, CallStatus, &str); 9] = [
+        (
+            |_| StatusCode::NOT_FOUND.into_response(),
+            CallStatus::Unknown,
+            "it has not",
+        ),
         (
             |_| axum::Json(error(&json!("trace"), "fell over")).into_response(),
             CallStatus::Failed,
@@ -213,7 +225,7 @@ async fn any_http_answer_ends_its_call_which_is_not_sent_again() {
         ),
     ];
     for (answer, status, why) in answers {
-        let (session, _gateway, counts) = on_http(answer).await;
+        let (session, _gateway, counts) = on_http(false, answer).await;
         let report = session.exec("await tools.say()").await;
         assert_has(report.text(), &[why]);
         assert!(!session.exec("await tools.say()").await.is_error(), "{why}");
@@ -238,7 +250,7 @@ async fn an_error_with_no_id_goes_to_the_call_that_gets_no_other_answer() {
     let gateway = start(json!({ "mcpServers": { "m": server } }))
         .await
         .unwrap();
-    for id in ["null", "'server-error'"] {
+    for id in ["null", "'server-error'", "999"] {
         let script = format!("const line = {{jsonrpc: '2.0', id: {id}, error: {{code: 1, message: 'locked'}}}};
             const calls = [tools.say({{line}}), tools.say({{members: '\"result\":{{\"content\":[]}}'}})];
             Promise.all(calls.map(call => call.then(() => 'fine', error => error.message)))");

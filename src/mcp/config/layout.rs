@@ -7,8 +7,14 @@ use serde_json::Value;
 use super::{Object, read};
 use crate::mcp::upstream::matches;
 
-/// The members that hold entries by name: most clients', VS Code's, Codex's and Zed's.
-pub(super) const SECTIONS: [&str; 4] = ["mcpServers", "servers", "mcp_servers", "context_servers"];
+/// The members that hold entries by name: most clients', VS Code's two, Codex's and Zed's.
+pub(super) const SECTIONS: [&str; 5] = [
+    "mcpServers",
+    "servers",
+    "mcp.servers",
+    "mcp_servers",
+    "context_servers",
+];
 
 pub(super) struct Entry {
     /// Where it is in the file.
@@ -69,7 +75,10 @@ impl Layout {
             }
         }
 
-        let mut excluded = excluded.unwrap_or_default();
+        let older = root
+            .get("allowMCPServers")
+            .map(|names| strings(Some(names)).collect());
+        let (allowed, mut excluded) = (allowed.or(older), excluded.unwrap_or_default());
         for key in [
             "disabledMcpServers",
             "disabledMcpjsonServers",
@@ -106,14 +115,19 @@ impl Layout {
             .extend(strings(inside("permissions", "deny")));
         self.forbidden.extend(strings(inside("tools", "exclude")));
         self.forbidden.extend(strings(root.get("excludeTools")));
-        for (key, no) in [("tools", Value::Bool(false)), ("permission", "deny".into())] {
-            let rules = root
-                .get(key)
-                .and_then(Value::as_object)
-                .filter(|_| is_opencode);
-            let refused = rules.into_iter().flatten().filter(|(_, rule)| **rule == no);
+        if is_opencode {
             self.forbidden
-                .extend(refused.map(|(pattern, _)| pattern.clone()));
+                .extend(refused(root.get("tools")).chain(refused(root.get("permission"))));
+        }
+        if let Some(agent) = root.get("agent") {
+            // Zed has rules for names such as `mcp:server:tool`, and profiles that list tools.
+            self.forbidden
+                .extend(refused(agent.pointer("/tool_permissions/tools")));
+            let profile = &agent["profiles"][agent["default_profile"].as_str().unwrap_or("write")];
+            for (server, entry) in profile["context_servers"].as_object().into_iter().flatten() {
+                self.forbidden
+                    .extend(refused(entry.get("tools")).map(|tool| format!("mcp:{server}:{tool}")));
+            }
         }
         if let Some(Value::Object(tools)) = root.get_mut("tools") {
             tools.retain(|key, value| !is_other_clients_setting(key, value, is_opencode));
@@ -132,6 +146,25 @@ fn is_other_clients_setting(key: &str, value: &Value, is_opencode: bool) -> bool
         }
         _ => is_opencode || !(key.contains("__") || key.contains('*')),
     }
+}
+
+/// The patterns whose rules say no. `rules` may also be one rule for every tool.
+fn refused(rules: Option<&Value>) -> impl Iterator<Item = String> {
+    let says_no = |rule: &Value| {
+        *rule == false
+            || [rule, &rule["*"], &rule["default"]]
+                .into_iter()
+                .any(|word| word == "deny")
+    };
+    let named = rules.and_then(Value::as_object).into_iter().flatten();
+    let patterns = named
+        .filter(move |(_, rule)| says_no(rule))
+        .map(|(pattern, _)| pattern.clone());
+    patterns.chain(
+        rules
+            .filter(|rules| *rules == "deny")
+            .map(|_| "*".to_owned()),
+    )
 }
 
 fn is_entry(value: &Value) -> bool {

@@ -109,7 +109,8 @@ struct Timeouts {
 struct FromEnvironment {
     #[serde(rename = "envFile")]
     env_file: Option<String>,
-    env_vars: Vec<String>,
+    /// Each is a name, or an object with one.
+    env_vars: Vec<Value>,
     env_http_headers: BTreeMap<String, String>,
     bearer_token_env_var: Option<String>,
 }
@@ -232,11 +233,11 @@ impl Launch {
             }
         }
         let if_set = |key: String, name: &str| Some((key, std::env::var(name).ok()?));
-        env.extend(
-            more.env_vars
-                .iter()
-                .filter_map(|name| if_set(name.clone(), name)),
-        );
+        let names = more
+            .env_vars
+            .iter()
+            .filter_map(|item| item.as_str().or(item["name"].as_str()));
+        env.extend(names.filter_map(|name| if_set(name.into(), name)));
         for (name, value) in env {
             self.env.entry(name).or_insert(Some(value));
         }
