@@ -79,7 +79,9 @@ pub(crate) fn serve(port: Box<dyn Port>) {
             known_tools: RefCell::default(),
             modules: RefCell::default(),
         };
-        match engine.install() {
+        let installed = engine.install();
+        engine.wire.borrow_mut().greet();
+        match installed {
             Ok(()) => engine.serve(),
             Err(_) => drop(engine.halt(Outcome::Broken(format!("{:?}", engine.ctx.catch())))),
         }
@@ -88,7 +90,9 @@ pub(crate) fn serve(port: Box<dyn Port>) {
 
 /// Tells the host why this worker will run nothing.
 pub(crate) fn refuse(port: Box<dyn Port>, reason: &str) {
-    Wire::new(port).send(&FromWorker::Halt(
+    let mut wire = Wire::new(port);
+    wire.greet();
+    wire.send(&FromWorker::Halt(
         Outcome::Broken(reason.into()),
         Usage::default(),
     ));

@@ -18,16 +18,18 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    /// Greets the host.
     pub fn new(port: Box<dyn Port>) -> Self {
-        let mut wire = Self {
+        Self {
             port,
             frames: Frames::new(usize::MAX),
             put_off: VecDeque::new(),
             outgoing: Vec::new(),
-        };
-        wire.send(&protocol::fingerprint());
-        wire
+        }
+    }
+
+    /// Sends the first frame, which says what build this is. The host times a script from then on.
+    pub fn greet(&mut self) {
+        self.send(&protocol::fingerprint());
     }
 
     /// A failure to write means that the host is gone, which the next read reports.

@@ -131,6 +131,8 @@ pub(super) struct Retry {
     failures: BTreeMap<usize, usize>,
     /// The other held calls, which a later match may let go on.
     hopeful: BTreeSet<usize>,
+    /// Those of them that are reads in the record, and are not matched.
+    early_reads: BTreeSet<usize>,
     /// The calls that can be answered, by their steps.
     ready: BTreeMap<usize, usize>,
     /// Matches that the machine has yet to hear of.
@@ -151,6 +153,7 @@ impl Retry {
             held_writes: BTreeSet::new(),
             failures: BTreeMap::new(),
             hopeful: BTreeSet::new(),
+            early_reads: BTreeSet::new(),
             ready: BTreeMap::new(),
             new_matches: VecDeque::new(),
             has_caught_up: false,
@@ -248,6 +251,8 @@ impl Retry {
         };
         if held.is_write {
             self.held_writes.insert(call);
+        } else if self.unmatched.contains_key(&held.key) {
+            self.early_reads.insert(call);
         }
         self.hopeful.insert(call);
         self.held.insert(call, held);
@@ -256,6 +261,7 @@ impl Retry {
     fn release(&mut self, call: usize) -> Option<Held> {
         self.held_writes.remove(&call);
         self.hopeful.remove(&call);
+        self.early_reads.remove(&call);
         let held = self.held.remove(&call)?;
         if let Some(step) = held.step {
             self.failures.remove(&step);
@@ -288,7 +294,20 @@ impl Retry {
             return false;
         };
         self.new_matches.push_back(Next::Matched { call, step });
-        self.take_step(call, step).is_some()
+        let matched_before = self.matched_writes;
+        let is_taken = self.take_step(call, step).is_some();
+        if self.matched_writes > matched_before {
+            self.match_early_reads();
+        }
+        is_taken
+    }
+
+    /// A read that came early is in place only until the next write is matched.
+    fn match_early_reads(&mut self) {
+        let reads: Vec<usize> = self.early_reads.iter().copied().collect();
+        for read in reads {
+            self.try_to_match(read);
+        }
     }
 
     fn take_step(&mut self, call: usize, step: usize) -> Option<()> {
@@ -297,6 +316,7 @@ impl Retry {
         let steps = self.unmatched.get_mut(&held.key)?;
         steps.remove(steps.iter().position(|&unmatched| unmatched == step)?);
         held.step = Some(step);
+        self.early_reads.remove(&call);
         if self.unmatched_writes.remove(&step) {
             self.matched_writes += 1;
             self.writes_reached = self.writes_reached.max(writes_before.saturating_add(1));

@@ -139,7 +139,7 @@ impl Connection {
     /// The system's figure for the script, where there is one.
     pub fn cpu_time(&self) -> Option<Duration> {
         let total = self.lease.as_ref()?.worker.cpu_time()?;
-        Some(total.checked_sub(self.cpu_baseline?)? + self.cpu_on_host)
+        Some(total.saturating_sub(self.cpu_baseline?) + self.cpu_on_host)
     }
 
     pub fn release(&mut self, how: Release) {

@@ -94,6 +94,7 @@ impl Keeper {
             body,
             clock,
             keeper,
+            is_measurable: clock.read().is_some(),
             has_greeted: false,
             used: false,
             heavy: false,

@@ -95,6 +95,8 @@ pub(crate) struct Worker {
     body: Arc<Mutex<Body>>,
     clock: cpu::Clock,
     keeper: Sender<keeper::Job>,
+    /// Its clock could be read when it started.
+    is_measurable: bool,
     has_greeted: bool,
     used: bool,
     /// It holds the memory of a heavy run.
@@ -103,8 +105,11 @@ pub(crate) struct Worker {
 
 impl Worker {
     /// The processor time used since it started, where the system tells it.
+    /// A worker that has died counts as having used none, so that it is not taken for a busy one.
     pub fn cpu_time(&self) -> Option<Duration> {
-        self.clock.read()
+        self.clock
+            .read()
+            .or(self.is_measurable.then_some(Duration::ZERO))
     }
 
     /// What to tell the model about an error on the link.

@@ -83,6 +83,13 @@ both! {
         assert_eq!((report.output(), rig.log().as_str()), ("done", ""), "{}", report.text());
     }
 
+    async fn a_read_that_comes_early_is_matched_when_its_place_is_reached(rig) {
+        let (a, read) = ("await tools.step({id: 'a'});", "const read = tools.read();");
+        let rest = "await tools.step({id: 'b'}); await tools.step({id: await read});";
+        let report = retry(&rig, &rig.session(), &format!("{a} {read} {rest} throw 1"), &format!("{read} {a} {rest} 'done'")).await;
+        assert_eq!((report.output(), rig.log().as_str()), ("done", ""), "{}", report.text());
+    }
+
     async fn the_clock_and_chance_are_inherited_until_the_last_write_over_several_tries(rig) {
         let session = rig.session();
         let post = |id| format!("await tools.write({{id: '{id}', at: Date.now(), key: crypto.randomUUID()}});");
