@@ -138,6 +138,10 @@ impl Connection {
 
     /// The system's figure for the script, where there is one.
     pub fn cpu_time(&self) -> Option<Duration> {
+        if self.leasing.is_some() {
+            // The wait for a dead worker's replacement is not the script's time.
+            return Some(Duration::ZERO);
+        }
         let total = self.lease.as_ref()?.worker.cpu_time()?;
         Some(total.saturating_sub(self.cpu_baseline?) + self.cpu_on_host)
     }

@@ -107,6 +107,28 @@ async fn a_death_fails_only_the_run_that_it_interrupts() {
 }
 
 #[tokio::test]
+async fn the_wait_for_a_dead_worker_s_replacement_is_not_the_script_s_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let (program, slow) = (folder.path().join("worker"), folder.path().join("slow"));
+    std::os::unix::fs::symlink(TOOLSCRIPT, &program).unwrap();
+    crate::write_program(&slow, &format!("sleep 0.5; exec {}", program.display()));
+    let mut limits = toolscript::Limits::default();
+    limits.cpu_ms = 200;
+    let runtime = Runtime::builder()
+        .limits(limits)
+        .isolation(Isolation::Program(slow));
+    let session = runtime.build().unwrap().session();
+    assert_eq!(session.exec("1").await.text(), "1");
+    let idle = workers(&program);
+    idle.iter().for_each(|pid| signal("STOP", pid));
+    let kill = async {
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        idle.iter().for_each(|pid| signal("KILL", pid));
+    };
+    assert_eq!(tokio::join!(session.exec("2"), kill).0.text(), "2");
+}
+
+#[tokio::test]
 async fn the_pool_shrinks_retires_a_heavy_worker_and_goes_with_its_runtime() {
     let folder = tempfile::tempdir().unwrap();
     let (session, program) = session(&folder);
