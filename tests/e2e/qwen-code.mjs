@@ -1,80 +1,32 @@
 // Started by qwen-code.sh, with the paths of the command and of the qwen_chat example.
 import assert from "node:assert/strict";
-import { execFile } from "node:child_process";
-import { once } from "node:events";
 import fs from "node:fs";
-import http from "node:http";
-import os from "node:os";
 import path from "node:path";
-import { json } from "node:stream/consumers";
 import { test } from "node:test";
+import { Home, modules, setUpQwenCode } from "./home.mjs";
+import { scriptedModel } from "./model.mjs";
 
 const [toolscript, chat] = process.argv.slice(2).map((file) => path.resolve(file));
-const bin = path.join(import.meta.dirname, "node_modules/.bin");
 
 // Runs a program in a scratch home, while a model gives `replies` in turn: text, or tool calls.
 async function drive(t, program, args, replies) {
-  const requests = [];
-  const model = http.createServer(async (request, response) => {
-    const body = await json(request);
-    // Requests without tools are Qwen Code's own side jobs.
-    const reply = body.tools?.length ? (replies[requests.push(body) - 1] ?? "Off script.") : "";
-    const toCall = ([name, args], index) => ({
-      index,
-      id: `call_${requests.length}_${index}`,
-      type: "function",
-      function: { name, arguments: JSON.stringify(args) },
-    });
-    const isText = typeof reply === "string";
-    const delta = { role: "assistant", ...(isText ? { content: reply } : { tool_calls: reply.map(toCall) }) };
-    const chunk = (choice) =>
-      `data: ${JSON.stringify({ id: "c", model: "scripted", choices: [{ index: 0, ...choice }] })}\n\n`;
-    response.writeHead(200, { "content-type": "text/event-stream" });
-    response.end(
-      chunk({ delta }) + chunk({ delta: {}, finish_reason: isText ? "stop" : "tool_calls" }) + "data: [DONE]\n\n",
-    );
-  });
-  await once(model.listen(0, "127.0.0.1"), "listening");
-
-  const home = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "toolscript-")));
-  t.after(() => (model.close(), fs.rmSync(home, { recursive: true })));
-  const [project, temporary] = ["project", "tmp", ".qwen"].map(
-    (name) => (fs.mkdirSync(`${home}/${name}`), `${home}/${name}`),
-  );
-  const settings = {
-    general: { enableAutoUpdate: false },
-    privacy: { usageStatisticsEnabled: false },
-    telemetry: { enabled: false },
-    memory: { enableManagedAutoMemory: false },
-    security: { auth: { selectedType: "openai" } },
-  };
-  fs.writeFileSync(`${home}/.qwen/settings.json`, JSON.stringify(settings));
-  fs.writeFileSync(`${project}/note.txt`, "forty-two");
-  const files = { command: `${bin}/mcp-server-filesystem`, args: [project], trusted: true };
-  fs.writeFileSync(`${project}/config.json`, JSON.stringify({ mcpServers: { files } }));
-  const env = {
-    PATH: `${bin}:${process.env.PATH}`,
-    HOME: home,
-    TMPDIR: temporary,
-    OPENAI_BASE_URL: `http://127.0.0.1:${model.address().port}/v1`,
-    OPENAI_API_KEY: "unused",
-    OPENAI_MODEL: "scripted",
-    QWEN_TELEMETRY_ENABLED: "false",
-    QWEN_USAGE_STATISTICS_ENABLED: "false",
-  };
+  const { url, requests } = await scriptedModel(t, replies);
+  const home = new Home(t);
+  setUpQwenCode(home, url);
+  home.write("project/note.txt", "forty-two");
+  const files = { command: `${modules}/.bin/mcp-server-filesystem`, args: [home.project], trusted: true };
+  home.write("project/config.json", { mcpServers: { files } });
   const began = performance.now();
-  const [error, stdout, stderr] = await new Promise((done) =>
-    execFile(program, args, { cwd: project, env, timeout: 120_000 }, (...all) => done(all)),
-  );
+  const { code, stdout, stderr } = await home.run(program, args);
   t.diagnostic(
     `${Math.round(performance.now() - began)} ms in all. ${stderr.match(/the turn took.*/g)?.join(", ") ?? ""}`,
   );
   assert.deepEqual(
-    fs.readdirSync(temporary).filter((name) => name.startsWith("toolscript")),
+    fs.readdirSync(home.temporary).filter((name) => name.startsWith("toolscript")),
     [],
   );
   const told = requests.map((request) => JSON.stringify(request.messages.at(-1).content));
-  return { code: error?.code ?? 0, stdout, stderr, requests, told };
+  return { code, stdout, stderr, requests, told };
 }
 
 const exec = (source) => [["mcp__toolscript__exec", { source }]];
