@@ -260,7 +260,7 @@ impl<'de> Deserialize<'de> for Output {
         }
         Ok(Self {
             body: if json.mcp {
-                Body::Mcp(value)
+                Body::mcp(value)
             } else {
                 Body::Value(value)
             },

@@ -42,6 +42,7 @@ mod checkpoint;
 mod child;
 mod clip;
 mod definition;
+mod digest;
 mod ending;
 #[allow(unsafe_code)]
 mod engine;
@@ -50,9 +51,11 @@ mod event;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod json;
+mod json_size;
 mod limits;
 #[cfg(feature = "mcp")]
 pub mod mcp;
+mod mcp_result;
 mod media;
 mod millis;
 mod output;

@@ -53,6 +53,9 @@ pub struct Limits {
     pub output_chars: usize,
     /// The whole text that the model reads, in code points.
     pub response_chars: usize,
+    /// The text apart from retained context: output, error and ledger together. It is for a client
+    /// that cuts long results, and is off by default.
+    pub report_chars: Option<usize>,
     /// Images and audio clips in one run.
     pub media_items: usize,
     /// Decoded size of all the media of one run.
@@ -82,6 +85,7 @@ impl Default for Limits {
             concurrency: 32,
             output_chars: 32_000,
             response_chars: 200_000,
+            report_chars: None,
             media_items: 16,
             media_bytes: 10 << 20,
             grace_ms: 1_000,
@@ -111,6 +115,12 @@ impl Limits {
             ("concurrency", self.concurrency as u64, 1, GIB),
             ("output_chars", self.output_chars as u64, 0, GIB),
             ("response_chars", self.response_chars as u64, 100, GIB),
+            (
+                "report_chars",
+                self.report_chars.unwrap_or(100) as u64,
+                100,
+                GIB,
+            ),
             ("workers", self.workers as u64, 1, 1 << 16),
         ];
         match ranges

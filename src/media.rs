@@ -4,7 +4,13 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+
+/// The types of image that providers take.
+const PICTURES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+/// Anthropic's limit for one image, in base64.
+const PICTURE_BASE64_BYTES: usize = 5 << 20;
+/// Enough base64 for the bytes that tell an image's type.
+const SIGNATURE_CHARS: usize = 64;
 
 /// An image or an audio clip.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,20 +51,41 @@ impl Media {
         if data.is_empty() || BASE64_STANDARD.decode(&data).is_err() {
             return Err("its data is not base64");
         }
-        Ok(Self {
+        let mut media = Self {
             mime_type,
             data: data.into(),
-        })
+        };
+        match media.picture_type() {
+            Some(actual) if media.is_image() => media.mime_type = actual.into(),
+            None if PICTURES.contains(&media.mime_type()) => {
+                return Err("its bytes are not an image");
+            }
+            _ => {}
+        }
+        Ok(media)
     }
 
-    /// The media in an MCP content block, if it has any.
-    pub(crate) fn from_block(block: &Value) -> Option<Self> {
-        let (holder, data) = match block["type"].as_str()? {
-            "image" | "audio" => (block, "data"),
-            "resource" => (&block["resource"], "blob"),
-            _ => return None,
-        };
-        Self::checked(holder["mimeType"].as_str()?, holder[data].as_str()?).ok()
+    /// The type that the bytes have, whatever is stated, if it is one that providers take.
+    pub(crate) fn picture_type(&self) -> Option<&'static str> {
+        let start = BASE64_STANDARD
+            .decode(crate::clip::head(&self.data, SIGNATURE_CHARS))
+            .ok()?;
+        Some(infer::get(&start)?.mime_type()).filter(|actual| PICTURES.contains(actual))
+    }
+
+    /// The true type of an image that every provider takes, or why one would refuse it, and then
+    /// every later turn.
+    pub(crate) fn portable_picture(&self) -> Result<&'static str, &'static str> {
+        if self.data.len() > PICTURE_BASE64_BYTES {
+            return Err("it is over 5 MB in base64");
+        }
+        self.picture_type()
+            .ok_or("it is not a PNG, JPEG, GIF or WebP image")
+    }
+
+    /// What the model reads in its place.
+    pub(crate) fn left_out(&self, why: &str) -> String {
+        format!("[{} is left out: {why}]", self.mime_type)
     }
 
     /// The MIME type.

@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::limits::VALUE_DEPTH;
+use crate::mcp_result::McpResult;
 use crate::media::Media;
 
 /// What a handler or a hook gives for a call.
@@ -26,7 +28,17 @@ pub(crate) enum Body {
     Value(Value),
     Json(String),
     /// `{content, structuredContent?}`, which gets `output` and `json()` in the script.
-    Mcp(Value),
+    Mcp(McpResult),
+}
+
+impl Body {
+    /// A value that is too deep to write stays a value, and fails its call.
+    pub fn mcp(result: Value) -> Self {
+        if nests_deeper(&result, VALUE_DEPTH) {
+            return Self::Value(result);
+        }
+        Self::Mcp(McpResult::of_value(&result))
+    }
 }
 
 /// A tool's wish about the model for the next turn. No wish at all is `None`.
@@ -54,15 +66,11 @@ impl Output {
     /// An MCP result, from its content blocks and structured content.
     pub fn mcp(content: Vec<Value>, structured: Option<Value>) -> Self {
         let structured = structured.map(|value| ("structuredContent", value));
-        Self::of(Body::Mcp(
-            [("content", content.into())]
-                .into_iter()
-                .chain(structured)
-                .collect(),
-        ))
+        let members = [("content", content.into())].into_iter().chain(structured);
+        Self::of(Body::mcp(members.collect()))
     }
 
-    fn of(body: Body) -> Self {
+    pub(crate) fn of(body: Body) -> Self {
         Self {
             body,
             attachments: Vec::new(),
@@ -109,66 +117,24 @@ impl Output {
             Body::Json(json) => {
                 serde_json::from_str::<String>(json).map_or(json.into(), Cow::Owned)
             }
-            Body::Mcp(result) => {
-                let blocks = result["content"].as_array().into_iter().flatten();
-                let texts: Vec<&str> = blocks
-                    .filter_map(|block| {
-                        block["text"]
-                            .as_str()
-                            .or(block["resource"]["text"].as_str())
-                    })
-                    .collect();
-                match result.get("structuredContent") {
-                    Some(structured) if texts.is_empty() => structured.to_string().into(),
-                    _ => texts.join("\n").into(),
-                }
-            }
+            Body::Mcp(result) => result.text().into(),
         }
     }
 
-    /// For a reader who gets nothing but text: with an MCP result's links, and its structured
-    /// content unless the text has that already.
+    /// For a reader who gets nothing but text.
     pub(crate) fn whole_text(&self) -> Cow<'_, str> {
-        let text = self.text();
-        let Body::Mcp(result) = &self.body else {
-            return text;
-        };
-        let blocks = result["content"].as_array().into_iter().flatten();
-        let links = blocks
-            .clone()
-            .filter(|block| block["type"] == "resource_link");
-        let says = |value: &Value| {
-            let mut texts = blocks
-                .clone()
-                .filter_map(|block| block["text"].as_str())
-                .chain([&*text]);
-            texts.any(|text| {
-                value == text
-                    || serde_json::from_str::<Value>(text).is_ok_and(|said| said == *value)
-            })
-        };
-        // Some servers wrap what they say in an object of one member.
-        let says_lone_member = |value: &Value| {
-            let members = value.as_object().filter(|members| members.len() == 1);
-            members.is_some_and(|members| members.values().all(says))
-        };
-        let structured = result
-            .get("structuredContent")
-            .filter(|value| !says(value) && !says_lone_member(value));
-        let more = links.chain(structured).map(Value::to_string);
-        let parts = [text.to_string()].into_iter().chain(more);
-        parts
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join("\n")
-            .into()
+        match &self.body {
+            Body::Mcp(result) => result.whole_text().into(),
+            _ => self.text(),
+        }
     }
 
     /// The value as the script gets it. For an MCP result, that is `{content, structuredContent?}`.
     /// It fails only for text that was given to [`json`](Self::json) and is not JSON.
     pub fn value(&self) -> Result<Cow<'_, Value>, serde_json::Error> {
         match &self.body {
-            Body::Value(value) | Body::Mcp(value) => Ok(Cow::Borrowed(value)),
+            Body::Value(value) => Ok(Cow::Borrowed(value)),
+            Body::Mcp(result) => serde_json::from_str(result.json()).map(Cow::Owned),
             Body::Json(json) => serde_json::from_str(json).map(Cow::Owned),
         }
     }
@@ -190,14 +156,8 @@ impl Output {
 
     /// Turns an MCP result's media blocks into attachments.
     pub(crate) fn detach_media(&mut self) {
-        if let Body::Mcp(result) = &mut self.body
-            && let Some(blocks) = result["content"].as_array_mut()
-        {
-            blocks.retain(|block| {
-                Media::from_block(block)
-                    .map(|m| self.attachments.push(m))
-                    .is_none()
-            });
+        if let Body::Mcp(result) = &mut self.body {
+            self.attachments.extend(result.take_media());
         }
     }
 }

@@ -1,12 +1,14 @@
 //! The top-level tools, as the model is told of them.
 
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use std::collections::HashSet;
 
-use super::{View, names, typescript};
-use crate::clip;
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::{Entry, View, names, portable, typescript};
 use crate::definition::Definition;
 use crate::tool::{Exposure, Tool};
+use crate::{clip, digest};
 
 pub(crate) const EXEC: &str = "exec";
 pub(crate) const TOOL_SEARCH: &str = "tool_search";
@@ -15,10 +17,15 @@ pub(crate) const WAIT: &str = "wait";
 /// The longest name of a tool that every provider takes.
 const NAME_CHARS: usize = 64;
 
+/// The room for the names of the tools whose declarations do not fit the `exec` description.
+const OVERFLOW_NAMES_CHARS: usize = 400;
+
 /// What a runtime offers beside its tools.
 pub(crate) struct Offer<'a> {
     pub yields: bool,
     pub instructions: &'a str,
+    /// Where the client cuts a description off, in UTF-16 units.
+    pub description_units: Option<usize>,
 }
 
 /// `tool_search` as scripts and the model call it. The session answers it.
@@ -51,7 +58,11 @@ pub(crate) fn search_tool() -> Tool {
 
 impl Definition {
     fn of(tool: &Tool) -> Self {
-        Self::new(tool.name(), tool.description(), tool.input_schema().clone())
+        Self::new(
+            tool.name(),
+            tool.description(),
+            portable::schema(tool.input_schema()),
+        )
     }
 
     fn new(name: &str, description: &str, input_schema: Value) -> Self {
@@ -65,10 +76,14 @@ impl Definition {
 
 impl View {
     pub fn definitions(&self, offer: &Offer) -> Vec<Definition> {
+        let (description, overflow) = self.exec_description(offer);
+        let about_source = std::iter::once("The JavaScript to run".into())
+            .chain(overflow)
+            .join("\n\n");
         let exec = json!({
             "type": "object",
             "properties": {
-                "source": { "type": "string", "description": "The JavaScript to run" },
+                "source": { "type": "string", "description": about_source },
                 "inputs": { "type": "object", "description": "Values for the script's `inputs`" },
                 "reuse": { "type": "string", "description": "An id from an earlier result" },
             },
@@ -79,7 +94,7 @@ impl View {
             "properties": { "run": { "type": "string" }, "terminate": { "type": "boolean" } },
             "required": ["run"],
         });
-        let mut definitions = vec![Definition::new(EXEC, &self.exec_description(offer), exec)];
+        let mut definitions = vec![Definition::new(EXEC, &description, exec)];
         definitions.extend(
             self.get(TOOL_SEARCH)
                 .map(|search| Definition::of(&search.tool)),
@@ -92,10 +107,15 @@ impl View {
         let direct = self
             .entries()
             .filter(|entry| entry.tool.traits().exposure == Exposure::Direct);
-        definitions.extend(direct.map(|entry| Definition {
-            name: self.top_level_name(&entry.tool),
-            ..Definition::of(&entry.tool)
-        }));
+        let mut introduced = HashSet::new();
+        for entry in direct {
+            let mut definition = Definition::of(&entry.tool);
+            definition.name = self.top_level_name(&entry.tool);
+            if let Some(instructions) = self.introduce_group(&entry.tool, &mut introduced) {
+                definition.description += &format!("\n\n{instructions}");
+            }
+            definitions.push(definition);
+        }
         definitions
     }
 
@@ -109,41 +129,81 @@ impl View {
         };
         let plain = [tool.name().to_owned(), names::identifier(tool.name())];
         plain.into_iter().find(stands_for_it).unwrap_or_else(|| {
-            let hash: String = Sha256::digest(tool.name())[..4]
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect();
+            let hash = digest::short(tool.name(), 8);
             let name = tool.name().replace(|c| !is_taken(c), "_");
             format!("{}_{hash}", clip::head(&name, NAME_CHARS - hash.len() - 1))
         })
     }
 
-    fn exec_description(&self, offer: &Offer) -> String {
+    /// The description, and the declarations that it has no room for.
+    fn exec_description(&self, offer: &Offer) -> (String, Vec<String>) {
         let searches = self.get(TOOL_SEARCH).is_some();
         let paragraphs = [
-            include_str!("exec.md"),
-            if offer.yields {
-                include_str!("exec-yield.md")
-            } else {
-                ""
-            },
-            if searches {
-                include_str!("exec-search.md")
-            } else {
-                ""
-            },
-            offer.instructions,
+            Some(include_str!("exec.md")),
+            offer.yields.then_some(include_str!("exec-yield.md")),
+            searches.then_some(include_str!("exec-search.md")),
+            Some(offer.instructions),
         ];
-        let listed = self
+        let paragraphs = paragraphs.into_iter().flatten().map(str::trim);
+        let mut description = paragraphs.filter(|text| !text.is_empty()).join("\n\n");
+
+        let listed: Vec<&Entry> = self
             .nested()
-            .filter(|entry| !searches || entry.tool.traits().exposure == Exposure::Eager);
-        let listed = listed
-            .map(|entry| typescript::comment(entry.tool.description()) + "\n" + entry.signature());
-        let parts = paragraphs.into_iter().map(str::to_owned).chain(listed);
-        let parts: Vec<String> = parts
-            .map(|part| part.trim().to_owned())
-            .filter(|part| !part.is_empty())
+            .filter(|entry| !searches || entry.tool.traits().exposure == Exposure::Eager)
+            .map(|entry| &**entry)
             .collect();
-        parts.join("\n\n")
+        let mut introduced = HashSet::new();
+        let mut declarations = Vec::new();
+        for entry in &listed {
+            let parts = [
+                self.introduce_group(&entry.tool, &mut introduced)
+                    .map(|text| typescript::comment(&text)),
+                Some(typescript::comment(entry.tool.description())),
+                Some(entry.signature().to_owned()),
+            ];
+            declarations.push(parts.into_iter().flatten().join("\n").trim().to_owned());
+        }
+
+        let units = |text: &String| text.encode_utf16().count() + 2;
+        let mut overflow = Vec::new();
+        if let Some(limit) = offer.description_units
+            && declarations
+                .iter()
+                .chain([&description])
+                .map(units)
+                .sum::<usize>()
+                > limit
+        {
+            let mut used = units(&description) + OVERFLOW_NAMES_CHARS + 100;
+            let fitting = declarations.iter().take_while(|declaration| {
+                used += units(declaration);
+                used <= limit
+            });
+            overflow = declarations.split_off(fitting.count());
+            let names = listed[declarations.len()..]
+                .iter()
+                .map(|entry| names::identifier(entry.tool.name()))
+                .join(", ");
+            declarations.push(format!(
+                "More tools are declared in the description of `source`: {}",
+                clip::end(&names, OVERFLOW_NAMES_CHARS)
+            ));
+        }
+        for declaration in declarations {
+            description = description + "\n\n" + &declaration;
+        }
+        (description, overflow)
+    }
+
+    /// The instructions of the tool's server, unless its group is among those already `introduced`.
+    fn introduce_group<'a>(
+        &self,
+        tool: &'a Tool,
+        introduced: &mut HashSet<&'a str>,
+    ) -> Option<String> {
+        if !introduced.insert(tool.group()) {
+            return None;
+        }
+        self.instructions(tool.group())
     }
 }

@@ -4,6 +4,7 @@ mod definitions;
 mod index;
 mod listed;
 mod names;
+pub(crate) mod portable;
 mod scope;
 mod search;
 mod terms;
@@ -19,6 +20,8 @@ use itertools::Itertools;
 use serde_json::Value;
 
 pub(crate) use self::definitions::{EXEC, Offer, TOOL_SEARCH, WAIT, search_tool};
+#[cfg(feature = "mcp")]
+pub(crate) use self::names::identifier;
 pub(crate) use self::scope::Scope;
 pub(crate) use self::search::{Found, SearchRequest};
 pub(crate) use self::validate::Unlisted;

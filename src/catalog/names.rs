@@ -9,7 +9,7 @@ pub(super) fn is_identifier(name: &str) -> bool {
 }
 
 /// `name` with `_` for every character that an identifier cannot have, and before a first digit.
-pub(super) fn identifier(name: &str) -> String {
+pub(crate) fn identifier(name: &str) -> String {
     let prefix = if name.starts_with(|c: char| c.is_ascii_digit()) {
         "_"
     } else {

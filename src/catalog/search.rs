@@ -94,6 +94,15 @@ impl View {
             .collect()
     }
 
+    /// What the server of this group of tools says about using them.
+    pub(super) fn instructions(&self, group: &str) -> Option<String> {
+        let text = self.catalog.notes.instructions.get(group)?;
+        Some(format!(
+            "The server {group:?} says: {}",
+            clip::end(text.trim(), INSTRUCTIONS_CHARS)
+        ))
+    }
+
     pub fn is_findable(&self, entry: &Entry) -> bool {
         entry.tool.traits().is_nested() && self.sees(entry) && entry.tool.name() != TOOL_SEARCH
     }
@@ -124,13 +133,7 @@ impl Found {
     /// The instructions of the hits' groups, and why some tools cannot be found.
     fn notes(&self, view: &View) -> Vec<String> {
         let groups = self.hits.iter().map(|hit| hit.tool.group()).unique();
-        let instructions = groups.filter_map(|group| {
-            let text = view.catalog.notes.instructions.get(group)?;
-            Some(format!(
-                "The server {group:?} says: {}",
-                clip::end(text.trim(), INSTRUCTIONS_CHARS)
-            ))
-        });
+        let instructions = groups.filter_map(|group| view.instructions(group));
         // A miss gives its own reason.
         let absences = view.absences(|_| self.misses.is_none());
         instructions.take(DEFAULT_LIMIT).chain(absences).collect()

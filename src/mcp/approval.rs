@@ -25,6 +25,9 @@ pub(super) struct Desk {
     waiting: Mutex<VecDeque<Question>>,
     /// The top-level calls that a request is open for. Each asks its own questions.
     attended: Mutex<HashSet<String>>,
+    /// The top-level calls, and the runs, whose client has been sent away with a question. It may
+    /// never come back, so they start nothing until it does.
+    held: Mutex<HashSet<String>>,
     remembered: Mutex<HashSet<String>>,
     changed: Notify,
 }
@@ -41,9 +44,47 @@ pub(super) struct Attendance {
     pub id: String,
 }
 
+/// While it lives, no further call starts.
+pub(super) struct Hold {
+    desk: Arc<Desk>,
+    id: String,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.desk.held.lock().remove(&self.id);
+        self.desk.changed.notify_waiters();
+    }
+}
+
 impl Desk {
     /// The approval hook.
     pub async fn approve(self: Arc<Self>, call: Call, args: Arc<Value>) -> Approval {
+        let approval = self.decide(&call, args).await;
+        loop {
+            let changed = self.changed.notified();
+            if !self.is_held(&call) {
+                return approval;
+            }
+            changed.await;
+        }
+    }
+
+    fn is_held(&self, call: &Call) -> bool {
+        let held = self.held.lock();
+        held.contains(call.run_id()) || call.parent_id().is_some_and(|id| held.contains(id))
+    }
+
+    /// `id` is that of a top-level call or of a run.
+    pub fn hold(self: &Arc<Self>, id: String) -> Hold {
+        self.held.lock().insert(id.clone());
+        Hold {
+            desk: self.clone(),
+            id,
+        }
+    }
+
+    async fn decide(&self, call: &Call, args: Arc<Value>) -> Approval {
         while call.tool().traits().needs_approval
             && !self.remembered.lock().contains(call.tool().name())
         {
@@ -68,14 +109,6 @@ impl Desk {
             desk: self.clone(),
             id,
         }
-    }
-
-    /// Lets any request ask the later questions of the call that `question` came from.
-    pub fn leave_unattended(&self, question: &Question) {
-        question
-            .call
-            .parent_id()
-            .map(|id| self.attended.lock().remove(id));
     }
 
     /// Only an acceptance allows the call, with a choice that allows it or with none.

@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ClientCapabilities, ClientConfig, ListToolsRequest,
-    ProgressNotificationParam, ProgressToken, ProtocolVersion, ServerResult, SubscriptionFilter,
+    CallToolRequest, CallToolRequestParams, ClientCapabilities, ClientConfig, ErrorCode,
+    InputRequiredResult, InputResponses, ListToolsRequest, ProgressNotificationParam,
+    ProgressToken, ProtocolVersion, ServerResult, SubscriptionFilter,
 };
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, NotificationContext, PeerRequestOptions,
-    RunningService,
+    RequestContext, RunningService,
 };
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
@@ -23,6 +26,7 @@ use tokio_util::task::TaskTracker;
 use super::config::ServerConfig;
 use super::lines::{self, Lines};
 use super::replies::{self, Listing};
+use super::roots::{RootList, Roots, ServerRoots};
 use super::sending::Sending;
 use super::web::WebClient;
 use super::{cause, pending};
@@ -61,8 +65,13 @@ const INHERITED: &[&str] = &[
     "USERNAME",
     "USERPROFILE",
 ];
+/// How long a server that has closed its pipes takes to exit.
+const EXITS_WITHIN: Duration = Duration::from_millis(100);
 /// How often a server may ask for a call to be continued.
 const ROUNDS: usize = 16;
+/// The shortest and the longest pause before a subscription that has ended is opened again.
+const RESUBSCRIBE_AFTER: Duration = Duration::from_millis(250);
+const RESUBSCRIBE_WITHIN: Duration = Duration::from_secs(300);
 /// How many calls one HTTP server gets at once.
 const HTTP_CALLS: usize = 256;
 
@@ -71,6 +80,8 @@ const HTTP_CALLS: usize = 256;
 pub(super) struct Surroundings {
     pub chain: String,
     pub message_bytes: usize,
+    /// Only for a gateway that shares its client's.
+    pub roots: Option<Arc<Roots>>,
     pub shutdown: CancellationToken,
     pub tasks: TaskTracker,
     /// Where the gateway was started, for the plain functions that start a server.
@@ -81,13 +92,25 @@ pub(super) struct Surroundings {
 struct Listener {
     list_changed: Arc<Notify>,
     calls: Arc<Mutex<HashMap<ProgressToken, Call>>>,
+    roots: Option<Arc<ServerRoots>>,
 }
 
 impl ClientHandler for Listener {
     fn get_info(&self) -> ClientConfig {
-        let mut info = ClientConfig::new(ClientCapabilities::default(), super::implementation());
+        let capabilities = match self.roots {
+            Some(_) => ServerRoots::capabilities(),
+            None => ClientCapabilities::default(),
+        };
+        let mut info = ClientConfig::new(capabilities, super::implementation());
         info.protocol_version = ProtocolVersion::V_2025_11_25;
         info
+    }
+
+    async fn list_roots(&self, _: RequestContext<RoleClient>) -> Result<RootList, ErrorData> {
+        Ok(match &self.roots {
+            Some(roots) => roots.answer().await,
+            None => RootList::default(),
+        })
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
@@ -132,7 +155,15 @@ impl Connection {
         around: &Surroundings,
         give_up: impl Future<Output = String>,
     ) -> Result<Self, String> {
-        let (listener, mut child) = (Listener::default(), None);
+        let roots = around
+            .roots
+            .clone()
+            .filter(|_| config.rules.roots != Some(false));
+        let listener = Listener {
+            roots: roots.map(|roots| Arc::new(ServerRoots::new(roots))),
+            ..Listener::default()
+        };
+        let mut child = None;
         let cause = |error| cause::of_start(&error, config.launch.url.as_deref());
         let opening = async {
             match connect(
@@ -174,7 +205,15 @@ impl Connection {
                 return Err("it is this gateway itself".into());
             }
             Ok(service) => service,
-            Err(problem) => return Err(explain(stderr.as_ref(), problem).await),
+            Err(problem) => {
+                // How it ended says more than the broken pipe does.
+                let exit = OptionFuture::from(child.as_mut().map(Child::wait));
+                let problem = match tokio::time::timeout(EXITS_WITHIN, exit).await {
+                    Ok(Some(Ok(status))) => format!("it exited ({status}): {problem}"),
+                    _ => problem,
+                };
+                return Err(explain(stderr.as_ref(), problem).await);
+            }
         };
         let (name, peer, closed) = (
             config.name.clone(),
@@ -200,6 +239,10 @@ impl Connection {
         !self.closed.is_cancelled()
             && !self.is_expired.load(Relaxed)
             && !self.peer.is_transport_closed()
+    }
+
+    pub fn is_expired(&self) -> bool {
+        self.is_expired.load(Relaxed)
     }
 
     pub fn instructions(&self) -> Option<String> {
@@ -251,20 +294,9 @@ impl Connection {
 
     /// Runs `changed` after each change of the list, for as long as the server lives.
     pub async fn on_list_changes<F: Future>(&self, changed: impl Fn() -> F) {
-        // A stateless server tells of changes only when it is asked to.
         let subscribe = async {
-            if self
-                .peer
-                .peer_info()
-                .is_some_and(|info| super::is_stateless_version(&info.protocol_version))
-                && let Ok(mut news) = self
-                    .peer
-                    .listen(SubscriptionFilter::builder().tools_list_changed().build())
-                    .await
-            {
-                while let Ok(Some(_)) = news.next().await {
-                    self.listener.list_changed.notify_one();
-                }
+            if self.is_stateless() {
+                self.stay_subscribed().await;
             }
         };
         let follow = async {
@@ -278,21 +310,65 @@ impl Connection {
             .await;
     }
 
+    /// A stateless server tells of changes only while it is asked to, and a proxy may end that.
+    async fn stay_subscribed(&self) {
+        let (mut pause, mut is_first) = (RESUBSCRIBE_AFTER, true);
+        loop {
+            let began = Instant::now();
+            match self
+                .peer
+                .listen(SubscriptionFilter::builder().tools_list_changed().build())
+                .await
+            {
+                Ok(mut news) => {
+                    // The list may have changed while nobody listened.
+                    if !is_first {
+                        self.listener.list_changed.notify_one();
+                    }
+                    while let Ok(Some(_)) = news.next().await {
+                        self.listener.list_changed.notify_one();
+                    }
+                }
+                Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => {
+                    return;
+                }
+                Err(_) => {}
+            }
+            if began.elapsed() > pause {
+                pause = RESUBSCRIBE_AFTER;
+            }
+            tokio::time::sleep(pause).await;
+            (pause, is_first) = ((pause * 2).min(RESUBSCRIBE_WITHIN), false);
+        }
+    }
+
     /// Sends the call once. Dropping the future cancels it at the server.
     pub async fn call(
         &self,
         params: &CallToolRequestParams,
         sending: &Sending,
     ) -> Result<Output, ToolError> {
-        let mut state = None;
+        if let Some(roots) = self
+            .listener
+            .roots
+            .as_ref()
+            .filter(|_| !self.is_stateless())
+        {
+            roots.update(&self.peer).await;
+        }
+        let mut continuation = None;
         for _ in 0..ROUNDS {
             let mut params = params.clone();
-            params.request_state = state.take();
+            (params.request_state, params.input_responses) =
+                continuation.take().unwrap_or_default();
             let error = match self.request(params, sending).await {
                 Ok(ServerResult::InputRequiredResult(more))
-                    if more.input_requests.as_ref().is_none_or(|r| r.is_empty()) =>
+                    if let Some(answers) = self.answers(&more).await =>
                 {
-                    state = more.request_state;
+                    continuation = Some((
+                        more.request_state,
+                        Some(answers).filter(|answers| !answers.is_empty()),
+                    ));
                     continue;
                 }
                 Ok(ServerResult::InputRequiredResult(_) | ServerResult::CreateTaskResult(_)) => {
@@ -302,7 +378,11 @@ impl Connection {
                     )
                     .into()
                 }
-                Ok(result) => return replies::output(result),
+                Ok(result) => {
+                    return sending
+                        .take_response()
+                        .unwrap_or_else(|| replies::output(&result));
+                }
                 Err(ServiceError::McpError(error)) if error.code == lines::UNREADABLE => {
                     replies::malformed(&error.message)
                 }
@@ -356,6 +436,25 @@ impl Connection {
             self.name
         ))
         .with_unknown_outcome())
+    }
+
+    /// What a stateless server asks for in the middle of a call, if we have all of it.
+    async fn answers(&self, asked: &InputRequiredResult) -> Option<InputResponses> {
+        let mut answers = InputResponses::new();
+        for (key, request) in asked.input_requests.iter().flatten() {
+            let roots = self
+                .listener
+                .roots
+                .as_ref()
+                .filter(|_| ServerRoots::is_request(request))?;
+            answers.insert(key.clone(), serde_json::json!(roots.answer().await));
+        }
+        Some(answers)
+    }
+
+    fn is_stateless(&self) -> bool {
+        let info = self.peer.peer_info();
+        info.is_some_and(|info| super::is_stateless_version(&info.protocol_version))
     }
 
     async fn request(
@@ -473,19 +572,19 @@ async fn connect(
 async fn supervise(service: Service, mut child: Option<Child>, closed: CancellationToken) {
     let hang_up = service.cancellation_token();
     let mut ended = std::pin::pin!(service.waiting());
-    let exited = futures::future::OptionFuture::from(child.as_mut().map(Child::wait));
+    let exited = OptionFuture::from(child.as_mut().map(Child::wait));
     let has_ended = tokio::select! {
         _ = &mut ended => true,
         // Its last answers may still be in the pipe.
-        Some(_) = exited => tokio::time::timeout(std::time::Duration::from_millis(200), &mut ended).await.is_ok(),
+        Some(_) = exited => tokio::time::timeout(Duration::from_millis(200), &mut ended).await.is_ok(),
         () = closed.cancelled() => false,
     };
     closed.cancel();
     hang_up.cancel();
-    let hung_up = futures::future::OptionFuture::from((!has_ended).then_some(ended));
-    let stopped = futures::future::OptionFuture::from(child.as_mut().map(Child::stop));
+    let hung_up = OptionFuture::from((!has_ended).then_some(ended));
+    let stopped = OptionFuture::from(child.as_mut().map(Child::stop));
     let _ = tokio::join!(
-        tokio::time::timeout(std::time::Duration::from_secs(1), hung_up),
+        tokio::time::timeout(Duration::from_secs(1), hung_up),
         stopped
     );
 }

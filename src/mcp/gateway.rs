@@ -10,9 +10,10 @@ use tokio_util::sync::DropGuard;
 
 use super::config::Rules;
 use super::connection::{CHAIN, Surroundings};
+use super::roots::Roots;
 use super::upstream::{Upstream, matches};
 use super::{Config, Error};
-use crate::catalog::Notes;
+use crate::catalog::{self, Notes};
 use crate::{Runtime, RuntimeBuilder, SessionBuilder, Tool};
 
 /// How long a client's list of tools waits for a server that may add to it.
@@ -79,6 +80,7 @@ impl Gateway {
             chain: format!("{above} {}", config.fingerprint),
             // A result may come twice, as text and as structured content, and escaped.
             message_bytes: (4 * config.limits.value_bytes).max(64 << 20),
+            roots: config.shares_roots.then(Arc::default),
             shutdown: Default::default(),
             tasks: Default::default(),
             tokio: tokio::runtime::Handle::current(),
@@ -174,7 +176,7 @@ impl Gateway {
     pub(super) async fn ready_to_call(&self, text: &str) -> Result<(), Error> {
         self.retry_failed();
         let may_need = |server: &Rules| {
-            let as_identifier = server.prefix.replace(|c: char| !c.is_alphanumeric(), "_");
+            let as_identifier = catalog::identifier(&server.prefix);
             [
                 "tool_search",
                 "ALL_TOOLS",
@@ -197,6 +199,27 @@ impl Gateway {
             "The tools of these MCP servers are behind this one: {names}. \
             For any task that they may serve, find their tools with tool_search, and call them from a script with exec."
         ))
+    }
+
+    pub(super) fn roots(&self) -> Option<Arc<Roots>> {
+        self.inner.around.roots.clone()
+    }
+
+    /// Whether a script can make a write with nobody asked.
+    pub(super) fn allows_unasked_writes(&self) -> bool {
+        let of_servers = self.inner.registered.lock();
+        let is_the_host_s_unasked_write = |tool: &Tool| {
+            !of_servers.contains_key(tool.name())
+                && !tool.traits().read_only
+                && !tool.traits().needs_approval
+        };
+        self.inner.config.allows_unasked_writes()
+            || self
+                .inner
+                .runtime
+                .tools()
+                .iter()
+                .any(is_the_host_s_unasked_write)
     }
 
     /// The runtime.

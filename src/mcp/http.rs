@@ -1,38 +1,38 @@
 //! Streamable HTTP on loopback, behind bearer tokens.
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Extension, Request, State};
-use axum::http::StatusCode;
+use axum::body::Body;
+use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use axum::middleware::Next;
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
 use parking_lot::Mutex;
+use rmcp::transport::common::http_header::HEADER_SESSION_ID;
+use rmcp::transport::streamable_http_server::session::SessionManager;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use subtle::ConstantTimeEq;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::server::REQUEST_BYTES;
-use super::{Error, Server};
+use super::server::{CLIENTS_PER_TOKEN, Handler, REQUEST_BYTES};
+use super::{Error, Server, lines};
 
 /// How long a session lasts without a request. A person may leave a conversation for hours.
 const SESSION_IDLE: Duration = Duration::from_secs(24 * 60 * 60);
 
-const SESSION_ID: &str = "mcp-session-id";
-
-/// Which of the tokens a request came with.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Bearer(usize);
+/// In a request's extensions. It is cancelled when the request's session is closed.
+#[derive(Clone, Default)]
+pub(super) struct SessionEnd(pub CancellationToken);
 
 /// A server that listens on HTTP until this is dropped.
 pub struct Listener {
     url: String,
-    tokens: Arc<Vec<String>>,
+    tokens: Vec<String>,
     _stop: DropGuard,
 }
 
@@ -79,7 +79,7 @@ impl Server {
             .map_err(cannot_listen)?;
         let address = socket.local_addr().map_err(cannot_listen)?;
 
-        let (stop, tokens) = (CancellationToken::new(), Arc::new(tokens));
+        let stop = CancellationToken::new();
         let origins = ["localhost", "127.0.0.1", "[::1]"]
             .map(|host| format!("http://{host}:{}", address.port()));
         let mut config = StreamableHttpServerConfig::default()
@@ -87,20 +87,14 @@ impl Server {
             .with_max_request_body_bytes(REQUEST_BYTES)
             .with_cancellation_token(stop.clone());
         config.allowed_hosts.push(address.to_string());
-        let mut sessions = LocalSessionManager::default();
-        sessions.session_config.keep_alive = Some(SESSION_IDLE);
-        let owners = Arc::new(Owners {
-            sessions: Arc::new(sessions),
-            tokens: Mutex::default(),
+        let tenants = tokens.iter().map(|token| {
+            let server = self.for_token(tokens.len() == 1)?;
+            Ok(Tenant::new(token.clone(), server, config.clone()))
         });
-        let service =
-            StreamableHttpService::new(move || Ok(self.handler()), owners.sessions.clone(), config);
-        let guard = axum::middleware::from_fn_with_state(tokens.clone(), authenticate);
-        let binding = axum::middleware::from_fn_with_state(owners, bind_session);
+        let tenants: Arc<[Tenant]> = tenants.collect::<Result<_, Error>>()?;
         let router = axum::Router::new()
-            .route_service("/mcp", service)
-            .layer(binding)
-            .layer(guard);
+            .route("/mcp", axum::routing::any(answer))
+            .with_state(tenants);
         let socket = socket.tap_io(|stream| drop(stream.set_nodelay(true)));
         tokio::spawn(
             axum::serve(socket, router)
@@ -116,70 +110,114 @@ impl Server {
 }
 
 /// Takes the credentials out of the request, so that nothing further in can pass them on.
-async fn authenticate(
-    State(tokens): State<Arc<Vec<String>>>,
-    mut request: Request,
-    next: Next,
-) -> Response {
+async fn answer(State(tenants): State<Arc<[Tenant]>>, mut request: Request) -> Response {
     let header = request.headers_mut().remove(AUTHORIZATION);
     let given = header
         .as_ref()
-        .and_then(|header| header.to_str().ok()?.split_once(' '));
-    let given = given
+        .and_then(|header| header.to_str().ok()?.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .map_or("", |(_, token)| token.trim());
-    let Some(index) = tokens
-        .iter()
-        .position(|token| token.as_bytes().ct_eq(given.as_bytes()).into())
-    else {
-        return (
-            StatusCode::UNAUTHORIZED,
-            [(WWW_AUTHENTICATE, "Bearer")],
-            "the bearer token is missing or wrong",
-        )
-            .into_response();
-    };
-    request.extensions_mut().insert(Bearer(index));
-    next.run(request).await
+    let has_that_token = |tenant: &&Tenant| tenant.token.as_bytes().ct_eq(given.as_bytes()).into();
+    match tenants.iter().find(has_that_token) {
+        Some(tenant) => tenant.answer(request).await,
+        None => {
+            let challenge = [(WWW_AUTHENTICATE, "Bearer")];
+            (
+                StatusCode::UNAUTHORIZED,
+                challenge,
+                "the bearer token is missing or wrong",
+            )
+                .into_response()
+        }
+    }
 }
 
-/// The token that opened each session.
-struct Owners {
-    sessions: Arc<LocalSessionManager>,
-    tokens: Mutex<HashMap<String, Bearer>>,
+/// All that one token has. To any other, its sessions do not exist.
+struct Tenant {
+    token: String,
+    service: StreamableHttpService<Handler, LocalSessionManager>,
+    manager: Arc<LocalSessionManager>,
+    /// The one that was used last is last.
+    sessions: Mutex<VecDeque<OpenSession>>,
 }
 
-/// To any other token, a session does not exist.
-async fn bind_session(
-    State(owners): State<Arc<Owners>>,
-    Extension(bearer): Extension<Bearer>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let id = request
-        .headers()
-        .get(SESSION_ID)
-        .and_then(|id| id.to_str().ok());
-    if id.is_some_and(|id| {
-        owners
-            .tokens
-            .lock()
-            .get(id)
-            .is_some_and(|owner| *owner != bearer)
-    }) {
-        return (StatusCode::NOT_FOUND, "Not Found: Session not found").into_response();
+struct OpenSession {
+    id: Arc<str>,
+    end: SessionEnd,
+}
+
+impl Tenant {
+    fn new(token: String, server: Server, config: StreamableHttpServerConfig) -> Self {
+        let mut manager = LocalSessionManager::default();
+        manager.session_config.keep_alive = Some(SESSION_IDLE);
+        let manager = Arc::new(manager);
+        let service =
+            StreamableHttpService::new(move || Ok(server.handler()), manager.clone(), config);
+        Self {
+            token,
+            service,
+            manager,
+            sessions: Mutex::default(),
+        }
     }
-    let response = next.run(request).await;
-    if let Some(id) = response
-        .headers()
-        .get(SESSION_ID)
-        .and_then(|id| id.to_str().ok())
-        .map(str::to_owned)
-    {
-        let live = owners.sessions.sessions.read().await;
-        let mut tokens = owners.tokens.lock();
-        tokens.retain(|id, _| live.contains_key(id.as_str()));
-        tokens.entry(id).or_insert(bearer);
+
+    async fn answer(&self, request: Request) -> Response {
+        let (mut head, body) = request.into_parts();
+        let body = axum::body::to_bytes(body, REQUEST_BYTES)
+            .await
+            .map_err(|error| error.to_string());
+        let body = match body.and_then(|body| lines::check_size(&body).map(|()| body)) {
+            Ok(body) => body,
+            Err(problem) => return (StatusCode::PAYLOAD_TOO_LARGE, problem).into_response(),
+        };
+        let (id, is_closing) = (session_id(&head.headers), head.method == Method::DELETE);
+        let end = id.as_ref().and_then(|id| self.note_use(id));
+        head.extensions.insert(end.clone().unwrap_or_default());
+        let response = self
+            .service
+            .handle(Request::from_parts(head, Body::from(body)))
+            .await;
+        if let Some(SessionEnd(closed)) =
+            end.filter(|_| is_closing && response.status().is_success())
+        {
+            closed.cancel();
+            self.sessions
+                .lock()
+                .retain(|session| !session.end.0.is_cancelled());
+        }
+        if let Some(opened) = session_id(response.headers()).filter(|_| id.is_none()) {
+            self.add(opened).await;
+        }
+        response.map(Body::new)
     }
-    response
+
+    fn note_use(&self, id: &Arc<str>) -> Option<SessionEnd> {
+        let mut sessions = self.sessions.lock();
+        let position = sessions.iter().rposition(|session| session.id == *id)?;
+        let session = sessions.remove(position)?;
+        let end = session.end.clone();
+        sessions.push_back(session);
+        Some(end)
+    }
+
+    /// Many clients never close a session, so the one that has been unused for longest makes room.
+    async fn add(&self, id: Arc<str>) {
+        let oldest = {
+            let mut sessions = self.sessions.lock();
+            sessions.push_back(OpenSession {
+                id,
+                end: SessionEnd::default(),
+            });
+            let is_over = sessions.len() > CLIENTS_PER_TOKEN;
+            sessions.pop_front_if(|_| is_over)
+        };
+        if let Some(OpenSession { id, end }) = oldest {
+            end.0.cancel();
+            let _ = self.manager.close_session(&id).await;
+        }
+    }
+}
+
+fn session_id(headers: &HeaderMap) -> Option<Arc<str>> {
+    Some(headers.get(HEADER_SESSION_ID)?.to_str().ok()?.into())
 }

@@ -1,6 +1,8 @@
 //! Messages as lines on a pair of streams. rmcp's own reader drops a line that it cannot parse,
 //! which would leave a request waiting for ever.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
@@ -14,14 +16,18 @@ use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader, Empty};
 use tokio_util::sync::CancellationToken;
 
+use super::replies::{self, CallReply};
 use super::sending::Sending;
 use super::strays::Strays;
+use crate::json_size::{JsonSize, Strings};
 
 /// The codes of the errors that stand in for a reply that was lost.
 pub(super) const UNREADABLE: ErrorCode = ErrorCode(i32::MIN);
 pub(super) const TOO_LONG: ErrorCode = ErrorCode(i32::MIN + 1);
 /// The code of an error that came with no id, and has been put down to a call.
 pub(super) const STRAY: ErrorCode = ErrorCode(i32::MIN + 2);
+/// The most values in a message that has to be parsed whole, which a tool's result need not be.
+const MESSAGE_VALUES: usize = 2_000_000;
 /// Enough of a top-level member for its key and an id.
 const MEMBER_BYTES: usize = 256;
 
@@ -35,6 +41,8 @@ pub(super) struct Lines<Role: ServiceRole, R, W: AsyncWrite> {
     line: Vec<u8>,
     overflow: Option<Envelope>,
     strays: Strays,
+    /// The calls that wait for their replies.
+    calls: HashMap<RequestId, Sending>,
     /// Cancelled at the end of the input.
     pub ended: CancellationToken,
 }
@@ -53,6 +61,7 @@ impl<Role: ServiceRole, R: AsyncRead, W: AsyncWrite + Send + Unpin + 'static> Li
             line: Vec::new(),
             overflow: None,
             strays: Strays::default(),
+            calls: HashMap::new(),
             ended: CancellationToken::new(),
         }
     }
@@ -74,6 +83,8 @@ where
             JsonRpcMessage::Request(request) => {
                 let sending = request.request.extensions().get::<Sending>().cloned();
                 self.strays.note_sent(&request.id, sending.is_some());
+                self.calls
+                    .extend(sending.clone().map(|sending| (request.id.clone(), sending)));
                 sending
             }
             JsonRpcMessage::Notification(news) => {
@@ -84,6 +95,7 @@ where
                     .and_then(|cancelled| cancelled.params.request_id)
                 {
                     self.strays.note_cancelled(&call);
+                    self.calls.remove(&call);
                 }
                 None
             }
@@ -102,6 +114,7 @@ where
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<Role>> {
         loop {
             if let Some((call, error)) = self.strays.poll() {
+                self.calls.remove(&call);
                 let error = ErrorData::new(STRAY, error.message, error.data);
                 return Some(JsonRpcMessage::error(error, Some(call)));
             }
@@ -117,6 +130,7 @@ where
                     };
                     if let Some(call) = self.strays.ours(answered) {
                         self.strays.note_answered(&call);
+                        self.calls.remove(&call);
                     }
                     return Some(message);
                 }
@@ -157,12 +171,9 @@ where
                     TOO_LONG,
                     format!("the message is over {} bytes", self.max_bytes),
                 ),
-                None => match parse(&line) {
+                None => match self.interpret(&mend(&line)) {
                     Ok(message) => return Some(message),
-                    Err(error) if error.is_data() => {
-                        (Envelope::default(), UNREADABLE, "it is not JSON-RPC".into())
-                    }
-                    Err(error) => (Envelope::default(), UNREADABLE, error.to_string()),
+                    Err((code, problem)) => (Envelope::default(), code, problem),
                 },
             };
             match envelope.scan(&line) {
@@ -189,22 +200,68 @@ where
             }
         }
     }
+
+    fn interpret(&mut self, line: &str) -> Result<RxJsonRpcMessage<Role>, (ErrorCode, String)> {
+        let reply = Role::IS_CLIENT.then(|| CallReply::read(line)).flatten();
+        let message = match reply {
+            Some(CallReply { id, response }) => {
+                if let Some(sending) = self
+                    .strays
+                    .ours(Some(&id))
+                    .and_then(|id| self.calls.get(&id))
+                {
+                    sending.deliver(response);
+                }
+                parse_mended(&replies::stand_in(&id))
+            }
+            None => {
+                check_size(line).map_err(|problem| (TOO_LONG, problem))?;
+                parse_mended(line)
+            }
+        };
+        message.map_err(|error| {
+            let problem = if error.is_data() {
+                "it is not JSON-RPC".into()
+            } else {
+                error.to_string()
+            };
+            (UNREADABLE, problem)
+        })
+    }
 }
 
-/// Parses a line of JSON. Only if that fails, it mends the text, drops null members and tries again.
+/// Refuses a message that would take too much memory once it is parsed.
+pub(super) fn check_size(message: impl AsRef<[u8]>) -> Result<(), String> {
+    let message = message.as_ref();
+    if message.len() > MESSAGE_VALUES && JsonSize::of(message).values > MESSAGE_VALUES {
+        return Err(format!("the message has over {MESSAGE_VALUES} values"));
+    }
+    Ok(())
+}
+
+/// Parses a line of JSON, after mending its text.
+#[cfg(feature = "qwen")]
 pub(crate) fn parse<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
-    serde_json::from_slice(line).or_else(|_| {
-        let mut members: Map<String, Value> = serde_json::from_str(&mend(line))?;
+    parse_mended(&mend(line))
+}
+
+/// If it does not fit `T`, it is tried again without its null members.
+pub(super) fn parse_mended<T: DeserializeOwned>(line: &str) -> serde_json::Result<T> {
+    serde_json::from_str(line).or_else(|_| {
+        let mut members: Map<String, Value> = serde_json::from_str(line)?;
         members.retain(|_, value| !value.is_null());
         serde_json::from_value(members.into())
     })
 }
 
-/// Puts U+FFFD for bad UTF-8 and for each escaped lone surrogate.
-fn mend(line: &[u8]) -> String {
+/// Puts U+FFFD for bad UTF-8 and for each escaped lone surrogate, and drops a BOM.
+pub(super) fn mend(line: &[u8]) -> Cow<'_, str> {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let text = String::from_utf8_lossy(line);
-    let (mut mended, mut rest) = (String::new(), text.trim_start_matches('\u{feff}'));
+    let text = String::from_utf8_lossy(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line));
+    if !text.contains("\\ud") && !text.contains("\\uD") {
+        return text;
+    }
+    let (mut mended, mut rest) = (String::with_capacity(text.len()), &*text);
     while let Some(at) = rest.find('\\') {
         let (before, escape) = rest.split_at(at);
         let (length, replacement) = match unit(escape) {
@@ -217,7 +274,12 @@ fn mend(line: &[u8]) -> String {
         mended.extend([before, replacement.unwrap_or(&escape[..length])]);
         rest = &escape[length..];
     }
-    mended + rest
+    (mended + rest).into()
+}
+
+/// The id of a message, which need not be parsed for it.
+pub(super) fn id_of(message: &str) -> Option<RequestId> {
+    Envelope::default().scan(message.as_bytes()).id
 }
 
 /// What the top level of a line says, however long, deep or broken its values are.
@@ -229,25 +291,21 @@ struct Envelope {
     is_rpc: bool,
     member: Vec<u8>,
     depth: usize,
-    in_string: bool,
-    is_escaped: bool,
+    strings: Strings,
 }
 
 impl Envelope {
     fn scan(mut self, bytes: &[u8]) -> Self {
         for &byte in bytes {
-            let depth = self.depth;
+            let (depth, in_string) = (self.depth, self.strings.covers(byte));
             match byte {
                 b'\n' => self.depth = 0,
-                _ if self.is_escaped => self.is_escaped = false,
-                b'\\' if self.in_string => self.is_escaped = true,
-                b'"' => self.in_string = !self.in_string,
-                _ if self.in_string => {}
+                _ if in_string => {}
                 b'{' | b'[' => self.depth += 1,
                 b'}' | b']' => self.depth = depth.saturating_sub(1),
                 _ => {}
             }
-            if self.depth == 0 || (depth == 1 && byte == b',' && !self.in_string) {
+            if self.depth == 0 || (depth == 1 && byte == b',' && !in_string) {
                 self.end_member();
             } else if depth == 1 && self.member.len() < MEMBER_BYTES {
                 self.member.push(byte);

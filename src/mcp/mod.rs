@@ -17,15 +17,18 @@ mod connection;
 mod gateway;
 mod http;
 pub(crate) mod lines;
+mod listing;
 mod pending;
 mod progress;
 mod replies;
 mod requests;
+mod roots;
 mod sending;
 mod server;
 mod strays;
 mod upstream;
 mod web;
+mod web_call;
 
 use std::sync::LazyLock;
 
@@ -35,6 +38,8 @@ pub use self::config::Config;
 pub use self::gateway::Gateway;
 pub use self::http::Listener;
 pub use self::server::Server;
+#[cfg(feature = "qwen")]
+pub(crate) use self::upstream::matches;
 
 /// Why a gateway or a server could not start.
 #[derive(Debug, thiserror::Error)]

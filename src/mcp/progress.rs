@@ -1,13 +1,18 @@
 //! Passes on to a client what a script and its tools say of their progress.
 
+use std::time::Duration;
+
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use rmcp::RoleServer;
 use rmcp::model::{ProgressNotificationParam, ProgressToken};
 use rmcp::service::RequestContext;
+use tokio::time::Instant;
 
 use crate::{Event, EventKind, Events, Session};
 
+/// Clients abort a call that shows no progress: Qwen Code after 300 s, and the SDKs after 60 s.
+const HEARTBEAT: Duration = Duration::from_secs(20);
 /// As many as a listener can fall behind.
 const LAST_EVENTS: usize = 4096;
 
@@ -18,6 +23,7 @@ pub(super) struct Progress<'a> {
     /// Kept here, since `follow` may be dropped in the middle of a send.
     unsent: Option<BoxFuture<'a, ()>>,
     count: f64,
+    sent_at: Instant,
 }
 
 /// The top-level call whose progress is wanted.
@@ -39,15 +45,18 @@ impl<'a> Progress<'a> {
             feed,
             unsent: None,
             count: 0.0,
+            sent_at: Instant::now(),
         }
     }
 
     /// Never returns.
     pub async fn follow(&mut self, subject: Subject<'_>) {
-        while let Some((events, _)) = &mut self.feed
-            && let Some(event) = events.next().await
-        {
-            self.pass_on(event, subject).await;
+        while let Some((events, _)) = &mut self.feed {
+            match tokio::time::timeout_at(self.sent_at + HEARTBEAT, events.next()).await {
+                Ok(Some(event)) => self.pass_on(event, subject).await,
+                Ok(None) => break,
+                Err(_) => self.send("still running".into()).await,
+            }
         }
         std::future::pending().await
     }
@@ -73,20 +82,27 @@ impl<'a> Progress<'a> {
         let is_ours = event.parent_id.as_deref() == Some(subject.id)
             || Some(&*event.run_id) == subject.awaited;
         if is_ours
-            && let Some((_, token)) = &self.feed
             && let EventKind::Notify(message) | EventKind::CallProgress { message, .. } = event.kind
         {
-            self.count += 1.0;
-            let progress =
-                ProgressNotificationParam::new(token.clone(), self.count).with_message(message);
-            let sending = self
-                .context
-                .peer
-                .notify_progress(progress)
-                .map(drop)
-                .boxed();
-            self.unsent.insert(sending).await;
-            self.unsent = None;
+            self.send(message).await;
         }
+    }
+
+    async fn send(&mut self, message: String) {
+        let Some((_, token)) = &self.feed else {
+            return;
+        };
+        self.count += 1.0;
+        self.sent_at = Instant::now();
+        let progress =
+            ProgressNotificationParam::new(token.clone(), self.count).with_message(message);
+        let sending = self
+            .context
+            .peer
+            .notify_progress(progress)
+            .map(drop)
+            .boxed();
+        self.unsent.insert(sending).await;
+        self.unsent = None;
     }
 }

@@ -2,10 +2,14 @@
 
 use std::collections::HashSet;
 
-use rmcp::model::{ListToolsRequest, PaginatedRequestParams, ServerResult, Tool};
+use rmcp::model::{ListToolsRequest, PaginatedRequestParams, RequestId, ServerResult, Tool};
 use rmcp::{Peer, RoleClient, ServiceError};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::mcp_result::{McpResult, Parts};
+use crate::output::{Body, Response};
 use crate::{Output, ToolError};
 
 const LIST_PAGES: usize = 10_000;
@@ -76,41 +80,79 @@ fn is_for_the_model(tool: &Value) -> bool {
     visibility.is_none_or(|callers| callers.contains(&"model".into()))
 }
 
-/// Content of a kind that rmcp does not know is passed on as it is.
-pub(super) fn output(result: ServerResult) -> Result<Output, ToolError> {
-    let (content, structured, is_error) = match result {
-        ServerResult::CallToolResult(result) => {
-            let content = result
-                .content
-                .into_iter()
-                .map(serde_json::to_value)
-                .collect::<Result<_, _>>()?;
-            (content, result.structured_content, result.is_error)
+/// A tool's result, as far as it has to be read. Content of any kind is passed on as it is.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CallResult<'a> {
+    #[serde(borrow)]
+    content: Option<Vec<&'a RawValue>>,
+    structured_content: Option<&'a RawValue>,
+    is_error: Option<bool>,
+    result_type: Option<String>,
+}
+
+impl CallResult<'_> {
+    /// `None` if it is not a tool's final result.
+    fn response(self) -> Option<Response> {
+        let is_final = self.result_type.is_none_or(|kind| kind == "complete");
+        let has_data = self.content.is_some() || self.structured_content.is_some();
+        let parts = Parts {
+            content: self.content.unwrap_or_default(),
+            structured: self.structured_content,
+        };
+        let are_blocks = parts
+            .content
+            .iter()
+            .all(|block| block.get().starts_with('{'));
+        if !is_final || !are_blocks || !(has_data || self.is_error.is_some()) {
+            return None;
         }
-        other => {
-            let raw = json!(other);
-            match (&raw["content"], &raw["isError"]) {
-                (Value::Array(content), flag @ (Value::Null | Value::Bool(_)))
-                    if content.iter().all(Value::is_object) =>
-                {
-                    (
-                        content.clone(),
-                        raw.get("structuredContent").cloned(),
-                        flag.as_bool(),
-                    )
-                }
-                _ => return Err(malformed(&format!("{:.200}", raw.to_string()))),
-            }
+        let output = Output::of(Body::Mcp(McpResult::of_parts(&parts)));
+        if self.is_error != Some(true) {
+            return Some(Ok(output));
         }
-    };
-    let output = Output::mcp(content, structured);
-    match is_error {
-        Some(true) if output.whole_text().is_empty() => {
-            Err("the tool failed, and gave no reason".into())
-        }
-        Some(true) => Err(output.whole_text().into()),
-        _ => Ok(output),
+        Some(Err(match output.whole_text() {
+            reason if reason.is_empty() => "the tool failed, and gave no reason".into(),
+            reason => reason.into(),
+        }))
     }
+}
+
+/// The reply to a call, taken apart before rmcp can parse it.
+pub(super) struct CallReply {
+    pub id: RequestId,
+    pub response: Response,
+}
+
+impl CallReply {
+    /// `None` for any other message.
+    pub fn read(message: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Reply<'a> {
+            id: RequestId,
+            #[serde(borrow)]
+            result: CallResult<'a>,
+        }
+        let reply: Reply = serde_json::from_str(message).ok()?;
+        Some(Self {
+            id: reply.id,
+            response: reply.result.response()?,
+        })
+    }
+}
+
+/// What rmcp gets in place of a reply whose result has gone to its call directly.
+pub(super) fn stand_in(id: &RequestId) -> String {
+    json!({ "jsonrpc": "2.0", "id": id, "result": {} }).to_string()
+}
+
+/// For a result that rmcp has parsed, as it does on a stream that was resumed.
+pub(super) fn output(result: &ServerResult) -> Response {
+    let result = serde_json::to_string(result)?;
+    let response = serde_json::from_str(&result)
+        .ok()
+        .and_then(CallResult::response);
+    response.unwrap_or_else(|| Err(malformed(&format!("{result:.200}"))))
 }
 
 pub(super) fn malformed(detail: &str) -> ToolError {

@@ -1,6 +1,7 @@
 //! One client's `tools/call` requests: run, report progress, ask for approval, answer.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::ops::RangeTo;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -17,15 +18,16 @@ use rmcp::{ErrorData, RoleServer};
 use serde_json::Value;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::approval::{Attendance, Desk, Question};
+use super::approval::{Attendance, Desk, Hold, Question};
 use super::pending;
 use super::progress::{Progress, Subject};
-use crate::{Report, Session, SessionBuilder};
+use crate::catalog::WAIT;
+use crate::{Media, Report, Session, SessionBuilder};
 
 /// How long a run waits for a stateless client to come back with an answer.
 const PARKED_FOR: Duration = Duration::from_secs(15 * 60);
-/// How long a request waits before it asks a parked question, whose call may be holding it up.
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(3);
+/// How long a request is held up before it takes the calls that were parked before it for abandoned.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3);
 /// How often one request is sent back with questions before its run yields. Clients give up at 10.
 const ROUNDS: usize = 8;
 /// How long a run gets to yield then. It cannot if its session does not, or has no room.
@@ -35,15 +37,21 @@ const YIELDS_WITHIN: Duration = Duration::from_secs(1);
 pub(super) struct Client {
     pub session: Session,
     desk: Arc<Desk>,
-    /// By ticket, each with the ids of the nested calls that it was sent questions about.
-    parked: Mutex<HashMap<u64, (Ongoing, Vec<String>)>>,
-    /// The questions that a stateless client has been sent, by that id. The first answer counts.
-    asked: Mutex<HashMap<String, Question>>,
+    /// By ticket. Tickets count up.
+    parked: Mutex<BTreeMap<u64, Parked>>,
     codec: RequestStateCodec,
     counter: AtomicU64,
 }
 
-/// A top-level call. Dropping it cancels the run.
+/// A top-level call whose stateless client has been sent questions.
+struct Parked {
+    ongoing: Ongoing,
+    questions: Vec<Question>,
+    /// After `ongoing`, so that a run is cancelled before it is let go.
+    _hold: Hold,
+}
+
+/// A top-level call. Dropping it cancels a run that has not yielded.
 struct Ongoing {
     report: BoxFuture<'static, Option<Report>>,
     attendance: Attendance,
@@ -52,7 +60,8 @@ struct Ongoing {
     /// How often it has been sent back with questions.
     rounds: usize,
     must_yield: CancellationToken,
-    _cancel: DropGuard,
+    cancel: CancellationToken,
+    _cancel_on_drop: DropGuard,
 }
 
 impl Client {
@@ -69,7 +78,6 @@ impl Client {
             session: setup.build(),
             desk,
             parked: Mutex::default(),
-            asked: Mutex::default(),
             codec,
             counter: AtomicU64::new(0),
         }))
@@ -82,10 +90,13 @@ impl Client {
     ) -> Result<CallToolResponse, ErrorData> {
         let mut progress = Progress::new(&self.session, &context);
         let name = request.name.to_string();
-        let mut ongoing = if request.request_state.is_some() {
-            self.unpark(request)?
-        } else {
+        // Coming back with answers says nothing of the client's other calls.
+        let is_new = request.request_state.is_none();
+        let earlier_tickets = ..self.counter.load(Relaxed);
+        let mut ongoing = if is_new {
             self.begin(request)
+        } else {
+            self.unpark(request)?
         };
         let subject = Subject {
             id: &ongoing.attendance.id,
@@ -100,7 +111,7 @@ impl Client {
                 return Ok(result(&report).into());
             }
             question = self.ask(&ongoing.attendance, &context) => Some(question),
-            question = self.ask_again(), if is_stateless(&context) => Some(question),
+            () = self.clear_the_way(earlier_tickets), if is_new && is_stateless(&context) => None,
         };
         let question =
             question.ok_or_else(|| ErrorData::internal_error("the request was cancelled", None))?;
@@ -126,7 +137,13 @@ impl Client {
             CancellationToken::new(),
         );
         let args = Value::Object(request.arguments.unwrap_or_default());
-        let awaited = args["run"].as_str().map(str::to_owned);
+        let awaited = args["run"]
+            .as_str()
+            .filter(|_| request.name == WAIT)
+            .map(str::to_owned);
+        if let Some(run) = &awaited {
+            self.take_over(run);
+        }
         let must_yield = CancellationToken::new();
         let exec = self
             .session
@@ -140,7 +157,8 @@ impl Client {
             awaited,
             rounds: 0,
             must_yield,
-            _cancel: cancel.drop_guard(),
+            _cancel_on_drop: cancel.clone().drop_guard(),
+            cancel,
         }
     }
 
@@ -181,21 +199,42 @@ impl Client {
         }
     }
 
-    /// A question that the client may have abandoned.
-    async fn ask_again(&self) -> Question {
+    /// A new `wait` for a run replaces one that is parked, and asks that run's questions again.
+    fn take_over(&self, run: &str) {
+        self.parked.lock().retain(|_, parked| {
+            parked
+                .questions
+                .retain(|question| question.call.run_id() != run);
+            parked.ongoing.awaited.as_deref() != Some(run)
+        });
+    }
+
+    /// Never returns. A client cannot say that it has given up on a parked call, but one that makes
+    /// a new call instead has. If that is held up, the earlier scripts are cancelled.
+    async fn clear_the_way(&self, tickets: RangeTo<u64>) {
         loop {
-            tokio::time::sleep(ASK_AGAIN_AFTER).await;
-            let mut asked = self.asked.lock();
-            asked.retain(|_, question| !question.call.cancellation().is_cancelled());
-            if let Some((_, question)) = asked.extract_if(|_, _| true).next() {
-                self.desk.leave_unattended(&question);
-                return question;
+            tokio::time::sleep(ABANDONED_AFTER).await;
+            if !self.session.has_held_up_run() {
+                continue;
             }
+            self.parked.lock().retain(|ticket, parked| {
+                if !tickets.contains(ticket) {
+                    return true;
+                }
+                // A yielded run goes on, and its questions are filed again.
+                parked.questions.clear();
+                if parked.ongoing.awaited.is_some() {
+                    return false;
+                }
+                // It stays, so that a client which does come back gets the report.
+                parked.ongoing.cancel.cancel();
+                true
+            });
         }
     }
 
     /// A stateless client answers by sending the call again. The script must not run again, so it
-    /// goes on in the background behind a sealed state that works once.
+    /// waits behind a sealed state that works once.
     fn park(
         self: &Arc<Self>,
         name: &str,
@@ -216,17 +255,22 @@ impl Client {
                 )
             })
             .collect();
-        ongoing.report = tokio::spawn(ongoing.report)
-            .map(|joined| joined.ok().flatten())
-            .boxed();
-        let calls: Vec<String> = questions
-            .iter()
-            .map(|question| question.call.id())
-            .collect();
-        self.asked
-            .lock()
-            .extend(calls.iter().cloned().zip(questions));
-        self.parked.lock().insert(ticket, (ongoing, calls));
+        let held = ongoing.awaited.as_ref().unwrap_or(&ongoing.attendance.id);
+        let _hold = self.desk.hold(held.clone());
+        // Its calls in flight and its limits need a driver, which a yielded run has already.
+        if ongoing.awaited.is_none() {
+            ongoing.report = tokio::spawn(ongoing.report)
+                .map(|joined| joined.ok().flatten())
+                .boxed();
+        }
+        self.parked.lock().insert(
+            ticket,
+            Parked {
+                ongoing,
+                questions,
+                _hold,
+            },
+        );
         let client = Arc::downgrade(self);
         tokio::spawn(async move {
             tokio::time::sleep(PARKED_FOR).await;
@@ -235,11 +279,8 @@ impl Client {
         InputRequiredResult::new(Some(requests), Some(state))
     }
 
-    fn redeem(&self, ticket: u64) -> Option<(Ongoing, Vec<Question>)> {
-        let (ongoing, calls) = self.parked.lock().remove(&ticket)?;
-        let mut asked = self.asked.lock();
-        let questions = calls.iter().filter_map(|call| asked.remove(call));
-        Some((ongoing, questions.collect()))
+    fn redeem(&self, ticket: u64) -> Option<Parked> {
+        self.parked.lock().remove(&ticket)
     }
 
     fn unpark(&self, request: CallToolRequestParams) -> Result<Ongoing, ErrorData> {
@@ -251,7 +292,9 @@ impl Client {
         let refusal = || {
             ErrorData::invalid_params("the requestState is unknown, expired or already used", None)
         };
-        let (ongoing, questions) = parked.ok_or_else(refusal)?;
+        let Parked {
+            ongoing, questions, ..
+        } = parked.ok_or_else(refusal)?;
         let mut answers = request.input_responses.unwrap_or_default();
         for question in questions {
             // With no answer, the question is dropped here and so is asked again.
@@ -270,11 +313,19 @@ pub(super) fn is_stateless(context: &RequestContext<RoleServer>) -> bool {
         .is_some_and(|version| super::is_stateless_version(&version))
 }
 
+/// We do not know the client's provider, so an image has to suit them all.
+fn media_block(media: &Media) -> ContentBlock {
+    if !media.is_image() {
+        return ContentBlock::audio(media.base64(), media.mime_type());
+    }
+    match media.portable_picture() {
+        Ok(mime_type) => ContentBlock::image(media.base64(), mime_type),
+        Err(why) => ContentBlock::text(media.left_out(why)),
+    }
+}
+
 fn result(report: &Report) -> CallToolResult {
-    let media = report.media().iter().map(|media| match media.is_image() {
-        true => ContentBlock::image(media.base64(), media.mime_type()),
-        false => ContentBlock::audio(media.base64(), media.mime_type()),
-    });
+    let media = report.media().iter().map(media_block);
     let content = std::iter::once(ContentBlock::text(report.text()))
         .chain(media)
         .collect();

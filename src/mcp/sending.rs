@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::output::Response;
 use crate::{Call, ToolError};
 
 /// It travels in the extensions of the call's request, where the transport finds it.
@@ -11,6 +12,7 @@ use crate::{Call, ToolError};
 pub(super) struct Sending {
     pub call: Call,
     is_sent: Arc<Mutex<bool>>,
+    response: Arc<Mutex<Option<Response>>>,
 }
 
 impl Sending {
@@ -18,6 +20,7 @@ impl Sending {
         Self {
             call,
             is_sent: Arc::default(),
+            response: Arc::default(),
         }
     }
 
@@ -31,6 +34,15 @@ impl Sending {
     /// The server has turned the request away unread, so it may be sent again.
     pub fn take_back(&self) {
         *self.is_sent.lock() = false;
+    }
+
+    /// The transport leaves the tool's result here, so that rmcp does not parse it.
+    pub fn deliver(&self, response: Response) {
+        *self.response.lock() = Some(response);
+    }
+
+    pub fn take_response(&self) -> Option<Response> {
+        self.response.lock().take()
     }
 
     pub fn is_sent(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ListToolsResult, PaginatedRequestParams,
-    ServerCapabilities, ServerConfig, SubscriptionFilter, ToolAnnotations,
+    ServerCapabilities, ServerConfig, SubscriptionFilter,
 };
 use rmcp::service::{
     NotificationContext, RequestContext, ServerInitializeError, SubscriptionContext,
@@ -15,18 +15,19 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::http::Bearer;
+use super::http::SessionEnd;
 use super::lines::Lines;
 use super::requests::{Client, is_stateless};
-use super::{Error, Gateway};
-use crate::{Approval, Definition, Session, SessionBuilder};
+use super::roots::Roots;
+use super::{Error, Gateway, listing};
+use crate::{Approval, Session, SessionBuilder};
 
 /// The largest request, which has room for `inputs` at the default `value_bytes`.
 pub(super) const REQUEST_BYTES: usize = 128 << 20;
 /// How long a call goes on after the input has ended, so that requests piped in get their answers.
 const AFTER_HANG_UP: std::time::Duration = std::time::Duration::from_millis(300);
-/// How many stateless HTTP clients are remembered for each token.
-const STATELESS_CLIENTS: usize = 256;
+/// How many sessions, and how many stateless clients, each token has at most.
+pub(super) const CLIENTS_PER_TOKEN: usize = 256;
 
 /// Serves `exec` to MCP clients, each in a session of its own.
 #[derive(Clone)]
@@ -37,11 +38,15 @@ pub struct Server {
     gateway: Option<Gateway>,
     /// Is given each client's session.
     pub(crate) on_session: Arc<dyn Fn(&Session) + Send + Sync>,
-    /// By token and the name that they give. The latest is last.
-    stateless: Arc<Mutex<VecDeque<Known>>>,
+    /// One token's stateless clients on HTTP. The latest is last.
+    stateless: Option<Arc<Mutex<VecDeque<Stateless>>>>,
 }
 
-type Known = ((Bearer, Option<String>), Arc<Client>);
+struct Stateless {
+    /// The name and version that it gives.
+    identity: Option<(String, String)>,
+    client: Arc<Client>,
+}
 
 impl Server {
     /// Each client gets a session built from `setup`, and is asked by elicitation about the tools
@@ -53,7 +58,7 @@ impl Server {
             instructions: None,
             gateway: None,
             on_session: Arc::new(|_| ()),
-            stateless: Arc::default(),
+            stateless: None,
         }
     }
 
@@ -106,7 +111,9 @@ impl Server {
         input: impl AsyncRead + Send + Unpin + 'static,
         output: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Result<(), Error> {
-        let (handler, mut transport) = (self.handler(), Lines::new(input, output, REQUEST_BYTES));
+        let (mut handler, mut transport) =
+            (self.handler(), Lines::new(input, output, REQUEST_BYTES));
+        handler.roots = self.gateway.as_ref().and_then(Gateway::roots);
         transport.ended = handler.gone.clone();
         match handler.serve(transport).await {
             Ok(service) => service
@@ -119,11 +126,24 @@ impl Server {
         }
     }
 
+    /// A server for one token, which shares no client and no worker with another.
+    pub(super) fn for_token(&self, is_the_only_one: bool) -> Result<Self, Error> {
+        let mut server = Self {
+            stateless: Some(Arc::default()),
+            ..self.clone()
+        };
+        if !is_the_only_one {
+            server.setup = server.setup.with_own_workers()?;
+        }
+        Ok(server)
+    }
+
     pub(super) fn handler(&self) -> Handler {
         let gone = CancellationToken::new();
         Handler {
             server: self.clone(),
             client: Mutex::default(),
+            roots: None,
             _going: gone.clone().drop_guard(),
             gone,
         }
@@ -154,6 +174,8 @@ impl std::fmt::Debug for Server {
 pub(super) struct Handler {
     server: Server,
     client: Mutex<Option<Arc<Client>>>,
+    /// Where to put the client's roots, if the servers get them.
+    roots: Option<Arc<Roots>>,
     gone: CancellationToken,
     _going: DropGuard,
 }
@@ -164,34 +186,30 @@ impl Handler {
             Client::new(self.server.setup.clone(), self.server.elicits)
                 .inspect(|client| (self.server.on_session)(&client.session))
         };
-        let bearer = context
-            .extensions
-            .get::<axum::http::request::Parts>()
-            .and_then(|http| http.extensions.get::<Bearer>());
-        let Some(&bearer) = bearer.filter(|_| is_stateless(context)) else {
+        let Some(clients) = self
+            .server
+            .stateless
+            .as_ref()
+            .filter(|_| is_stateless(context))
+        else {
             let mut own = self.client.lock();
             let client = own.take().map_or_else(new, Ok)?;
             return Ok(own.insert(client).clone());
         };
-        let identity = (
-            bearer,
-            context
-                .client_info()
-                .map(|info| format!("{:?}", (info.name, info.version))),
-        );
-        let mut clients = self.server.stateless.lock();
-        let known = clients
-            .iter()
-            .position(|known| known.0 == identity)
-            .and_then(|n| clients.remove(n));
-        let client = known.map_or_else(new, |known| Ok(known.1))?;
-        let has_this_token = |((token, _), _): &Known| *token == bearer;
-        if clients.iter().filter(|known| has_this_token(known)).count() >= STATELESS_CLIENTS
-            && let Some(oldest) = clients.iter().position(has_this_token)
-        {
-            clients.remove(oldest);
+        let identity = context.client_info().map(|info| (info.name, info.version));
+        let mut clients = clients.lock();
+        let position = clients.iter().position(|known| known.identity == identity);
+        let client = match position.and_then(|position| clients.remove(position)) {
+            Some(known) => known.client,
+            None => new()?,
+        };
+        if clients.len() >= CLIENTS_PER_TOKEN {
+            clients.pop_front();
         }
-        clients.push_back((identity, client.clone()));
+        clients.push_back(Stateless {
+            identity,
+            client: client.clone(),
+        });
         Ok(client)
     }
 }
@@ -215,37 +233,26 @@ impl ServerHandler for Handler {
         if let Some(gateway) = &self.server.gateway {
             gateway.ready_to_list().await;
         }
-        let tool = |Definition {
-                        name,
-                        description,
-                        input_schema,
-                    }| {
-            let mut schema =
-                serde_json::from_value::<rmcp::model::JsonObject>(input_schema).unwrap_or_default();
-            schema.entry("type").or_insert("object".into());
-            let mut tool = rmcp::model::Tool::new(name, description, schema);
-            tool.annotations =
-                (tool.name == "tool_search").then(|| ToolAnnotations::new().read_only(true));
-            // Claude Code would otherwise defer the few tools that stand for all the others.
-            let always_load = [("anthropic/alwaysLoad".to_owned(), true.into())];
-            tool.meta = Some(rmcp::model::MetaObject(always_load.into_iter().collect()));
-            tool
-        };
-        Ok(ListToolsResult::with_all_items(
-            self.client(&context)?
-                .session
-                .definitions()
-                .into_iter()
-                .map(tool)
-                .collect(),
-        ))
+        let asks_about_writes = self.server.elicits
+            && self
+                .server
+                .gateway
+                .as_ref()
+                .is_some_and(|gateway| !gateway.allows_unasked_writes());
+        let tools = listing::tools(&self.client(&context)?.session, asks_about_writes);
+        Ok(ListToolsResult::with_all_items(tools))
     }
 
     async fn call_tool(
         &self,
-        request: CallToolRequestParams,
+        mut request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        if let Some(roots) = self.roots.as_ref().filter(|_| is_stateless(&context))
+            && let Some(question) = roots.exchange(&mut request, &context)
+        {
+            return Ok(question.into());
+        }
         if let Some(gateway) = &self.server.gateway {
             let source = request
                 .arguments
@@ -263,23 +270,38 @@ impl ServerHandler for Handler {
                 .map_err(|mistake| ErrorData::internal_error(mistake.to_string(), None))?;
         }
         let client = self.client(&context)?;
+        let http = context.extensions.get::<axum::http::request::Parts>();
+        let SessionEnd(closed) = http
+            .and_then(|http| http.extensions.get())
+            .cloned()
+            .unwrap_or_default();
         let hung_up = async {
             self.gone.cancelled().await;
             tokio::time::sleep(AFTER_HANG_UP).await;
         };
         tokio::select! {
             biased;
+            () = closed.cancelled() => Err(ErrorData::internal_error("the session was closed", None)),
             response = client.call_tool(request, context) => response,
             () = hung_up => Err(ErrorData::internal_error("the client has hung up", None)),
         }
     }
 
+    async fn on_roots_list_changed(&self, context: NotificationContext<RoleServer>) {
+        if let Some(roots) = &self.roots {
+            self.gone
+                .run_until_cancelled(roots.fetch(&context.peer))
+                .await;
+        }
+    }
+
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        let (server, gone) = (self.server.clone(), self.gone.clone());
+        let (server, gone, client) = (self.server.clone(), self.gone.clone(), context.peer.clone());
         tokio::spawn(async move {
-            gone.run_until_cancelled(server.on_changes(|| context.peer.notify_tool_list_changed()))
+            gone.run_until_cancelled(server.on_changes(|| client.notify_tool_list_changed()))
                 .await
         });
+        self.on_roots_list_changed(context).await;
     }
 
     fn accepted_subscription_filter(&self, _: &SubscriptionFilter) -> Option<SubscriptionFilter> {

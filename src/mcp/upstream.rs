@@ -20,7 +20,7 @@ const STARTUP: Duration = Duration::from_secs(15);
 /// How long a server may take to start and list its tools, unless `startup_ms` is longer.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(120);
 
-pub(super) fn matches(pattern: &str, name: &str) -> bool {
+pub(crate) fn matches(pattern: &str, name: &str) -> bool {
     WildMatchPattern::<'*', '\0'>::new(pattern).matches(name)
 }
 
@@ -220,7 +220,7 @@ impl Upstream {
             "the server {:?} has stopped, and will start again on its next use",
             self.config.name
         );
-        if self.around.shutdown.is_cancelled() {
+        if self.around.shutdown.is_cancelled() || connection.is_expired() {
             return;
         }
         let problem = connection.explain(problem).await;

@@ -7,12 +7,19 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{StatusCode, redirect};
-use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, RequestId, ServerJsonRpcMessage};
+use rmcp::ErrorData;
+use rmcp::model::{
+    ClientJsonRpcMessage, GetExtensions, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
+};
 use rmcp::transport::streamable_http_client::{
     SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
     StreamableHttpResponseLimits,
 };
 use sse_stream::Sse;
+
+use super::lines;
+use super::sending::Sending;
+use super::web_call::WebCall;
 
 const REDIRECTS: usize = 10;
 /// A longer event is not looked at, since it is no error of a transport.
@@ -57,7 +64,7 @@ impl WebClient {
 }
 
 /// Gives an error the id of the request that it came in answer to.
-fn address(
+pub(super) fn address(
     mut message: ServerJsonRpcMessage,
     request: &RequestId,
 ) -> Result<ServerJsonRpcMessage, WebError> {
@@ -77,7 +84,7 @@ fn address(
     Ok(message)
 }
 
-fn address_event(mut event: Sse, request: &RequestId) -> Sse {
+pub(super) fn address_event(mut event: Sse, request: &RequestId) -> Sse {
     if let Some(data) = event
         .data
         .as_mut()
@@ -91,7 +98,22 @@ fn address_event(mut event: Sse, request: &RequestId) -> Sse {
     event
 }
 
-fn no_answer() -> WebError {
+/// Puts an error in place of a message that would take too much memory once it is parsed.
+fn measured(mut event: Sse) -> Sse {
+    if let Some(data) = &mut event.data
+        && let Err(problem) = lines::check_size(&data)
+    {
+        *data = too_long(lines::id_of(data).as_ref(), &problem);
+    }
+    event
+}
+
+pub(super) fn too_long(request: Option<&RequestId>, problem: &str) -> String {
+    let error = ErrorData::new(lines::TOO_LONG, problem.to_owned(), None);
+    serde_json::json!({ "jsonrpc": "2.0", "id": request, "error": error }).to_string()
+}
+
+pub(super) fn no_answer() -> WebError {
     WebError::UnexpectedServerResponse("it took the request, and gave no answer".into())
 }
 
@@ -128,6 +150,20 @@ impl StreamableHttpClient for WebClient {
     ) -> Result<StreamableHttpPostResponse, WebError> {
         use StreamableHttpPostResponse::{Json, Sse};
 
+        if let JsonRpcMessage::Request(request) = &message
+            && let Some(sending) = request.request.extensions().get::<Sending>()
+        {
+            let mut post = self.0.post(&*uri).headers(headers.into_iter().collect());
+            if let Some(token) = token {
+                post = post.bearer_auth(token);
+            }
+            let call = WebCall {
+                id: request.id.clone(),
+                sending: sending.clone(),
+                max_bytes: limits.max_json_response_size,
+            };
+            return call.post(post.json(&message), session).await;
+        }
         let request = match &message {
             JsonRpcMessage::Request(request) => Some(request.id.clone()),
             _ => None,
@@ -136,12 +172,14 @@ impl StreamableHttpClient for WebClient {
             .0
             .post_message_with_response_limits(uri, message, session, token, headers, limits);
         match (posted.await?, request) {
+            // Some servers open a stream even for a notification.
+            (Sse(..), None) => Ok(StreamableHttpPostResponse::Accepted),
             (response, None) => Ok(response),
             (Json(message, session), Some(request)) => {
                 Ok(Json(address(message, &request)?, session))
             }
             (Sse(events, session), Some(request)) => {
-                let events = events.map_ok(move |event| address_event(event, &request));
+                let events = events.map_ok(move |event| address_event(measured(event), &request));
                 Ok(Sse(events.boxed(), session))
             }
             _ => Err(no_answer()),
@@ -183,5 +221,6 @@ impl StreamableHttpClient for WebClient {
         self.0
             .get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, max_bytes)
             .await
+            .map(|events| events.map_ok(measured).boxed())
     }
 }

@@ -18,6 +18,7 @@ mod conversation;
 mod events;
 mod fences;
 mod flags;
+mod hiding;
 mod settings;
 mod task;
 
@@ -160,15 +161,9 @@ impl Qwen {
             .envs(settings.env());
         // Qwen Code would otherwise send requests to loopback, with our token, through a proxy.
         let names = ["no_proxy", "NO_PROXY"];
-        let given = |name: &str| {
-            self.env
-                .get(name)
-                .cloned()
-                .or_else(|| std::env::var(name).ok())
-        };
         let mut direct = names
             .into_iter()
-            .filter_map(given)
+            .filter_map(|name| self.variable(name))
             .find(|hosts| !hosts.is_empty())
             .unwrap_or_default();
         if direct != "*" {
@@ -183,6 +178,14 @@ impl Qwen {
             command.current_dir(folder);
         }
         command
+    }
+
+    /// As Qwen Code will see it.
+    fn variable(&self, name: &str) -> Option<String> {
+        self.env
+            .get(name)
+            .cloned()
+            .or_else(|| std::env::var(name).ok())
     }
 
     fn silent(&self) -> String {

@@ -19,7 +19,6 @@ const USUAL_PATH: &str = match std::env::consts::OS.as_bytes() {
 pub(super) struct Settings {
     /// Qwen Code may write backups beside the file.
     folder: tempfile::TempDir,
-    defaults: PathBuf,
 }
 
 impl Settings {
@@ -32,12 +31,7 @@ impl Settings {
         }) {
             return Err(Error::Refused(format!("{name} cannot be set for a run")));
         }
-        let from_env = |name| {
-            std::env::var_os(name)
-                .filter(|path| !path.is_empty())
-                .map(PathBuf::from)
-        };
-        let system = from_env(PATH).unwrap_or(USUAL_PATH.into());
+        let system = Self::system_path();
         let refuse = |why: String| {
             Error::Refused(format!(
                 "the system settings in {}: {why}",
@@ -69,21 +63,34 @@ impl Settings {
         let folder = written.map_err(|error| {
             Error::Process(format!("cannot write Qwen Code's settings: {error}"))
         })?;
-        // Qwen Code looks for these beside the system settings, which have now moved.
-        let defaults = from_env(DEFAULTS_PATH)
-            .unwrap_or_else(|| system.with_file_name("system-defaults.json"));
-        Ok(Self { folder, defaults })
+        Ok(Self { folder })
+    }
+
+    pub fn system_path() -> PathBuf {
+        from_env(PATH).unwrap_or(USUAL_PATH.into())
+    }
+
+    pub fn defaults_path() -> PathBuf {
+        from_env(DEFAULTS_PATH)
+            .unwrap_or_else(|| Self::system_path().with_file_name("system-defaults.json"))
     }
 
     pub fn env(&self) -> [(&'static str, PathBuf); 2] {
         [
             (PATH, self.folder.path().join("settings.json")),
-            (DEFAULTS_PATH, self.defaults.clone()),
+            // Qwen Code looks for these beside the system settings, which have now moved.
+            (DEFAULTS_PATH, Self::defaults_path()),
         ]
     }
 }
 
-fn read(path: &Path) -> Result<Map<String, Value>, String> {
+fn from_env(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name)
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from)
+}
+
+pub(super) fn read(path: &Path) -> Result<Map<String, Value>, String> {
     match std::fs::read_to_string(path) {
         Ok(text) => jsonc_parser::parse_to_serde_value::<Option<_>>(
             text.trim_start_matches('\u{feff}'),

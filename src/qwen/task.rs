@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use tokio::sync::Notify;
 
 use super::settings::Settings;
-use super::{Error, Qwen, flags};
+use super::{Error, Qwen, flags, hiding};
 use crate::child::{Child, Recording};
 use crate::{CancellationToken, EventKind, Events, Exposure, Output, SessionBuilder, Tool, mcp};
 
@@ -230,11 +230,13 @@ impl Qwen {
             .into_iter()
             .chain(task.options.clone())
             .collect();
-        Ok([
-            flags::of(&options, &["inputformat"])?,
-            flags::prompt(&task.prompt)?,
-        ]
-        .concat())
+        let flags = flags::of(&options, &["inputformat"])?;
+        if let Some(cause) = hiding::find(self, &flags) {
+            return Err(Error::Refused(format!(
+                "Qwen Code would hide toolscript's exec from its model: {cause}"
+            )));
+        }
+        Ok([flags, flags::prompt(&task.prompt)?].concat())
     }
 
     async fn run_with(
@@ -266,7 +268,7 @@ impl Qwen {
             "trust": true,
             "alwaysLoadTools": true,
         });
-        let settings = Settings::write(self, Map::from_iter([("toolscript".into(), entry)]))?;
+        let settings = Settings::write(self, Map::from_iter([(hiding::SERVER.into(), entry)]))?;
         let (mut child, _, stdout) =
             Child::start(&mut self.command(&flags, &settings), RECORDED_BYTES)
                 .map_err(|error| failed(&error))?;

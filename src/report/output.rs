@@ -54,7 +54,7 @@ pub(super) fn fit(run: &str, transcript: &Transcript, budget: usize) -> (String,
 }
 
 /// The greatest length to which the longer items can be cut so that all fit `room`.
-fn fair_share(lengths: &mut [usize], mut room: usize) -> usize {
+pub(super) fn fair_share(lengths: &mut [usize], mut room: usize) -> usize {
     lengths.sort_unstable();
     for (shorter, &length) in lengths.iter().enumerate() {
         let share = room / (lengths.len() - shorter);

@@ -94,13 +94,17 @@ impl Provider {
     }
 
     fn media(self, media: &Media) -> Value {
-        let (mime_type, data) = (media.mime_type(), media.base64());
+        if self == Self::Anthropic
+            && media.is_image()
+            && let Err(why) = media.portable_picture()
+        {
+            return self.text(&media.left_out(why));
+        }
+        let picture_type = media.picture_type().filter(|_| media.is_image());
+        let is_picture = picture_type.is_some();
+        let (mime_type, data) = (picture_type.unwrap_or(media.mime_type()), media.base64());
         let url = || format!("data:{mime_type};base64,{data}");
         let audio = |format| json!({ "type": "input_audio", "input_audio": { "data": data, "format": format } });
-        let is_picture = matches!(
-            mime_type,
-            "image/png" | "image/jpeg" | "image/gif" | "image/webp"
-        );
         match (self, mime_type) {
             (Self::OpenAiChat, _) if is_picture => {
                 json!({ "type": "image_url", "image_url": { "url": url() } })
@@ -117,9 +121,7 @@ impl Provider {
                 json!({ "inlineData": { "mimeType": mime_type, "data": data } })
             }
             // The API would refuse the whole request.
-            _ => self.text(&format!(
-                "[{mime_type} is left out: this API does not take it]"
-            )),
+            _ => self.text(&media.left_out("this API does not take it")),
         }
     }
 }

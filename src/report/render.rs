@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::{ledger, output, retained};
 use crate::call::{CallStatus, CallSummary};
 use crate::clip;
@@ -10,6 +12,8 @@ use crate::record::Undelivered;
 
 /// What retained context leaves for the output, if there is that much.
 const OUTPUT_RESERVE: usize = 1000;
+/// A note that is cut further than this says nothing.
+const SHORTEST_NOTE: usize = 100;
 /// Room for the host's empty first line, and for the line breaks between the parts.
 const FRAME_CHARS: usize = 24;
 
@@ -32,6 +36,7 @@ pub(crate) struct Draft<'a> {
     pub waits_for: Option<&'a str>,
     pub output_chars: usize,
     pub response_chars: usize,
+    pub report_chars: Option<usize>,
 }
 
 /// What a retry would make of a run's writes.
@@ -102,7 +107,10 @@ impl Draft<'_> {
 
         // The error and the ledger come first in the budget, then retained context, then output.
         let budget = self.response_chars - FRAME_CHARS;
-        let note_room = budget / 2;
+        let report_room = self
+            .report_chars
+            .map_or(budget, |chars| budget.min(chars - FRAME_CHARS));
+        let note_room = report_room / 2;
         let noted = |notes: &[String]| {
             notes
                 .iter()
@@ -147,11 +155,13 @@ impl Draft<'_> {
                 format!("Not loaded, for lack of room in response_chars: {names}"),
             );
         }
-        let (output, was_cut) =
-            output::fit(self.run, transcript, self.output_chars.min(room + reserve));
+        let output_room = self
+            .output_chars
+            .min(room + reserve)
+            .min(report_room - noted(&notes));
+        let (output, was_cut) = output::fit(self.run, transcript, output_room);
 
-        let notes = notes.join("\n");
-        let notes = clip::end(&notes, note_room);
+        let notes = fit_notes(&notes, note_room);
         let mut text = match (output.is_empty(), notes.is_empty()) {
             (false, false) => format!("{output}\n{notes}"),
             _ => format!("{output}{notes}"),
@@ -159,7 +169,8 @@ impl Draft<'_> {
         if !entries.is_empty() || retained::resembles_line(&text) {
             text = retained::line(&entries) + if text.is_empty() { "" } else { "\n" } + &text;
         }
-        if text.is_empty() {
+        // Some providers refuse a blank text.
+        if text.trim().is_empty() {
             text = if media.is_empty() {
                 "There is no room for the output."
             } else {
@@ -261,4 +272,18 @@ impl Draft<'_> {
         }
         notes
     }
+}
+
+/// Shortens the longest notes in the middle, since an error ends with its place and a ledger with its id.
+fn fit_notes(notes: &[String], room: usize) -> String {
+    let mut lengths: Vec<usize> = notes.iter().map(|note| clip::length(note)).collect();
+    let share = output::fair_share(&mut lengths, room.saturating_sub(notes.len()));
+    // Either all fit, or there is room for little but the error.
+    if share < SHORTEST_NOTE {
+        return clip::end(&notes.join("\n"), room).into_owned();
+    }
+    notes
+        .iter()
+        .map(|note| clip::middle(note, share))
+        .join("\n")
 }

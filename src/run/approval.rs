@@ -9,6 +9,7 @@ use super::results::{ERROR_CHARS, too_deep};
 use crate::call::Approval;
 use crate::catalog::{Entry, Unlisted};
 use crate::clip;
+use crate::json_size::JsonSize;
 use crate::limits::{Limits, VALUE_DEPTH};
 use crate::output::{ToolError, ToolErrorKind, nests_deeper};
 
@@ -110,7 +111,7 @@ pub(super) fn measure<'a>(
             "the value is over value_bytes",
         ));
     }
-    let size = parsed_size(args);
+    let size = JsonSize::of(args).parsed_bytes();
     if size > limits.held_bytes() {
         return Err(refuse(
             ToolErrorKind::TooLarge,
@@ -118,20 +119,4 @@ pub(super) fn measure<'a>(
         ));
     }
     Ok((args, size))
-}
-
-/// About how much memory `json` takes once it is parsed, which for small values is far more than
-/// its length.
-pub(super) fn parsed_size(json: &str) -> usize {
-    let (mut values, mut in_string, mut escaped) = (0, false, false);
-    for byte in json.bytes() {
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = true,
-            b'"' => in_string = !in_string,
-            b',' | b':' | b'[' | b'{' if !in_string => values += 1,
-            _ => {}
-        }
-    }
-    json.len() + values * size_of::<Value>()
 }

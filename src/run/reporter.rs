@@ -191,6 +191,7 @@ impl Reporter {
             waits_for: self.blocker.as_deref(),
             output_chars: self.pragma.output_chars,
             response_chars: run.limits().response_chars,
+            report_chars: run.limits().report_chars,
         };
         let rendered = draft.render();
         self.blocker = None;

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::approval;
 use super::calls::{CallState, CallTable, Clearance, Manner};
 use super::common::Setup;
 use super::conversation::Check;
@@ -20,6 +19,7 @@ use crate::catalog::{EXEC, Unlisted};
 use crate::checkpoint::JournalEntry;
 use crate::checkpoint::format2::{Change, End, Start, VERSION, Verdict};
 use crate::ending::Ending;
+use crate::json_size::JsonSize;
 use crate::output::ToolError;
 use crate::protocol::ClockRecord;
 use crate::record::Outcome;
@@ -158,7 +158,9 @@ impl Parts {
         let Some(entry) = entry.filter(|entry| entry.tool.name() == tool) else {
             return Err(format!("this session has no tool {tool:?}"));
         };
-        let size = args.as_ref().map_or(0, |args| approval::parsed_size(args));
+        let size = args
+            .as_ref()
+            .map_or(0, |args| JsonSize::of(&**args).parsed_bytes());
         let now = self.time(at);
         let call = self.table.push(entry.clone(), args, size, now);
         self.table

@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::clip;
+use crate::json_size::JsonSize;
 use crate::limits::{Limits, VALUE_DEPTH};
 use crate::output::{Body, Output, Response, ToolError, ToolErrorKind, nests_deeper};
 use crate::protocol::Shape;
@@ -61,7 +62,12 @@ fn encode(
     limits: &Limits,
 ) -> Result<Success, ToolError> {
     match &output.body {
-        Body::Value(value) | Body::Mcp(value) => {
+        Body::Mcp(result) => {
+            if JsonSize::of(result.json()).depth > VALUE_DEPTH {
+                return Err(too_deep());
+            }
+        }
+        Body::Value(value) => {
             if nests_deeper(value, VALUE_DEPTH) {
                 return Err(too_deep());
             }
@@ -82,7 +88,7 @@ fn encode(
         Audience::Script => match output.body {
             Body::Value(Value::String(text)) => Encoded::new(Shape::Text, text),
             Body::Value(value) => Encoded::new(Shape::Json, serde_json::to_string(&value)?),
-            Body::Mcp(result) => Encoded::new(Shape::Mcp, serde_json::to_string(&result)?),
+            Body::Mcp(result) => Encoded::new(Shape::Mcp, result.into_json()),
             Body::Json(json) => Encoded::new(Shape::Json, json),
         },
     };

@@ -246,6 +246,11 @@ impl Scheduler {
         })
     }
 
+    #[cfg(feature = "mcp")]
+    pub fn has_held_up_run(&self) -> bool {
+        self.runs.keys().any(|&key| self.blocker(key).is_some())
+    }
+
     fn give_up(&mut self, key: RunKey, tickets: impl IntoIterator<Item = Ticket>) {
         for ticket in tickets {
             for set in ticket.sets() {

@@ -14,6 +14,7 @@ use crate::catalog::Scope;
 use crate::error::Error;
 use crate::output::{Output, Response, ToolError};
 use crate::tool::Tool;
+use crate::worker::Pool;
 
 type Approver = dyn Fn(Call, Arc<Value>) -> BoxFuture<'static, Approval> + Send + Sync;
 type Reviewer = dyn Fn(Call, Response) -> BoxFuture<'static, Response> + Send + Sync;
@@ -34,6 +35,7 @@ pub(super) struct Hooks {
 #[must_use]
 pub struct SessionBuilder {
     pub(super) runtime: Arc<Shared>,
+    pub(super) pool: Arc<Pool>,
     pub(super) scope: Scope,
     pub(super) hooks: Hooks,
     pub(super) own_tools: OwnTools,
@@ -42,6 +44,7 @@ pub struct SessionBuilder {
 impl SessionBuilder {
     pub(super) fn new(runtime: Arc<Shared>) -> Self {
         Self {
+            pool: runtime.pool.clone(),
             runtime,
             scope: Scope::default(),
             hooks: Hooks::default(),
@@ -117,6 +120,13 @@ impl SessionBuilder {
             earlier.as_ref().inspect(|earlier| earlier(call));
         }));
         self
+    }
+
+    /// Gives the sessions that are built from this, and their children, workers of their own, with a
+    /// `workers` limit of their own. Use it for each party that must not affect another.
+    pub fn with_own_workers(mut self) -> Result<Self, Error> {
+        self.pool = self.runtime.add_pool()?;
+        Ok(self)
     }
 
     /// Makes the session.

@@ -45,6 +45,7 @@ use crate::limits::Limits;
 use crate::run::{Archive, Setup, Store};
 use crate::scheduler::Scheduler;
 use crate::tool::Tool;
+use crate::worker::Pool;
 
 /// One conversation or sub-agent: its scope, its hooks, its store, and the order of its calls.
 ///
@@ -58,6 +59,7 @@ pub struct Session {
 
 struct State {
     runtime: Arc<runtime::Shared>,
+    pool: Arc<Pool>,
     scope: Scope,
     hooks: Hooks,
     own_tools: Mutex<OwnTools>,
@@ -109,6 +111,7 @@ impl Session {
     fn new(setup: SessionBuilder) -> Self {
         let state = State {
             runtime: setup.runtime,
+            pool: setup.pool,
             scope: setup.scope,
             hooks: setup.hooks,
             own_tools: Mutex::new(setup.own_tools),
@@ -126,10 +129,16 @@ impl Session {
     /// The tools to offer to the model. They are the same bytes until an eager or direct tool
     /// changes, so prompt caches hold.
     pub fn definitions(&self) -> Vec<Definition> {
+        self.definitions_within(None)
+    }
+
+    /// For a client that cuts off a description at this many UTF-16 units.
+    pub(crate) fn definitions_within(&self, description_units: Option<usize>) -> Vec<Definition> {
         let settings = &self.state.runtime.settings;
         let offer = Offer {
             yields: settings.limits.yield_ms.is_some(),
             instructions: &settings.instructions,
+            description_units,
         };
         self.state.view().definitions(&offer)
     }
@@ -204,6 +213,7 @@ impl Session {
     pub fn child(&self) -> SessionBuilder {
         SessionBuilder {
             runtime: self.state.runtime.clone(),
+            pool: self.state.pool.clone(),
             scope: self.state.scope.clone(),
             hooks: Hooks {
                 undelivered: None,
@@ -229,6 +239,20 @@ impl Session {
     pub(crate) fn tokio(&self) -> tokio::runtime::Handle {
         tokio::runtime::Handle::try_current()
             .unwrap_or_else(|_| self.state.runtime.background.handle())
+    }
+
+    /// Whether there is a top-level tool of this name that only reads.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn is_read_only(&self, name: &str) -> bool {
+        let view = self.state.view();
+        view.top_level(name)
+            .is_some_and(|entry| entry.tool.traits().read_only)
+    }
+
+    /// Whether any run waits for a call of another.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn has_held_up_run(&self) -> bool {
+        self.state.shared.lock().scheduler.has_held_up_run()
     }
 
     /// Listens to this session's runs from now on.

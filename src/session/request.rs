@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{State, handlers};
 use crate::call::{Call, Origin};
-use crate::catalog::{EXEC, Entry, View, WAIT};
+use crate::catalog::{EXEC, Entry, View, WAIT, portable};
 use crate::checkpoint::format2::{Script, Start, VERSION};
 use crate::clip;
 use crate::ending::Failure;
@@ -230,6 +230,7 @@ impl Request {
             let entry = view
                 .top_level(name)
                 .ok_or_else(|| Failure::request(view.not_top_level(name)))?;
+            let args = portable::arguments(entry.tool.input_schema(), args);
             return Ok(First::CallTool(entry.clone(), encode(&args, limits)?));
         }
 

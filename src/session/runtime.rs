@@ -1,6 +1,6 @@
 //! What all sessions share: the tools, the limits and the workers.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -55,11 +55,24 @@ pub(super) struct Shared {
     /// Held while a new catalogue is built, which runs need not wait for.
     updating: Mutex<()>,
     pub pool: Arc<Pool>,
+    /// Those of the sessions that have workers of their own.
+    other_pools: Mutex<Vec<Weak<Pool>>>,
+    isolation: Isolation,
     pub settings: Settings,
     pub background: Background,
     pub shutdown: CancellationToken,
     /// The runs that are not finished.
     pub runs: TaskTracker,
+}
+
+impl Shared {
+    pub fn add_pool(&self) -> Result<Arc<Pool>, Error> {
+        let pool = Pool::new(self.isolation.clone(), &self.settings.limits)?;
+        let mut pools = self.other_pools.lock();
+        pools.retain(|pool| pool.strong_count() > 0);
+        pools.push(Arc::downgrade(&pool));
+        Ok(pool)
+    }
 }
 
 #[derive(Default)]
@@ -160,12 +173,14 @@ impl RuntimeBuilder {
             settings,
         } = self;
         settings.limits.check()?;
-        let pool = Pool::new(isolation, &settings.limits)?;
+        let pool = Pool::new(isolation.clone(), &settings.limits)?;
         let catalog = RwLock::new(settings.catalog(tools, None)?);
         Ok(Runtime(Arc::new(Shared {
             catalog,
             updating: Mutex::default(),
             pool,
+            other_pools: Mutex::default(),
+            isolation,
             settings,
             background: Background::new().map_err(Error::Pool)?,
             shutdown: CancellationToken::new(),
@@ -241,6 +256,10 @@ impl Runtime {
         let ended = async move { tokio::time::timeout(patience, runs.wait()).await };
         let _ = self.0.background.handle().spawn(ended).await;
         self.0.pool.close().await;
+        let other_pools = std::mem::take(&mut *self.0.other_pools.lock());
+        for pool in other_pools.iter().filter_map(Weak::upgrade) {
+            pool.close().await;
+        }
     }
 
     /// The limits.

@@ -3,8 +3,11 @@
 #[cfg(feature = "acp")]
 mod acp;
 mod cli;
+mod client;
+mod client_limits;
 mod config;
 mod gateway;
+mod http;
 mod odd_servers;
 mod qwen;
 mod serve;

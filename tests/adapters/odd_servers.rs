@@ -11,7 +11,7 @@ use toolscript::{CallStatus, Session};
 
 use crate::checks::{assert_has, eventually};
 use crate::gateway::start;
-use crate::stand_ins::{entry, plain_result};
+use crate::stand_ins::{entry, numbers, plain_result};
 
 async fn raw(cursor: &str) -> Gateway {
     let server = entry(
@@ -321,4 +321,79 @@ async fn an_error_gives_the_cause_and_not_the_url() {
         serving.abort();
         eventually(|| serving.is_finished()).await;
     }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_result_takes_a_few_times_its_size_and_is_not_parsed_by_the_host() {
+    use rmcp::ServiceExt;
+
+    use crate::client::{User, exec};
+
+    const COUNT: usize = 4_000_000;
+    let mut servers = vec![entry("raw", json!({ "args": [""] }))];
+    for (kind, before) in [("application/json", ""), ("text/event-stream", "data: ")] {
+        let answer = move |axum::Json(request): axum::Json<Value>| async move {
+            let reply = match request["method"].as_str() {
+                Some("tools/call") => numbers(&request["id"], COUNT),
+                _ => json!({ "jsonrpc": "2.0", "id": request["id"], "result": plain_result(&request, "") }).to_string(),
+            };
+            ([("content-type", kind)], format!("{before}{reply}\n\n"))
+        };
+        let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        servers.push(json!({ "url": format!("http://{}/", socket.local_addr().unwrap()) }));
+        tokio::spawn(
+            axum::serve(
+                socket,
+                axum::Router::new().route("/", axum::routing::post(answer)),
+            )
+            .into_future(),
+        );
+    }
+    for server in servers {
+        let config = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(
+            &config,
+            json!({ "mcpServers": { "m": server } }).to_string(),
+        )
+        .unwrap();
+        let mut command = tokio::process::Command::new(crate::TOOLSCRIPT);
+        command
+            .args(["serve", "--yes", "--config"])
+            .arg(config.path())
+            .kill_on_drop(true);
+        let piped = std::process::Stdio::piped;
+        let mut serve = command.stdin(piped()).stdout(piped()).spawn().unwrap();
+        let pipes = (serve.stdout.take().unwrap(), serve.stdin.take().unwrap());
+        let client = User::default().serve(pipes).await.unwrap();
+        let peak = || {
+            let status =
+                std::fs::read_to_string(format!("/proc/{}/status", serve.id().unwrap())).unwrap();
+            let kilobytes = status
+                .split("VmHWM:")
+                .nth(1)
+                .unwrap()
+                .split_whitespace()
+                .next();
+            kilobytes.unwrap().parse::<usize>().unwrap() << 10
+        };
+        exec(&client, "ALL_TOOLS.length").await;
+        let before = peak();
+        let script = format!("(await tools.mcp__m__say({{numbers: {COUNT}}})).json().n.length");
+        assert_eq!(exec(&client, &script).await, COUNT.to_string());
+        assert!(
+            peak() - before < 6 * 2 * COUNT,
+            "{server}: {} bytes",
+            peak() - before
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_exits_at_once_is_reported_with_its_status() {
+    let config = json!({ "mcpServers": { "m": { "command": "sh", "args": ["-c", "exit 3"] } } });
+    assert_has(
+        &start(config).await.unwrap().problems().borrow().concat(),
+        &["exit status: 3"],
+    );
 }

@@ -315,3 +315,32 @@ async fn waiting_for_a_call_is_not_silence() {
     .await
     .unwrap();
 }
+
+#[tokio::test]
+async fn a_setting_that_hides_our_tool_is_named_and_nothing_starts() {
+    let folder = tempfile::tempdir().unwrap();
+    let qwen = qwen("task")
+        .yolo()
+        .env("QWEN_HOME", folder.path().to_str().unwrap());
+    let run = async |settings: Value, task: Task| {
+        std::fs::write(folder.path().join("settings.json"), settings.to_string()).unwrap();
+        qwen.run(sessions(), task).await
+    };
+    for (section, key, pattern) in [
+        ("mcp", "allowed", "github"),
+        ("mcp", "excluded", "tool*"),
+        ("permissions", "deny", "mcp__toolscript"),
+        ("tools", "disabled", "mcp__toolscript__exec"),
+    ] {
+        let Err(Error::Refused(why)) =
+            run(json!({ section: { key: [pattern] } }), Task::new(DONE)).await
+        else {
+            panic!("{key} was not refused")
+        };
+        assert_has(&why, &[&format!("{section}.{key} in "), "settings.json"]);
+    }
+    let task = Task::new(DONE).option("allowed-mcp-server-names", "github,toolscript");
+    run(json!({ "mcp": { "allowed": ["github"] } }), task)
+        .await
+        .unwrap();
+}

@@ -1,135 +1,16 @@
-//! `exec` as an MCP server, with rmcp's client in front.
+//! `exec` as an MCP server: approval, progress and the start.
 
-use std::sync::Arc;
-
-use parking_lot::Mutex;
+use rmcp::ClientHandler;
+use rmcp::ClientServiceExt;
 use rmcp::model::*;
-use rmcp::service::{ClientLifecycleMode, NotificationContext, RequestContext, RunningService};
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{ClientHandler, ClientServiceExt, ErrorData, RoleClient};
+use rmcp::service::ClientLifecycleMode;
 use serde_json::json;
 use toolscript::Runtime;
-use toolscript::mcp::{Config, Gateway, Listener, Server};
+use toolscript::mcp::{Config, Gateway, Server};
 
 use crate::checks::{assert_has, eventually};
+use crate::client::*;
 use crate::stand_ins::entry;
-
-/// Declines a call whose arguments say "no". Otherwise picks the choice that they name, or the first.
-#[derive(Clone, Default)]
-struct User {
-    heard: Arc<Mutex<Vec<String>>>,
-}
-
-impl ClientHandler for User {
-    fn get_info(&self) -> ClientConfig {
-        let mut info = ClientConfig::new(
-            ClientCapabilities::builder().enable_elicitation().build(),
-            Implementation::new("user", "1"),
-        );
-        info.protocol_version = ProtocolVersion::V_2025_11_25;
-        info
-    }
-
-    async fn create_elicitation(
-        &self,
-        request: ElicitRequestParams,
-        _: RequestContext<RoleClient>,
-    ) -> Result<ElicitResult, ErrorData> {
-        let message = json!(request)["message"].as_str().unwrap().to_owned();
-        let action = if message.contains("\"no\"") {
-            ElicitationAction::Decline
-        } else {
-            ElicitationAction::Accept
-        };
-        let choices = &json!(request)["requestedSchema"]["properties"]["decision"]["enum"];
-        let choice = ["once", "always", "deny"]
-            .iter()
-            .position(|word| message.contains(word));
-        let answer = ElicitResult::new(action)
-            .with_content(json!({ "decision": choices[choice.unwrap_or(0)] }));
-        self.heard.lock().push(message);
-        Ok(answer)
-    }
-
-    async fn on_progress(
-        &self,
-        progress: ProgressNotificationParam,
-        _: NotificationContext<RoleClient>,
-    ) {
-        self.heard.lock().extend(progress.message);
-    }
-
-    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.heard.lock().push("list changed".into());
-    }
-}
-
-type Client = RunningService<RoleClient, User>;
-
-fn eras() -> [ClientLifecycleMode; 2] {
-    [
-        ClientLifecycleMode::Initialize,
-        ClientLifecycleMode::Discover {
-            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
-        },
-    ]
-}
-
-async fn gateway() -> Gateway {
-    let server = entry(
-        "handshake",
-        json!({ "prefix": "", "trusted": true, "deferred": false }),
-    );
-    crate::gateway::start(json!({ "mcpServers": { "m": server }, "limits": { "yield_ms": 60000 } }))
-        .await
-        .unwrap()
-}
-
-async fn over_streams(gateway: &Gateway, era: ClientLifecycleMode) -> Client {
-    let (ours, theirs) = tokio::io::duplex(1 << 16);
-    let (input, output) = tokio::io::split(theirs);
-    tokio::spawn(Server::of_gateway(gateway).serve_streams(input, output));
-    User::default()
-        .serve_with_lifecycle(ours, era)
-        .await
-        .unwrap()
-}
-
-async fn listen(gateway: &Gateway) -> Listener {
-    Server::of_gateway(gateway)
-        .listen(
-            "127.0.0.1:0".parse().unwrap(),
-            vec!["one".into(), "two".into()],
-        )
-        .await
-        .unwrap()
-}
-
-async fn over_http(listener: &Listener, token: &str, era: ClientLifecycleMode) -> Client {
-    let config = StreamableHttpClientTransportConfig::with_uri(listener.url()).auth_header(token);
-    User::default()
-        .serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), era)
-        .await
-        .unwrap()
-}
-
-fn call(name: &'static str, key: &str, value: &str) -> CallToolRequestParams {
-    CallToolRequestParams::new(name)
-        .with_arguments([(key.into(), value.into())].into_iter().collect())
-}
-
-async fn text(client: &Client, call: CallToolRequestParams) -> String {
-    client.call_tool(call).await.unwrap().content[0]
-        .as_text()
-        .unwrap()
-        .text
-        .clone()
-}
-
-async fn exec(client: &Client, source: &str) -> String {
-    text(client, call("exec", "source", source)).await
-}
 
 #[tokio::test]
 async fn each_call_is_approved_by_elicitation_and_the_script_runs_once() {
@@ -283,116 +164,6 @@ async fn progress_and_list_changes_reach_the_client() {
 }
 
 #[tokio::test]
-async fn http_clients_share_no_store_and_no_ids() {
-    let listener = listen(&gateway().await).await;
-    for (era, other_token) in eras().into_iter().zip(["one", "two"]) {
-        let (first, second) = (
-            over_http(&listener, "one", era.clone()).await,
-            over_http(&listener, other_token, era).await,
-        );
-        let id = exec(&first, "store('k', 1); await tools.look(); undefined")
-            .await
-            .split('"')
-            .nth(1)
-            .unwrap()
-            .to_owned();
-        let peek = format!(
-            "let seen = true; try {{ recall('{id}') }} catch {{ seen = false }} [load('k'), seen]"
-        );
-        assert_eq!(
-            (exec(&first, &peek).await, exec(&second, &peek).await),
-            ("[1,true]".into(), "[null,false]".into())
-        );
-    }
-}
-
-#[tokio::test]
-async fn http_needs_a_token_a_local_origin_and_a_loopback_address() {
-    let gateway = gateway().await;
-    let listener = listen(&gateway).await;
-    let hello = json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": User::default().get_info() });
-    for (token, origin, status) in [
-        ("one", None, 200),
-        ("", None, 401),
-        ("onE", None, 401),
-        ("one", Some("http://example.test"), 403),
-    ] {
-        let request = reqwest::Client::new()
-            .post(listener.url())
-            .json(&hello)
-            .header("accept", "application/json, text/event-stream");
-        let request = origin
-            .into_iter()
-            .fold(request.bearer_auth(token), |request, origin| {
-                request.header("origin", origin)
-            });
-        assert_eq!(request.send().await.unwrap().status(), status);
-    }
-    assert!(
-        Server::of_gateway(&gateway)
-            .listen("0.0.0.0:0".parse().unwrap(), Vec::new())
-            .await
-            .is_err()
-    );
-    let itself = json!({ "url": listener.url(), "headers": { "Authorization": "Bearer one" } });
-    let looped = crate::gateway::start(json!({ "mcpServers": { "me": itself } }))
-        .await
-        .unwrap();
-    assert_has(
-        &looped.problems().borrow().concat(),
-        &["this gateway itself"],
-    );
-}
-
-#[tokio::test]
-async fn an_http_session_belongs_to_the_token_that_opened_it() {
-    let listener = listen(&gateway().await).await;
-    let hello = json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": User::default().get_info() });
-    let http = reqwest::Client::new();
-    let opening = http
-        .post(listener.url())
-        .json(&hello)
-        .header("accept", "application/json, text/event-stream");
-    let id = opening.bearer_auth("one").send().await.unwrap().headers()["mcp-session-id"].clone();
-    for (token, is_let_in) in [("two", false), ("one", true)] {
-        let closing = http
-            .delete(listener.url())
-            .header("mcp-session-id", &id)
-            .bearer_auth(token);
-        assert_eq!(
-            closing.send().await.unwrap().status().is_success(),
-            is_let_in
-        );
-    }
-}
-
-#[tokio::test]
-async fn a_call_held_up_by_an_abandoned_question_asks_it_again() {
-    let [_, stateless] = eras();
-    let client = over_streams(&gateway().await, stateless).await;
-    let first = call(
-        "exec",
-        "source",
-        "(await tools.count({say: 'first'})).output",
-    );
-    let CallToolResponse::InputRequired(asked) =
-        client.call_tool_once(first.clone()).await.unwrap()
-    else {
-        panic!()
-    };
-    assert_eq!(exec(&client, "(await tools.count()).output").await, "2");
-    assert_has(&client.service().heard.lock().concat(), &["first"]);
-    assert_eq!(
-        text(
-            &client,
-            first.with_request_state(asked.request_state.unwrap())
-        )
-        .await,
-        "1"
-    );
-}
-
-#[tokio::test]
 async fn a_request_is_mended_a_question_is_withdrawn_and_a_hang_up_ends_the_runs() {
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
@@ -531,30 +302,74 @@ async fn a_server_that_approves_all_asks_nobody_and_keeps_denials() {
 }
 
 #[tokio::test]
-async fn one_token_s_many_clients_do_not_erase_another_s_store() {
-    let listener = listen(&gateway().await).await;
+async fn a_run_whose_caller_has_gone_starts_nothing_more_and_gives_way() {
     let [_, stateless] = eras();
-    let client = over_http(&listener, "one", stateless).await;
-    exec(&client, "store('k', 'kept')").await;
-    let http = reqwest::Client::new();
-    for name in 0..260 {
-        let meta = json!({
-            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-            "io.modelcontextprotocol/clientInfo": { "name": name.to_string(), "version": "1" },
-            "io.modelcontextprotocol/clientCapabilities": {},
-        });
-        let list = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/list", "params": { "_meta": meta } });
-        let request = http
-            .post(listener.url())
-            .json(&list)
-            .bearer_auth("two")
-            .header("accept", "application/json, text/event-stream")
-            .header("mcp-protocol-version", "2026-07-28")
-            .header("mcp-method", "tools/list");
-        assert_has(
-            &request.send().await.unwrap().text().await.unwrap(),
-            &["tool_search"],
-        );
+    let server = entry("handshake", json!({ "prefix": "" }));
+    let rules = json!({ "count": { "approval": "allow", "read_only": true } });
+    let gateway = crate::gateway::start(json!({ "mcpServers": { "m": server }, "tools": rules }))
+        .await
+        .unwrap();
+    let client = over_streams(&gateway, stateless).await;
+    let script = "setTimeout(() => tools.count(), 2000); await tools.filler1({say: 'abandoned'}); await tools.count()";
+    let abandoned = call("exec", "source", script);
+    let state = ask_once(&client, &abandoned).await;
+    assert_eq!(
+        exec(
+            &client,
+            "await tools.filler2(); (await tools.count()).output"
+        )
+        .await,
+        "1"
+    );
+    assert!(!client.service().heard.lock().concat().contains("abandoned"));
+    let late = text(&client, abandoned.with_request_state(state)).await;
+    assert_has(&late, &["cancelled", "2 not started"]);
+}
+
+#[tokio::test]
+async fn a_parked_run_starts_no_call_until_its_client_is_back() {
+    let [_, stateless] = eras();
+    let server = entry("handshake", json!({ "prefix": "", "exclusive": false }));
+    let config =
+        json!({ "mcpServers": { "m": server }, "tools": { "count": { "approval": "allow" } } });
+    let client = over_streams(&crate::gateway::start(config).await.unwrap(), stateless).await;
+    let script = "const later = new Promise(go => setTimeout(go, 700)).then(() => tools.count());
+        await tools.filler1(); (await later).output";
+    let parked = call("exec", "source", script);
+    let state = ask_once(&client, &parked).await;
+    let other = "await new Promise(go => setTimeout(go, 1200)); (await tools.count()).output";
+    assert_eq!(exec(&client, other).await, "1");
+    assert_eq!(text(&client, parked.with_request_state(state)).await, "2");
+}
+
+#[tokio::test]
+async fn a_new_wait_takes_the_place_of_an_abandoned_one() {
+    let [_, stateless] = eras();
+    let client = over_streams(&gateway().await, stateless).await;
+    let yielded = exec(&client, "yield_control(); (await tools.count()).output").await;
+    let wait = call("wait", "run", yielded.split('"').nth(1).unwrap());
+    ask_once(&client, &wait).await;
+    assert_eq!(text(&client, wait).await, "1");
+}
+
+#[tokio::test]
+async fn a_silent_call_sends_progress_so_that_no_client_aborts_it() {
+    let [handshake, _] = eras();
+    let client = over_streams(&gateway().await, handshake).await;
+    let heard = client.service().heard.clone();
+    let silent = exec(
+        &client,
+        "notify('began'); await new Promise(go => setTimeout(go, 1e6))",
+    );
+    let beats = async {
+        eventually(|| heard.lock().len() == 1).await;
+        tokio::time::pause();
+        tokio::time::advance(std::time::Duration::from_secs(25)).await;
+        tokio::time::resume();
+        eventually(|| heard.lock().len() == 2).await;
+    };
+    tokio::select! {
+        report = silent => panic!("{report}"),
+        () = beats => assert_eq!(*heard.lock(), ["began", "still running"]),
     }
-    assert_eq!(exec(&client, "load('k')").await, "kept");
 }

@@ -49,7 +49,28 @@ pub struct Mock {
     grown: Arc<AtomicBool>,
     grew: Arc<tokio::sync::Notify>,
     cancelled: Arc<AtomicBool>,
+    has_listened: Arc<AtomicBool>,
     counter: Arc<std::sync::atomic::AtomicUsize>,
+}
+
+#[expect(deprecated, reason = "servers still ask for roots")]
+impl Mock {
+    async fn roots(
+        &self,
+        call: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> CallToolResponse {
+        let roots = match call.input_responses {
+            _ if context.client_capabilities().unwrap().roots.is_none() => "none".into(),
+            Some(answers) => json!(answers).to_string(),
+            None if self.stateless => {
+                let question = ("where".into(), InputRequest::ListRoots(Default::default()));
+                return InputRequiredResult::new(Some([question].into()), None).into();
+            }
+            None => json!(context.peer.list_roots().await.unwrap()).to_string(),
+        };
+        CallToolResult::success(vec![ContentBlock::text(roots)]).into()
+    }
 }
 
 impl ServerHandler for Mock {
@@ -98,6 +119,13 @@ impl ServerHandler for Mock {
         call: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        if call
+            .arguments
+            .as_ref()
+            .is_some_and(|args| args.contains_key("roots"))
+        {
+            return Ok(self.roots(call, context).await);
+        }
         match &*call.name {
             "count" => {
                 return Ok(CallToolResult::success(vec![ContentBlock::text(
@@ -142,6 +170,10 @@ impl ServerHandler for Mock {
     }
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
+        // The first subscription is dropped, as a proxy would.
+        if !self.has_listened.swap(true, Relaxed) {
+            return Ok(());
+        }
         self.grew.notified().await;
         context.sink().notify_tool_list_changed().await.unwrap();
         context.cancelled().await;
@@ -246,6 +278,10 @@ fn raw() {
             println!("{line}");
             continue;
         }
+        if let Some(count) = request["params"]["arguments"]["numbers"].as_u64() {
+            println!("{}", numbers(id, count as usize));
+            continue;
+        }
         let given = request["params"]["arguments"]["members"].as_str();
         was_called |= given.is_some();
         let members = match given {
@@ -264,4 +300,12 @@ fn raw() {
             .write_all(&lines.chars().map(|c| c as u8).collect::<Vec<_>>())
             .unwrap();
     }
+}
+
+/// A reply whose structured content has this many numbers.
+pub fn numbers(id: &Value, count: usize) -> String {
+    let numbers = "1,".repeat(count - 1);
+    format!(
+        r#"{{"jsonrpc":"2.0","id":{id},"result":{{"content":[],"structuredContent":{{"n":[{numbers}1]}}}}}}"#
+    )
 }

@@ -19,7 +19,7 @@ const SCRIPT: &str = "
     const sleep = (ms, value) => new Promise(done => setTimeout(done, ms, value));
     text(await Promise.race([tools.read({id: 'quick', stamp}), sleep(7_200_000, 'late')]));
     text(await Promise.race([tools.read({id: 'slow'}), sleep(3_600_000, 'timed out')]));
-    image('data:image/png;base64,AQ==');
+    image('data:image/png;base64,iVBORw0KGgo=');
     text(await tools.edit({id: 'bad'}).catch(error => error.message), await tools.edit({id: load('k')}));
     await tools.skill({id: 'guide'});
     tools.finish({id: 'goal'});
@@ -130,7 +130,11 @@ fn assert_is_the_whole_report(report: &Report, session: &Session) {
     let media: Vec<_> = report.media().iter().map(Media::base64).collect();
     assert_eq!(
         (report.ending(), report.parent_id(), media),
-        (&Ending::Terminated, Some("c1"), vec!["AQ==", "Ag=="])
+        (
+            &Ending::Terminated,
+            Some("c1"),
+            vec!["iVBORw0KGgo=", "Ag=="]
+        )
     );
     assert_eq!(session.export_store()["k"], "A");
 }

@@ -12,7 +12,6 @@ use toolscript::{CancellationToken, Ending, Limits, Runtime, Session};
 
 use crate::{Command, Outcome, QwenTask, Run, Tools, files, interruption, terminal};
 
-const YIELD_MS_IN_SERVE: u64 = 50_000;
 const INTERRUPTED: u8 = 130;
 
 pub async fn execute(command: Command) -> Outcome {
@@ -29,9 +28,12 @@ pub async fn execute(command: Command) -> Outcome {
             | Command::Qwen(QwenTask { tools, .. })
             | Command::Tools { tools, .. }
             | Command::Search { tools, .. } => start(tools).await,
-            Command::Serve { config, .. } => {
-                let mut config = Config::read(config)?;
-                config.limits.yield_ms.get_or_insert(YIELD_MS_IN_SERVE);
+            Command::Serve { config, http, .. } => {
+                let mut config = Config::read(config)?.for_clients();
+                // Clients on HTTP share the servers, so none may choose their roots.
+                if http.is_none() {
+                    config = config.sharing_roots();
+                }
                 Ok(Gateway::launch(config, Runtime::builder())?)
             }
         }

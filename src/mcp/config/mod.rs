@@ -10,7 +10,6 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 
 use self::layout::{Entry, Layout};
 use self::server::Launch;
@@ -19,6 +18,10 @@ use super::Error;
 use crate::Limits;
 
 const FILE_BYTES: u64 = 16 << 20;
+/// Many clients give up on a call after a minute.
+const CLIENT_YIELD_MS: u64 = 50_000;
+/// Claude Code cuts an error at about 10,000 characters, and Codex may cut any result at 12,000.
+const CLIENT_REPORT_CHARS: usize = 9_500;
 /// Our own top-level keys, beside those that hold servers.
 const SECTIONS: &[&str] = &["tools", "allow", "deny", "limits", "approval"];
 /// The keys of a [`ToolConfig`].
@@ -58,6 +61,9 @@ pub struct Config {
     pub(super) warnings: Vec<String>,
     /// Tells this configuration from others in a chain of gateways.
     pub(super) fingerprint: String,
+    /// The file says how much output the model should read.
+    sets_output_chars: bool,
+    pub(super) shares_roots: bool,
 }
 
 #[derive(Clone)]
@@ -116,6 +122,36 @@ impl Config {
         config.map_err(Error::Config)
     }
 
+    /// Fits the limits that the file leaves open to what MCP clients allow: it sets `yield_ms`, and
+    /// `report_chars` unless the file has `output_chars`.
+    #[must_use]
+    pub fn for_clients(mut self) -> Self {
+        self.limits.yield_ms.get_or_insert(CLIENT_YIELD_MS);
+        if !self.sets_output_chars {
+            self.limits.report_chars.get_or_insert(CLIENT_REPORT_CHARS);
+        }
+        self
+    }
+
+    /// Lets the servers ask for the client's roots. It is for a gateway that has one client, on
+    /// [standard input](super::Server::serve_stdio) or a pair of streams.
+    #[must_use]
+    pub fn sharing_roots(self) -> Self {
+        Self {
+            shares_roots: true,
+            ..self
+        }
+    }
+
+    /// Whether any tool that is not read-only may run unasked.
+    pub(super) fn allows_unasked_writes(&self) -> bool {
+        let of_servers = self.servers.iter().map(|server| server.rules.approval);
+        let of_tools = self.tools.iter().map(|(_, rule)| rule.approval);
+        of_servers
+            .chain(of_tools)
+            .any(|policy| policy == Some(Policy::Allow))
+    }
+
     fn from_root(root: Value, text: &str) -> Result<Self, String> {
         let Value::Object(mut root) = root else {
             return Err("expected an object with \"mcpServers\"".into());
@@ -130,15 +166,14 @@ impl Config {
         let mut section = |key| root.remove(key).unwrap_or_default();
         let tools: Option<BTreeMap<String, ToolConfig>> = read(section("tools"), "tools")?;
         let approval: Option<Policy> = read(section("approval"), "approval")?;
+        let limits = section("limits");
         let mut config = Self {
-            limits: read::<Option<_>>(section("limits"), "limits")?.unwrap_or_default(),
+            sets_output_chars: limits.get("output_chars").is_some(),
+            limits: read::<Option<_>>(limits, "limits")?.unwrap_or_default(),
             tools: tools.into_iter().flatten().collect(),
             allow: read(section("allow"), "allow")?,
             deny: read::<Option<_>>(section("deny"), "deny")?.unwrap_or_default(),
-            fingerprint: Sha256::digest(text)[..8]
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect(),
+            fingerprint: crate::digest::short(text, 16),
             ..Self::default()
         };
         config

@@ -25,6 +25,7 @@ const KEYS: &[&str] = &[
     "timeout",
     "timeout_ms",
     "startup_ms",
+    "roots",
 ];
 /// The lists that a tool must be in. Ignoring another client's would expose tools.
 const INCLUDES: &[&str] = &[
@@ -69,6 +70,7 @@ pub(in crate::mcp) struct Rules {
     pub exclusive: Option<bool>,
     pub timeout_ms: Option<u64>,
     pub startup_ms: Option<u64>,
+    pub roots: Option<bool>,
     /// A tool must match a pattern in each of these lists.
     #[serde(skip)]
     pub includes: Vec<Vec<String>>,
