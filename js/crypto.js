@@ -1,5 +1,5 @@
-// `crypto`, on the run's ChaCha generator, which the host seeds from the operating system.
-(function (host) {
+// `crypto`. Its chance is the run's ChaCha generator, which the host seeds from the operating system.
+(function (host, load) {
   "use strict";
 
   const below = (bound) => Math.floor(host.random() * bound);
@@ -10,6 +10,17 @@
         "xxxxxxxx-xxxx-4xxx-yxxx-xxxxxxxxxxxx".replace(/[xy]/g, (c) =>
           (c === "x" ? below(16) : 8 + below(4)).toString(16),
         ),
+      subtle: {
+        async digest(algorithm, data) {
+          const name = `${algorithm?.name ?? algorithm}`.toUpperCase();
+          const digest = host.digest(name, load("encoding").bytesOf(data));
+          if (digest) return digest.buffer;
+          throw new DOMException(
+            `${name} is not supported: use SHA-1, SHA-256, SHA-384 or SHA-512`,
+            "NotSupportedError",
+          );
+        },
+      },
       getRandomValues(array) {
         if (!ArrayBuffer.isView(array) || !/int/i.test(array[Symbol.toStringTag])) {
           throw new DOMException("getRandomValues needs a typed array of integers", "TypeMismatchError");

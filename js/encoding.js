@@ -40,7 +40,7 @@
   function bytesOf(input) {
     if (ArrayBuffer.isView(input)) return new Uint8Array(input.buffer, input.byteOffset, input.byteLength);
     if (input instanceof ArrayBuffer) return new Uint8Array(input);
-    throw new TypeError("decode needs an ArrayBuffer or a typed array");
+    throw new TypeError("the data must be an ArrayBuffer or a typed array. For text: new TextEncoder().encode(text)");
   }
 
   class TextDecoder {
@@ -91,5 +91,5 @@
     }
   }
 
-  return { TextEncoder, TextDecoder };
+  return { TextEncoder, TextDecoder, bytesOf };
 });

@@ -1,4 +1,4 @@
-// The common date formats of en-US, and the all-digit ones of a few other locales. Gives a function
+// The common date formats of en-US and en-GB, and the all-digit ones of a few other locales. Gives a function
 // from locales, options and the calling method to the members of a formatter.
 (function (host, load) {
   "use strict";
@@ -57,10 +57,18 @@
     wymd: "w, m/d/y",
   };
   const NAMED_DATES = { m: "m", ym: "m y", md: "m d", ymd: "m d, y", wmd: "w, m d", wymd: "w, m d, y" };
+  const BRITISH_NUMERIC_DATES = {
+    ...NUMERIC_DATES,
+    md: "d/m",
+    ymd: "d/m/y",
+    wd: "w d",
+    wmd: "w d/m",
+    wymd: "w, d/m/y",
+  };
+  const BRITISH_NAMED_DATES = { ...NAMED_DATES, md: "d m", ymd: "d m y", wmd: "w d m", wymd: "w, d m y" };
   const TIMES = { h: "h", hm: "h:i", hms: "h:i:s", hmsf: "h:i:s.f", ms: "i:s", msf: "i:s.f" };
   // The locales that scripts use to get a 24-hour clock or another order: a date, and what follows it.
   const DIGIT_LOCALES = {
-    "en-GB": ["d/m/y", ", "],
     "en-CA": ["y-m-d", ", "],
     "sv-SE": ["y-m-d", " "],
     sv: ["y-m-d", " "],
@@ -97,19 +105,38 @@
     return { ...options, ...(method !== "time" && date), ...((method === "time" || method === "both") && clock) };
   }
 
-  function patternOf(options, twelveHours) {
+  function patternOf(options, twelveHours, isBritish) {
     const lookUp = (patterns, fields) => {
       const asked = fields.filter((field) => options[field] !== undefined);
       if (!asked.length) return "";
       return patterns[asked.map((field) => field[0]).join("")] ?? unsupported(`the combination ${asked.join(", ")}`);
     };
-    const date = lookUp(NAMES.includes(options.month) ? NAMED_DATES : NUMERIC_DATES, DATE_FIELDS);
+    const [named, numeric] = isBritish ? [BRITISH_NAMED_DATES, BRITISH_NUMERIC_DATES] : [NAMED_DATES, NUMERIC_DATES];
+    const date = lookUp(NAMES.includes(options.month) ? named : numeric, DATE_FIELDS);
     const time = lookUp(TIMES, TIME_FIELDS);
     const zone = options.timeZoneName ? " z" : "";
     if (!time && !zone) return date;
+    // Versions of ICU differ on it.
+    if (isBritish && (zone || date === "w") && time === "h") unsupported("this combination without minute, in en-GB");
     const joint = !date ? "" : date === "w" && !zone ? " " : options.month === "long" ? " @ " : ", ";
     const clock = `${time}${twelveHours && options.hour ? "\u202fp" : ""}${zone}`;
     return options.hour || !(date || zone) ? date + joint + clock : unsupported("this combination without hour");
+  }
+
+  // The widths of the digits in en-GB, which ICU pads unless the options happen to match one of its own patterns.
+  function britishWidths(options, twelveHours) {
+    const { weekday, year, month, day, hour, minute, second, dateStyle, timeStyle } = options;
+    const widths = { ...options };
+    if (dateStyle === "short") widths.year = "numeric";
+    if (DIGITS.includes(month) && (year || day) && (weekday || !day || month === day)) {
+      Object.assign(widths, { month: "2-digit", day: day && "2-digit" });
+    }
+    const followsWeekday = weekday && !month && !day;
+    const isExact = options.timeZoneName
+      ? second && NAMES.includes(options.timeZoneName)
+      : minute === "2-digit" && second !== "numeric" && !options.fractionalSecondDigits && !followsWeekday;
+    if (hour && (timeStyle || (!twelveHours && !isExact))) widths.hour = "2-digit";
+    return widths;
   }
 
   function digitPatternOf(locale, options, twelveHours) {
@@ -132,16 +159,19 @@
     return host.zoneAt(name, date.getTime()) ?? unsupported(`timeZone: "${name}"`);
   }
 
-  function zoneName(name, offset, abbreviation, style) {
+  function zoneName(name, offset, abbreviation, style, isBritish) {
     const refuse = () => unsupported(`timeZoneName: "${style}" for ${name}`);
     if (style === "short" || style === "long") {
       if (/^(Etc\/)?(UTC|GMT)$/.test(name)) return style === "long" ? "Coordinated Universal Time" : "UTC";
       const [, region, season] = (NAMED_ZONES.test(name) && /^(AK|[ECMP])([SD])T$/.exec(abbreviation)) || [];
-      if (region && style === "short") return abbreviation;
-      if (region) return `${REGIONS[region]} ${season === "S" ? "Standard" : "Daylight"} Time`;
+      if (region && style === "short" && !isBritish) return abbreviation;
+      if (region && style === "long") return `${REGIONS[region]} ${season === "S" ? "Standard" : "Daylight"} Time`;
       if (style === "long") refuse();
       if (name === "Europe/London" && !offset) return "GMT";
-      if (!/^((Europe|Asia|Australia)\/|Pacific\/Auckland|America\/Sao_Paulo)/.test(name)) refuse();
+      if (isBritish && name.startsWith("Europe/") && /^([CEW]ES?T|BST)$/.test(abbreviation)) return abbreviation;
+      if (isBritish && /^Asia\/(Dubai|Muscat)/.test(name)) return "GST";
+      if (!region && !/^((Europe|Asia|Australia)\/|Pacific\/Auckland|America\/Sao_Paulo)/.test(name)) refuse();
+      if (isBritish && /^EES?T$/.test(abbreviation)) refuse();
     }
     // Versions of ICU differ on how to write no offset.
     if (!offset || offset % 60) refuse();
@@ -153,13 +183,22 @@
   const two = (number) => `${number % 100}`.padStart(2, "0");
 
   return (locales, given, method) => {
-    const locale = localeOf(locales, ["en-US", "en", ...Object.keys(DIGIT_LOCALES)]);
+    const locale = localeOf(locales, ["en-US", "en", "en-GB", ...Object.keys(DIGIT_LOCALES)]);
     const digitsOnly = locale in DIGIT_LOCALES;
     const asked = readOptions(given, OPTIONS, ["era", "dayPeriod"]);
-    const options = withDefaults(asked, method, digitsOnly ? { ...CLOCK, hour: "2-digit" } : CLOCK);
-    const usualCycle = digitsOnly && locale !== "en-CA" ? "h23" : "h12";
+    const isBritish = locale === "en-GB";
+    const clock = isBritish ? { ...CLOCK, minute: "numeric", second: "numeric" } : CLOCK;
+    const options = withDefaults(asked, method, digitsOnly ? { ...CLOCK, hour: "2-digit" } : clock);
+    const usualCycle = isBritish || (digitsOnly && locale !== "en-CA") ? "h23" : "h12";
     const twelveHours = options.hour12 ?? (options.hourCycle ?? usualCycle) === "h12";
-    const pattern = digitsOnly ? digitPatternOf(locale, options, twelveHours) : patternOf(options, twelveHours);
+    const pattern = digitsOnly
+      ? digitPatternOf(locale, options, twelveHours)
+      : patternOf(options, twelveHours, isBritish);
+    const widths = isBritish ? britishWidths(options, twelveHours) : options;
+    const monthName = (month) =>
+      isBritish && month === 8 && options.month === "short"
+        ? "Sept"
+        : MONTHS[month].slice(0, NAME_LENGTHS[options.month]);
     const written = (number, form) => (form === "2-digit" || (digitsOnly && number < 100) ? two(number) : `${number}`);
 
     function formatToParts(input) {
@@ -171,18 +210,15 @@
       const [month, hour] = [local.getUTCMonth(), local.getUTCHours()];
       const fields = {
         w: () => WEEKDAYS[local.getUTCDay()].slice(0, NAME_LENGTHS[options.weekday]),
-        y: () => written(local.getUTCFullYear(), options.year),
-        m: () =>
-          NAMES.includes(options.month)
-            ? MONTHS[month].slice(0, NAME_LENGTHS[options.month])
-            : written(month + 1, options.month),
-        d: () => written(local.getUTCDate(), options.day),
-        h: () => (twelveHours ? written(hour % 12 || 12, options.hour) : two(hour)),
+        y: () => written(local.getUTCFullYear(), widths.year),
+        m: () => (NAMES.includes(options.month) ? monthName(month) : written(month + 1, widths.month)),
+        d: () => written(local.getUTCDate(), widths.day),
+        h: () => (twelveHours || isBritish ? written(twelveHours ? hour % 12 || 12 : hour, widths.hour) : two(hour)),
         i: () => two(local.getUTCMinutes()),
         s: () => two(local.getUTCSeconds()),
         f: () => `${local.getUTCMilliseconds()}`.padStart(3, "0").slice(0, options.fractionalSecondDigits),
-        p: () => (hour < 12 ? "AM" : "PM"),
-        z: () => zoneName(name, offset, abbreviation, options.timeZoneName),
+        p: () => (isBritish ? ["am", "pm"] : ["AM", "PM"])[hour < 12 ? 0 : 1],
+        z: () => zoneName(name, offset, abbreviation, options.timeZoneName, isBritish),
       };
       return pattern
         .match(/[a-z]|[^a-z]+/g)

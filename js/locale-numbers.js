@@ -1,4 +1,4 @@
-// Number formats for en-US. Gives a function from locales and options to a formatter.
+// Number formats for en-US and en-GB. Gives a function from locales and options to a formatter.
 (function (host, load) {
   "use strict";
 
@@ -21,6 +21,7 @@
     HKD: ["HK$", 2],
     NZD: ["NZ$", 2],
   };
+  const BRITISH_SYMBOLS = { $: "US$", "¥": "JP¥" };
   const COMPACT = {
     short: ["", "K", "M", "B", "T"],
     long: ["", " thousand", " million", " billion", " trillion"],
@@ -78,14 +79,17 @@
   }
 
   function formatter(locales, given) {
-    localeOf(locales, ["en-US", "en", "en-GB"].slice(0, given?.style === "currency" || given?.notation ? 2 : 3));
+    const isBritish = localeOf(locales) === "en-GB";
     const options = readOptions(given, OPTIONS);
     const { style, notation, compactDisplay = "short", signDisplay = "auto", minimumIntegerDigits = 1 } = options;
     const compact = notation === "compact";
     if (compact && (style === "percent" || (style === "currency" && compactDisplay === "long"))) {
       unsupported(`notation: "compact" with style: "${style}"`);
     }
-    const [symbol, currencyDigits] = currencyOf(options);
+    // Versions of ICU differ on it.
+    if (compact && isBritish && compactDisplay === "short") unsupported('notation: "compact" in the locale "en-GB"');
+    const [american, currencyDigits] = currencyOf(options);
+    const symbol = (isBritish && BRITISH_SYMBOLS[american]) || american;
     const precision = precisionOf(options, currencyDigits);
     const { useGrouping = "auto" } = options;
     const grouping = useGrouping === false ? 0 : useGrouping === "min2" || (compact && useGrouping === "auto") ? 1 : 2;

@@ -1,4 +1,4 @@
-// `Intl` and the locale methods: Node's answer for en-US, or an error naming what is unsupported.
+// `Intl` and the locale methods: Node's answer for en-US and en-GB, or an error naming what is unsupported.
 (function (host, load) {
   "use strict";
 
@@ -7,7 +7,7 @@
   }
 
   // The first of `locales`, which must be among `supported`.
-  function localeOf(locales, supported = ["en-US", "en"]) {
+  function localeOf(locales, supported = ["en-US", "en", "en-GB"]) {
     if (locales === null) throw new TypeError("the locale cannot be null");
     const wanted = (Array.isArray(locales) ? locales[0] : locales) ?? "default";
     if (wanted === "default") return "en-US";
@@ -60,34 +60,27 @@
   const numbers = (locales, options) => load("locale-numbers")(locales, options);
   const dates = (locales, options, method) => load("locale-dates")(locales, options, method);
 
-  // An object on which reading one of the standard's `missing` members throws.
-  function refusing(object, name, missing) {
-    for (const member of missing)
-      Object.defineProperty(object, member, { get: () => unsupported(`${name}.${member}`) });
-    return object;
-  }
-
-  // A constructor of `Intl` that works with or without `new`.
-  function service(name, members, missing) {
-    function Service(locales, options) {
+  // A constructor of `Intl` that works with or without `new`. What is missing is simply not there, so that a script can
+  // test for it.
+  function service(members) {
+    return function Service(locales, options) {
       return Object.assign(Object.create(Service.prototype), members(locales, options));
-    }
-    refusing(Service.prototype, `Intl.${name}.prototype`, missing);
-    return refusing(Service, `Intl.${name}`, ["supportedLocalesOf"]);
+    };
   }
 
   function listFormat(locales, options) {
-    localeOf(locales);
+    const isBritish = localeOf(locales) === "en-GB";
     const table = { type: ["conjunction", "disjunction", "unit"], style: ["long", "short", "narrow"] };
     const { type = "conjunction", style = "long" } = readOptions(options, table);
-    const word = { conjunction: { long: "and ", short: "& " }[style], disjunction: "or " }[type] ?? "";
+    const and = { long: "and ", short: isBritish ? "and " : "& " }[style];
+    const word = { conjunction: and, disjunction: "or " }[type] ?? "";
     const comma = type === "unit" && style === "narrow" ? " " : ", ";
     return (list = []) => {
       const items = [...list];
       if (items.some((item) => typeof item !== "string")) throw new TypeError("a list's items must be strings");
       if (items.length < 2) return items.join("");
       const last = items.pop();
-      return `${items.join(comma)}${word && items.length === 1 ? " " : comma}${word}${last}`;
+      return `${items.join(comma)}${word && (isBritish || items.length === 1) ? " " : comma}${word}${last}`;
     };
   }
 
@@ -122,35 +115,18 @@
     };
   }
 
-  const PARTS = ["formatToParts", "resolvedOptions"];
-  const RANGES = ["formatRange", "formatRangeToParts"];
   const Intl = {
-    Collator: service(
-      "Collator",
-      (locales, options) => {
-        const settings = collation(locales, options);
-        return { compare: (a, b) => host.collate(settings, `${a}`, `${b}`) };
-      },
-      ["resolvedOptions"],
-    ),
-    NumberFormat: service("NumberFormat", (...args) => ({ format: numbers(...args) }), [...RANGES, ...PARTS]),
-    DateTimeFormat: service("DateTimeFormat", (locales, options) => dates(locales, options, "Intl"), RANGES),
-    ListFormat: service("ListFormat", (...args) => ({ format: listFormat(...args) }), PARTS),
-    PluralRules: service("PluralRules", (...args) => ({ select: pluralRules(...args) }), [
-      "selectRange",
-      "resolvedOptions",
-    ]),
-    RelativeTimeFormat: service("RelativeTimeFormat", (...args) => ({ format: relativeTimeFormat(...args) }), PARTS),
+    Collator: service((locales, options) => {
+      const settings = collation(locales, options);
+      return { compare: (a, b) => host.collate(settings, `${a}`, `${b}`) };
+    }),
+    NumberFormat: service((...args) => ({ format: numbers(...args) })),
+    DateTimeFormat: service((locales, options) => dates(locales, options, "Intl")),
+    ListFormat: service((...args) => ({ format: listFormat(...args) })),
+    PluralRules: service((...args) => ({ select: pluralRules(...args) })),
+    RelativeTimeFormat: service((...args) => ({ format: relativeTimeFormat(...args) })),
   };
   for (const name of Object.keys(Intl)) Object.defineProperty(Intl, name, { enumerable: false });
-  refusing(Intl, "Intl", [
-    "DisplayNames",
-    "DurationFormat",
-    "Locale",
-    "Segmenter",
-    "getCanonicalLocales",
-    "supportedValuesOf",
-  ]);
 
   const formatNumber = (value, locales, options) => numbers(locales, options)(value);
   const formatDate = (method) => (date, locales, options) =>

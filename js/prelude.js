@@ -53,6 +53,7 @@
   defineProperty(globalThis, "$toolscript$last", { value: host.reachedLast });
   defineLazily(globalThis, "inputs", host.inputs);
   for (const [module, names] of Object.entries({
+    buffer: ["Buffer"],
     clone: ["structuredClone"],
     console: ["console"],
     crypto: ["crypto"],
@@ -61,6 +62,7 @@
     url: ["URL", "URLSearchParams"],
     locale: ["Intl"],
   })) {
+    if (!host.hasModule(module)) continue;
     for (const name of names) defineLazily(globalThis, name, () => load(module)[name]);
   }
   delete globalThis.Atomics;
@@ -225,7 +227,10 @@
   function noLastMatch() {
     throw new TypeError("RegExp.$1 and the like are not supported in scripts: use the result of match or exec");
   }
-  for (const digit of "123456789") defineProperty(RegExp, `$${digit}`, { get: noLastMatch });
+  for (const sign of "123456789&+_`'") defineProperty(RegExp, `$${sign}`, { get: noLastMatch });
+  for (const name of ["input", "lastMatch", "lastParen", "leftContext", "rightContext"]) {
+    defineProperty(RegExp, name, { get: noLastMatch });
+  }
 
   // JSON: a faster parser for the common case, and a BigInt as its digits.
 
@@ -235,27 +240,28 @@
   });
 
   const digits = (value) => (typeof value === "bigint" ? rawJSON(`${value}`) : value);
-  const bigIntPrototype = BigInt.prototype;
+  // A BigInt has a `toJSON` only while there is no replacer, from which that would hide it.
+  let writesDigits = false;
+  function toDigits() {
+    return digits(this);
+  }
+  defineProperty(BigInt.prototype, "toJSON", {
+    configurable: true,
+    get: () => (writesDigits ? toDigits : undefined),
+    set(method) {
+      define(BigInt.prototype, "toJSON", method);
+    },
+  });
   replace(JSON, "stringify", (value, replacer, space) => {
-    if (typeof replacer === "function") {
-      const withDigits = function (key, member) {
-        return digits(apply(replacer, this, [key, member]));
-      };
-      return stringify(value, withDigits, space);
-    }
+    const withDigits = function (key, member) {
+      return digits(apply(replacer, this, [key, member]));
+    };
+    const before = writesDigits;
+    writesDigits = typeof replacer !== "function";
     try {
-      return stringify(value, replacer, space);
-    } catch (error) {
-      if (!isError(error) || !/BigInt/i.test(error.message) || "toJSON" in bigIntPrototype) throw error;
-    }
-    // Only for now: a lasting `toJSON` would hide BigInts from replacers.
-    define(bigIntPrototype, "toJSON", function () {
-      return digits(this);
-    });
-    try {
-      return stringify(value, replacer, space);
+      return stringify(value, writesDigits ? replacer : withDigits, space);
     } finally {
-      delete bigIntPrototype.toJSON;
+      writesDigits = before;
     }
   });
 
@@ -267,16 +273,26 @@
       return exact >= -(2n ** 63n) && exact < 2n ** 64n ? exact : value;
     });
 
-  function mcpResult(result) {
+  // MCP results. What few scripts need is in `results.js`.
+
+  const resultPrototype = create(objectPrototype);
+  define(resultPrototype, "toString", function () {
+    return this.output;
+  });
+  const results = () => load("results");
+  const parseText = (text) => host.parse(text, true) ?? parseExactly(text);
+
+  function mcpResult(result, tool) {
     const { content, structuredContent } = result;
     let output;
     for (let index = 0; index < content.length; index++) {
       const text = content[index].text ?? content[index].resource?.text;
       if (typeof text === "string") output = output === undefined ? text : `${output}\n${text}`;
     }
-    output ??= structuredContent === undefined ? "" : stringify(structuredContent, (_, value) => digits(value));
-    define(result, "output", output);
-    return define(result, "json", () => structuredContent ?? host.parse(output, true) ?? parseExactly(output));
+    if (output !== undefined || structuredContent === undefined) define(result, "output", (output ??= ""));
+    else defineLazily(result, "output", () => stringify(structuredContent, (_, value) => digits(value)));
+    const json = () => structuredContent ?? host.parse(result.output, true) ?? results().data(result, tool, parseText);
+    return setPrototypeOf(define(result, "json", json), resultPrototype);
   }
 
   // Errors.
@@ -296,9 +312,22 @@
   });
   const frames = (error) => `${isError(error) ? framesOf(error) : error instanceof DOMException ? error.stack : ""}`;
 
-  function toolError(site, tool, kind, message) {
+  // What comes before a thrown value that is printed without a name.
+  function thrownPrefix(value) {
+    if (isError(value)) return "";
+    const isObject = typeof value === "object" && value !== null && tagOf(value) === "[object Object]";
+    if (!isObject || getOwnPropertyDescriptor(value, "name")) return "Uncaught ";
+    const name = value.name ?? value.constructor?.name;
+    return typeof name === "string" && name !== "Object" && name !== "" ? `Uncaught ${name} ` : "Uncaught ";
+  }
+
+  function toolError(site, tool, kind, message, data) {
     setPrototypeOf(site, ToolError.prototype);
-    return define(define(define(site, "message", message), "tool", tool, true), "kind", kind, true);
+    define(site, "tool", tool, true);
+    define(site, "kind", kind, true);
+    define(site, "message", message, true);
+    // Not enumerable, since the message says the same.
+    return define(site, "data", data);
   }
 
   // For printing: the form that a built-in kind of value takes, its label, and what is inside.
@@ -349,5 +378,16 @@
     }
   }
 
-  return { classify, frames, mcpResult, parseExactly, toolError };
+  return {
+    classify,
+    frames,
+    mcpResult,
+    parseExactly,
+    resultPrototype,
+    reviveResults: (value) => results().revive(value, mcpResult),
+    shownResult: (result, standsAlone) => results().shown(result, standsAlone, parseText),
+    storedResult: (result) => results().stored(result),
+    thrownPrefix,
+    toolError,
+  };
 });

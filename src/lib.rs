@@ -76,6 +76,7 @@ mod worker;
 pub use tokio_util::sync::CancellationToken;
 
 pub use crate::call::{Approval, Call, CallStatus, CallSummary, Dispatcher};
+pub use crate::catalog::Embedder;
 pub use crate::checkpoint::{Checkpoint, JournalEntry, PendingCall};
 pub use crate::definition::Definition;
 pub use crate::ending::{Ending, Failure, FailureKind, Position};

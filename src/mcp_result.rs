@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use itertools::Itertools;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -74,7 +75,7 @@ impl McpResult {
     }
 
     fn parts(&self) -> Parts<'_> {
-        serde_json::from_str(&self.0).unwrap_or_default()
+        Parts::of(&self.0)
     }
 
     /// Its text blocks, or else its structured content.
@@ -124,7 +125,27 @@ impl McpResult {
     }
 }
 
-impl Parts<'_> {
+impl<'a> Parts<'a> {
+    pub fn of(result: &'a str) -> Self {
+        serde_json::from_str(result).unwrap_or_default()
+    }
+
+    /// The JSON of what `json()` gives in a script.
+    pub fn data(&self) -> Option<Cow<'a, str>> {
+        if let Some(structured) = self.structured {
+            return Some(structured.get().into());
+        }
+        let is_json = |text: &String| serde_json::from_str::<IgnoredAny>(text).is_ok();
+        let (mut json, prose): (Vec<_>, Vec<_>) = self.texts().into_iter().partition(is_json);
+        if !prose.is_empty() {
+            json.retain(|text| text.trim_start().starts_with(['{', '[']));
+        }
+        if json.len() > 1 {
+            return Some(format!("[{}]", json.join(",")).into());
+        }
+        json.pop().map(Cow::Owned)
+    }
+
     fn texts(&self) -> Vec<String> {
         self.content
             .iter()
@@ -133,7 +154,7 @@ impl Parts<'_> {
     }
 }
 
-fn parse_if_small(json: &str) -> Option<Value> {
+pub(crate) fn parse_if_small(json: &str) -> Option<Value> {
     if JsonSize::of(json).values > PARSED_VALUES {
         return None;
     }

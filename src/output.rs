@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -206,6 +207,8 @@ pub struct ToolError {
     pub(crate) outcome_unknown: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) not_started: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) data: Option<Arc<Value>>,
 }
 
 /// The `kind` of a `ToolError` in the script.
@@ -246,6 +249,7 @@ impl ToolError {
             message: message.into(),
             outcome_unknown: kind == ToolErrorKind::Timeout,
             not_started: false,
+            data: None,
         }
     }
 
@@ -266,6 +270,25 @@ impl ToolError {
             outcome_unknown: true,
             ..self
         }
+    }
+
+    /// Gives the script more about the failure, as the error's `data`. It is left out if it is over
+    /// the limits for a result.
+    #[must_use]
+    pub fn with_data(self, data: impl Into<Value>) -> Self {
+        Self {
+            data: Some(Arc::new(data.into())),
+            ..self
+        }
+    }
+
+    /// What was given to [`with_data`](Self::with_data), or a failed MCP call's structured content.
+    pub fn data(&self) -> Option<&Value> {
+        self.data.as_deref()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.message.len() + self.data().map_or(0, |data| data.to_string().len())
     }
 
     /// The class of the error.

@@ -108,6 +108,8 @@ pub(crate) struct Rejection<'a> {
     pub tool: &'a str,
     pub kind: ToolErrorKind,
     pub message: &'a str,
+    /// JSON.
+    pub data: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -159,6 +161,14 @@ pub(crate) enum FromWorker<'a> {
 pub(crate) struct Outline {
     pub tools: Vec<ToolUse>,
     pub names: Vec<UndefinedName>,
+    pub uncalled: Vec<UncalledFunction>,
+}
+
+/// A function at the top of a script that nothing refers to.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct UncalledFunction {
+    pub name: String,
+    pub uses_tools: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -70,7 +70,7 @@ impl Outcome {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Done(success) => success.bytes(),
-            Self::Failed(error) => error.message.len(),
+            Self::Failed(error) => error.bytes(),
             Self::NotStarted | Self::CutOff => 0,
         }
     }

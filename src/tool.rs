@@ -27,6 +27,8 @@ struct Parts {
     input_schema: Arc<Value>,
     output_schema: Option<Arc<Value>>,
     mcp_result: bool,
+    /// It is exclusive only because its server does not say whether it writes.
+    exclusive_by_default: bool,
     group: String,
     hints: String,
     traits: Traits,
@@ -182,6 +184,7 @@ impl Tool {
             input_schema: Arc::new(input_schema),
             output_schema: None,
             mcp_result: false,
+            exclusive_by_default: false,
             group: String::new(),
             hints: String::new(),
             runner: Runner::Dispatcher,
@@ -299,6 +302,15 @@ impl Tool {
 
     pub(crate) fn has_mcp_result(&self) -> bool {
         self.0.mcp_result
+    }
+
+    #[cfg(feature = "mcp")]
+    pub(crate) fn exclusive_by_default(self, is_so: bool) -> Self {
+        self.change(|parts| parts.exclusive_by_default = is_so)
+    }
+
+    pub(crate) fn is_exclusive_by_default(&self) -> bool {
+        self.0.exclusive_by_default && !self.0.traits.is_barrier()
     }
 
     pub(crate) fn hints(&self) -> &str {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::found::INSTRUCTIONS_CHARS;
 use super::{Entry, View, names, portable, typescript};
 use crate::definition::Definition;
 use crate::tool::{Exposure, Tool};
@@ -204,6 +205,6 @@ impl View {
         if !introduced.insert(tool.group()) {
             return None;
         }
-        self.instructions(tool.group())
+        self.instructions(tool.group(), INSTRUCTIONS_CHARS)
     }
 }

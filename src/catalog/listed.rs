@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::names;
-use super::validate::target;
+use super::references::References;
 use crate::clip;
 
 /// With one of these, a schema has said what becomes of other arguments.
@@ -27,7 +27,7 @@ pub(super) struct Listed(BTreeSet<String>);
 
 impl Listed {
     /// `None` unless the schema lists `properties` and says nothing of others.
-    pub fn of(root: &Value) -> Option<Self> {
+    pub fn of<'a>(root: &'a Value, references: &References<'a>) -> Option<Self> {
         let mut names = BTreeSet::new();
         let mut has_properties = false;
         let mut parts = vec![root];
@@ -47,8 +47,8 @@ impl Listed {
                 names.extend(properties.keys().cloned());
             }
             names.extend(strings(&part["required"]));
-            if let Some(reference) = part["$ref"].as_str() {
-                parts.push(target(reference, root)?);
+            if part["$ref"].is_string() {
+                parts.push(references.target(part)?);
             }
             for keyword in ["allOf", "anyOf", "oneOf"] {
                 let branches = part[keyword].as_array().into_iter().flatten();

@@ -1,12 +1,19 @@
 //! An immutable snapshot of the tools, and what one session sees of it.
 
 mod definitions;
+mod embeddings;
+mod found;
 mod index;
 mod listed;
 mod names;
+pub(crate) mod own_args;
 pub(crate) mod portable;
+mod references;
+mod repair;
+mod result_type;
 mod scope;
 mod search;
+mod signature;
 mod terms;
 mod typescript;
 mod validate;
@@ -20,10 +27,16 @@ use itertools::Itertools;
 use serde_json::Value;
 
 pub(crate) use self::definitions::{EXEC, Offer, TOOL_SEARCH, WAIT, search_tool};
+pub use self::embeddings::Embedder;
+pub(crate) use self::embeddings::Embeddings;
+pub(crate) use self::found::Found;
 #[cfg(feature = "mcp")]
 pub(crate) use self::names::identifier;
+pub(crate) use self::result_type::{ResultType, SeenResults};
 pub(crate) use self::scope::Scope;
-pub(crate) use self::search::{Found, SearchRequest};
+pub(crate) use self::search::SearchRequest;
+use self::signature::Signature;
+use self::typescript::Detail;
 pub(crate) use self::validate::Unlisted;
 use crate::error::Error;
 use crate::output::{ToolError, nests_deeper};
@@ -46,6 +59,7 @@ pub(crate) struct Entry {
     pub group: u64,
     checker: OnceLock<validate::Checker>,
     signature: OnceLock<String>,
+    meaning: OnceLock<Arc<str>>,
 }
 
 impl Entry {
@@ -58,13 +72,25 @@ impl Entry {
             tool,
             checker: OnceLock::new(),
             signature: OnceLock::new(),
+            meaning: OnceLock::new(),
         }
     }
 
     /// A TypeScript declaration of the tool.
     pub fn signature(&self) -> &str {
         self.signature
-            .get_or_init(|| typescript::signature(&self.tool))
+            .get_or_init(|| Signature::new(&self.tool, Detail::Whole).standalone(&self.tool))
+    }
+
+    /// The text that is embedded for it.
+    fn meaning(&self) -> &Arc<str> {
+        self.meaning.get_or_init(|| embeddings::text(&self.tool))
+    }
+
+    fn mend(&self, args: &mut Value) {
+        if self.tool.name() == TOOL_SEARCH {
+            own_args::mend(TOOL_SEARCH, args);
+        }
     }
 
     fn checker(&self) -> &validate::Checker {
@@ -73,14 +99,16 @@ impl Entry {
     }
 
     /// The arguments as the tool takes them, or what is wrong with them.
-    pub fn check(&self, args: Value, unlisted: Unlisted) -> Result<Value, ToolError> {
+    pub fn check(&self, mut args: Value, unlisted: Unlisted) -> Result<Value, ToolError> {
+        self.mend(&mut args);
         let checked = self.checker().check(args, unlisted);
         checked.map_err(|faults| validate::error(self.tool.name(), &faults, Some(self.signature())))
     }
 
     /// What is wrong with a [sketch](crate::sketch) of arguments, whatever fills its gaps.
-    pub fn check_sketch(&self, sketch: &Value, shows_signature: bool) -> Result<(), ToolError> {
-        let faults = self.checker().sure_faults(sketch);
+    pub fn check_sketch(&self, mut sketch: Value, shows_signature: bool) -> Result<(), ToolError> {
+        self.mend(&mut sketch);
+        let faults = self.checker().sure_faults(&sketch);
         if faults.is_empty() {
             return Ok(());
         }

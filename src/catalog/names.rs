@@ -18,6 +18,12 @@ pub(crate) fn identifier(name: &str) -> String {
     prefix.to_owned() + &name.replace(|c| !is_identifier_char(c), "_")
 }
 
+/// `name` as an identifier, with `__` between its parts however they were separated.
+pub(super) fn parts(name: &str) -> String {
+    name.replace(['.', '/', ':'], "__")
+        .replace(|c| !is_identifier_char(c), "_")
+}
+
 /// A JSON value as a TypeScript literal on one line.
 pub(super) fn literal(value: &serde_json::Value) -> String {
     value

@@ -1,16 +1,22 @@
-//! JSON Schema as a compact TypeScript declaration.
+//! JSON Schema as a compact TypeScript type.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
+use itertools::Itertools;
 use serde_json::{Map, Value};
 
-use super::{names, validate};
+use super::names;
+use super::references::References;
 use crate::clip;
-use crate::tool::Tool;
 
 /// Past this many bytes, what is left of a schema is `unknown`.
 const BUDGET: usize = 64_000;
 const COMMENT_CHARS: usize = 4000;
+const BRIEF_COMMENT_CHARS: usize = 50;
+/// With [`Detail::Required`], the longest schema of an optional member whose type is shown.
+const OPTIONAL_TYPE_CHARS: usize = 60;
+/// With [`Detail::Required`], how many values of a long `enum` are shown.
+const BRIEF_CHOICES: usize = 12;
 const NOTED: [&str; 15] = [
     "format",
     "pattern",
@@ -29,40 +35,56 @@ const NOTED: [&str; 15] = [
     "default",
 ];
 
-pub(super) fn signature(tool: &Tool) -> String {
-    let mut writer = Writer::new(tool.input_schema());
-    let args = match writer.root() {
-        args if args.text == "unknown" => OBJECT.into(),
-        args => args.text,
+/// How much of a schema is shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detail {
+    Whole,
+    /// Of the comments, only the start of those on required members, and defaults that are numbers.
+    Brief,
+    /// As `Brief`, and an optional member has a type only if that is short.
+    Required,
+    /// No comments.
+    Bare,
+}
+
+/// Whether an object may have members that are described where a signature does not show them.
+fn has_unshown_members(schema: &Value) -> bool {
+    let allows_others =
+        |schema: &Value, keyword| schema.get(keyword).is_some_and(|others| *others != false);
+    let dependents = ["dependentSchemas", "dependencies"]
+        .into_iter()
+        .filter_map(|keyword| schema[keyword].as_object());
+    let mut conditional = dependents
+        .flat_map(Map::values)
+        .chain(["if", "then", "else"].map(|keyword| &schema[keyword]));
+    let adds_members = |part: &Value| {
+        let mut names = part["properties"]
+            .as_object()
+            .into_iter()
+            .flat_map(Map::keys);
+        names.any(|name| schema["properties"].get(name).is_none())
     };
-    let schema = tool.input_schema();
-    let needs_args = ["$ref", "allOf", "anyOf", "oneOf"]
-        .iter()
-        .any(|keyword| schema.get(keyword).is_some())
-        || schema["required"]
-            .as_array()
-            .is_some_and(|required| !required.is_empty())
-        || schema.get("type").is_some_and(|kind| kind != "object");
-    let result = tool.output_schema().map(|schema| {
-        (writer.document, writer.names) = (schema, HashMap::new());
-        writer.root().text
-    });
-    let mut result = result
-        .filter(|result| result != "unknown")
-        .unwrap_or("any".into());
-    if tool.has_mcp_result() {
-        result = format!("{{ output: string; json(): {result}; content: any[] }}");
-    }
-    let (name, optional) = (names::key(tool.name()), if needs_args { "" } else { "?" });
-    format!(
-        "{}declare const tools: {{ {name}(args{optional}: {args}): Promise<{result}> }};",
-        writer.declarations
-    )
+    let mut parts = schema["allOf"].as_array().into_iter().flatten();
+    allows_others(schema, "unevaluatedProperties")
+        || schema.get("$dynamicRef").is_some()
+        || conditional.any(adds_members)
+        || parts.any(|part| {
+            allows_others(part, "additionalProperties")
+                || allows_others(part, "unevaluatedProperties")
+        })
+}
+
+pub(super) fn required(schema: &Value) -> impl Iterator<Item = &str> {
+    schema["required"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
 }
 
 /// `text` as a doc comment, which nothing in it can end.
 pub(super) fn comment(text: &str) -> String {
-    let text = text.trim().replace("*/", "*\\/");
+    let text = dedented(text.trim()).replace("*/", "*\\/");
     if text.is_empty() {
         text
     } else {
@@ -70,7 +92,17 @@ pub(super) fn comment(text: &str) -> String {
     }
 }
 
-const OBJECT: &str = "Record<string, unknown>";
+/// Without the indentation that a description had in its server's source.
+fn dedented(text: &str) -> String {
+    let indentation = |line: &str| line.len() - line.trim_start_matches([' ', '\t']).len();
+    let later_lines = text.lines().skip(1).filter(|line| !line.trim().is_empty());
+    let common = later_lines.map(indentation).min().unwrap_or(0);
+    text.lines()
+        .map(|line| line[indentation(line).min(common)..].trim_end())
+        .join("\n")
+}
+
+pub(super) const OBJECT: &str = "Record<string, unknown>";
 
 struct Type {
     text: String,
@@ -131,22 +163,27 @@ impl Type {
     }
 }
 
-struct Writer<'a> {
+pub(super) struct Writer<'a> {
     document: &'a Value,
+    references: References<'a>,
+    detail: Detail,
     /// The names of the document's referenced schemas, by their addresses.
     names: HashMap<*const Value, String>,
     taken: HashSet<String>,
     /// Named, but not yet declared.
     waiting: VecDeque<(&'a Value, String)>,
-    declarations: String,
+    /// The named types, each on a line.
+    pub declarations: String,
     spent: usize,
 }
 
 impl<'a> Writer<'a> {
-    fn new(document: &'a Value) -> Self {
-        let taken = ["Record", "Promise"].map(String::from).into();
+    pub(super) fn new(document: &'a Value, detail: Detail) -> Self {
+        let taken = ["Record", "Promise", "Result"].map(String::from).into();
         Self {
             document,
+            references: References::of(document),
+            detail,
             names: HashMap::new(),
             taken,
             waiting: VecDeque::new(),
@@ -155,7 +192,18 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn root(&mut self) -> Type {
+    /// The type of a second document, with names that differ from the first one's.
+    pub(super) fn result(&mut self, document: &'a Value) -> String {
+        self.document = document;
+        self.references = References::of(document);
+        self.names.clear();
+        if self.detail != Detail::Whole {
+            self.detail = Detail::Bare;
+        }
+        self.root()
+    }
+
+    pub fn root(&mut self) -> String {
         let root = self.type_of(self.document);
         while let Some((schema, name)) = self.waiting.pop_front() {
             let is_circular = self.leads_to(schema, schema, &mut HashSet::new());
@@ -167,14 +215,12 @@ impl<'a> Writer<'a> {
             let note = self.note(schema);
             self.declarations += &format!("{note}type {name} = {body};\n");
         }
-        root
+        root.text
     }
 
     /// Whether `from` is `goal` again with no object or array between, which no type can say.
     fn leads_to(&self, from: &'a Value, goal: &Value, seen: &mut HashSet<*const Value>) -> bool {
-        let referenced = from["$ref"]
-            .as_str()
-            .and_then(|to| validate::target(to, self.document));
+        let referenced = self.references.target(from);
         let combined = ["allOf", "anyOf", "oneOf"]
             .into_iter()
             .filter_map(|key| from[key].as_array())
@@ -185,8 +231,8 @@ impl<'a> Writer<'a> {
         })
     }
 
-    fn reference(&mut self, to: &str) -> Type {
-        let Some(schema) = validate::target(to, self.document) else {
+    fn reference(&mut self, from: &Value, to: &str) -> Type {
+        let Some(schema) = self.references.target(from) else {
             return Type::plain("unknown");
         };
         if let Some(name) = self.names.get(&std::ptr::from_ref(schema)) {
@@ -219,7 +265,7 @@ impl<'a> Writer<'a> {
             return Type::plain("unknown");
         }
         let mut parts = vec![self.own_type(schema)];
-        parts.extend(schema["$ref"].as_str().map(|to| self.reference(to)));
+        parts.extend(schema["$ref"].as_str().map(|to| self.reference(schema, to)));
         for part in schema["allOf"].as_array().into_iter().flatten() {
             parts.push(self.type_of(part));
         }
@@ -233,7 +279,18 @@ impl<'a> Writer<'a> {
                 .collect();
             parts.extend((!alternatives.is_empty()).then(|| Type::union(alternatives)));
         }
-        let whole = Type::intersection(parts);
+        let is_object = schema["type"] == "object" || schema["properties"].is_object();
+        let mut whole = Type::intersection(parts);
+        if has_unshown_members(schema)
+            && !whole.text.contains("[key: string]")
+            && is_object
+            && whole.text != OBJECT
+        {
+            whole = Type {
+                text: format!("{} & {OBJECT}", whole.operand()),
+                compound: true,
+            };
+        }
         if schema["nullable"] == true {
             Type::union(vec![whole, Type::plain("null")])
         } else {
@@ -247,12 +304,7 @@ impl<'a> Writer<'a> {
             && schema["required"].is_array()
             && parent["properties"].is_object()
         {
-            let required = schema["required"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(Value::as_str);
-            let members: Vec<_> = required
+            let members: Vec<_> = required(schema)
                 .map(|name| format!("{}: {{}} | null", names::key(name)))
                 .collect();
             return Type::plain(format!("{{ {} }}", members.join("; ")));
@@ -276,10 +328,20 @@ impl<'a> Writer<'a> {
             .map(Vec::as_slice)
             .filter(|values| !values.is_empty());
         if let Some(values) = schema.get("const").map(std::slice::from_ref).or(listed) {
-            let literals: Vec<_> = values
+            let mut literals: Vec<_> = values
                 .iter()
                 .map(|value| Type::plain(names::literal(value)))
                 .collect();
+            if self.detail == Detail::Required
+                && values.len() > 2 * BRIEF_CHOICES
+                && values.iter().all(Value::is_string)
+            {
+                literals.truncate(BRIEF_CHOICES);
+                literals.push(Type::plain(format!(
+                    "/* one of {} more */ string",
+                    values.len() - BRIEF_CHOICES
+                )));
+            }
             let bytes: usize = literals.iter().map(|literal| literal.text.len() + 3).sum();
             if self.spent + bytes <= BUDGET {
                 self.spent += bytes;
@@ -292,7 +354,13 @@ impl<'a> Writer<'a> {
             Value::Array(kinds) if !kinds.is_empty() => {
                 kinds.iter().filter_map(Value::as_str).collect()
             }
-            _ if has(&["properties", "additionalProperties", "patternProperties"]) => {
+            _ if has(&[
+                "properties",
+                "additionalProperties",
+                "patternProperties",
+                "required",
+            ]) =>
+            {
                 vec!["object"]
             }
             _ if has(&["items", "prefixItems"]) => vec!["array"],
@@ -339,33 +407,24 @@ impl<'a> Writer<'a> {
     }
 
     fn object(&mut self, schema: &'a Value) -> Type {
-        let required = schema["required"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str);
-        let required: HashSet<&str> = required.collect();
+        let is_required: HashSet<&str> = required(schema).collect();
         let mut members = Vec::new();
+        let mut is_cut = false;
         for (name, property) in schema["properties"].as_object().into_iter().flatten() {
-            if self.spent > BUDGET {
-                members.push("[more: string]: unknown".into());
-                break;
+            let is_required = is_required.contains(name.as_str());
+            if self.spent > BUDGET && !is_required {
+                is_cut = true;
+                continue;
             }
-            self.spent += name.len();
-            let (note, optional) = (
-                self.note(property),
-                if required.contains(name.as_str()) {
-                    ""
-                } else {
-                    "?"
-                },
-            );
-            members.push(format!(
-                "{note}{}{optional}: {}",
-                names::key(name),
-                self.type_of(property).text
-            ));
+            members.push(self.member(name, property, is_required));
         }
+        let unlisted = required(schema).filter(|name| schema["properties"].get(name).is_none());
+        members.extend(
+            unlisted
+                .unique()
+                .map(|name| format!("{}: unknown", names::key(name))),
+        );
+
         let patterned = schema["patternProperties"]
             .as_object()
             .into_iter()
@@ -377,25 +436,70 @@ impl<'a> Writer<'a> {
             .chain(additional)
             .map(|other| self.annotated(other))
             .collect();
-        let closed = schema["additionalProperties"] == false || schema["properties"].is_object();
-        // Unlike `Record`, an index signature may be recursive.
-        let others = (!others.is_empty()).then(|| match Type::union(others).text {
-            other if other == "unknown" => OBJECT.to_owned(),
-            other => format!("{{ [key: string]: {other} }}"),
-        });
-        match (members.is_empty(), others) {
-            (true, None) => Type::plain(if closed { "{}" } else { OBJECT }),
-            (true, Some(others)) => Type::plain(others),
-            (false, None) => Type::plain(format!("{{ {} }}", members.join("; "))),
-            (false, Some(others)) => Type {
-                text: format!("{{ {} }} & {others}", members.join("; ")),
-                compound: true,
-            },
+        let others = (!others.is_empty()).then(|| Type::union(others).text);
+        // Keys that match no pattern may have any value.
+        let types_every_key = schema.get("additionalProperties").is_some();
+        match others {
+            _ if is_cut => members.push("[more: string]: unknown".into()),
+            None if members.is_empty() => {
+                let is_closed =
+                    schema["additionalProperties"] == false || schema["properties"].is_object();
+                return Type::plain(if is_closed { "{}" } else { OBJECT });
+            }
+            None => {}
+            Some(other) if other == "unknown" && members.is_empty() => return Type::plain(OBJECT),
+            // Unlike `Record`, an index signature may be recursive.
+            Some(other) if other == "unknown" || (members.is_empty() && types_every_key) => {
+                members.push(format!("[key: string]: {other}"))
+            }
+            // An index signature would bind the listed members too.
+            Some(other) => members.push(format!(
+                "{} [key: string]: unknown",
+                comment(&format!("other keys: {other}"))
+            )),
         }
+        Type::plain(format!("{{ {} }}", members.join("; ")))
+    }
+
+    fn member(&mut self, name: &str, schema: &'a Value, is_required: bool) -> String {
+        self.spent += name.len();
+        let note = match self.detail {
+            Detail::Brief | Detail::Required if is_required => {
+                self.note_within(schema, BRIEF_COMMENT_CHARS)
+            }
+            // A default count or limit that nobody mentions cuts a result short unnoticed.
+            Detail::Brief | Detail::Required if schema["default"].is_number() => {
+                format!("/** default {} */ ", schema["default"])
+            }
+            _ => self.note(schema),
+        };
+        let waiting = self.waiting.len();
+        let mut text = self.type_of(schema).text;
+        if self.detail == Detail::Required
+            && !is_required
+            && (text.len() > OPTIONAL_TYPE_CHARS || self.waiting.len() > waiting)
+        {
+            for (unneeded, _) in self.waiting.drain(waiting..) {
+                self.names.remove(&std::ptr::from_ref(unneeded));
+            }
+            text = "unknown".into();
+        }
+        format!(
+            "{note}{}{}: {text}",
+            names::key(name),
+            if is_required { "" } else { "?" }
+        )
+    }
+
+    fn note(&mut self, schema: &Value) -> String {
+        if self.detail != Detail::Whole {
+            return String::new();
+        }
+        self.note_within(schema, COMMENT_CHARS)
     }
 
     /// The description and constraints as a comment, with a space after it.
-    fn note(&mut self, schema: &Value) -> String {
+    fn note_within(&mut self, schema: &Value, description_chars: usize) -> String {
         if self.spent > BUDGET {
             return String::new();
         }
@@ -420,7 +524,7 @@ impl<'a> Writer<'a> {
         }
         let description = clip::end(
             schema["description"].as_str().unwrap_or_default(),
-            COMMENT_CHARS,
+            description_chars,
         );
         let mut words: Vec<&str> = description.split_whitespace().collect();
         let facts = format!("({})", facts.join(", "));

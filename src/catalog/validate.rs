@@ -1,11 +1,13 @@
 //! Checks a call's arguments against its tool's schema.
 
+use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind;
-use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
 use serde_json::{Map, Value, json};
 
 use super::TOOL_SEARCH;
 use super::listed::{self, Listed};
+use super::references::{self, References};
+use super::repair::{self, Compiled};
 use crate::clip;
 use crate::limits::VALUE_DEPTH;
 use crate::output::{ToolError, ToolErrorKind};
@@ -17,8 +19,6 @@ const FAULTS_SHOWN: usize = 8;
 const EXPLAINED_VALUES: usize = 50_000;
 const EXPLAINED_FAULTS: usize = 500_000;
 const SIGNATURE_CHARS: usize = 8000;
-/// How many broken keywords are taken out before the whole schema counts as broken.
-const REPAIRS: usize = 256;
 /// jsonschema recurses along references without a check.
 const STACK_PER_REFERENCE: usize = if cfg!(debug_assertions) {
     128 << 10
@@ -48,10 +48,12 @@ pub(super) struct Checker {
     listed: Option<Listed>,
     has_conditionals: bool,
     /// `None` accepts anything.
-    validator: Option<Validator>,
+    compiled: Option<Compiled>,
     /// The property that a lone string stands for.
     sole_string: Option<String>,
     takes_only_objects: bool,
+    /// As a handler of `()` does.
+    takes_null: bool,
     stack_bytes: usize,
     has_references: bool,
     alternatives: usize,
@@ -60,32 +62,35 @@ pub(super) struct Checker {
 impl Checker {
     pub fn new(tool: &Tool) -> Self {
         let original = tool.input_schema();
-        let mut schema = original.clone();
-        let references = mend(
-            &mut schema,
-            original,
-            Draft::default().detect(original) == Draft::Draft4,
-        );
+        let targets = References::of(original);
+        let references = references::schemas(original)
+            .iter()
+            .filter(|schema| schema["$ref"].is_string())
+            .count();
         let stack_bytes = (references.min(30_000) + 8) * STACK_PER_REFERENCE;
-        let root = dereference(original, original);
+        let root = targets.follow(original);
+        let takes_null = root["type"] == "null";
         let sole_string = match root["required"].as_array().map(Vec::as_slice) {
             Some([Value::String(name)]) => {
-                has_type(dereference(&root["properties"][name], original), "string")
-                    .then(|| name.clone())
+                has_type(targets.follow(&root["properties"][name]), "string").then(|| name.clone())
             }
             _ => None,
         };
         if tool.traits().unvalidated {
             return Self {
                 sole_string,
+                takes_null,
                 ..Self::default()
             };
         }
         Self {
             // A search that ignores an argument does no harm, and a refusal would cost a turn.
-            listed: Listed::of(original).filter(|_| tool.name() != TOOL_SEARCH),
+            listed: Listed::of(original, &targets).filter(|_| tool.name() != TOOL_SEARCH),
             has_conditionals: has_keyword(original, &CONDITIONALS),
-            validator: stacker::maybe_grow(stack_bytes, stack_bytes, || compile(schema)),
+            compiled: stacker::maybe_grow(stack_bytes, stack_bytes, || {
+                repair::compile(original.clone())
+            }),
+            takes_null,
             sole_string,
             has_references: references > 0,
             alternatives: most_alternatives(original),
@@ -97,6 +102,7 @@ impl Checker {
     /// The arguments as the tool takes them, or a line for each fault.
     pub fn check(&self, args: Value, unlisted: Unlisted) -> Result<Value, Vec<String>> {
         let args = match (args, &self.sole_string) {
+            (args, _) if self.takes_null && (args.is_null() || args == json!({})) => Value::Null,
             (Value::Null, _) => json!({}),
             (Value::String(text), Some(name)) => {
                 Value::Object(Map::from_iter([(name.clone(), text.into())]))
@@ -113,8 +119,8 @@ impl Checker {
         if unlisted == Unlisted::Refused {
             faults = self.unlisted(args.as_object().into_iter().flat_map(Map::keys));
         }
-        self.if_invalid(&args, |validator| {
-            faults.extend(self.faults(validator, &args))
+        self.if_invalid(&args, |compiled| {
+            faults.extend(self.faults(compiled, &args))
         });
         if faults.is_empty() {
             Ok(args)
@@ -138,12 +144,13 @@ impl Checker {
         let members = sketch.as_object().into_iter().flatten();
         let present = members.filter(|(key, member)| *key != Gap::KEY && is_present(member));
         let mut faults = self.unlisted(present.map(|(key, _)| key));
-        self.if_invalid(&args, |validator| {
+        self.if_invalid(&args, |compiled| {
             if !self.has_conditionals && self.can_list_faults(&args) {
-                let sure = validator
+                let sure = compiled
+                    .validator
                     .iter_errors(&args)
                     .filter(|fault| is_sure(fault, sketch));
-                faults.extend(sure.take(FAULTS_SHOWN).map(|fault| describe(&fault)));
+                faults.extend(explain(compiled, sure));
             }
         });
         without_repetition(faults)
@@ -156,11 +163,11 @@ impl Checker {
         }
     }
 
-    fn if_invalid(&self, args: &Value, explain: impl FnOnce(&Validator)) {
-        if let Some(validator) = &self.validator {
+    fn if_invalid(&self, args: &Value, explain: impl FnOnce(&Compiled)) {
+        if let Some(compiled) = &self.compiled {
             stacker::maybe_grow(self.stack_bytes, self.stack_bytes, || {
-                if !validator.is_valid(args) {
-                    explain(validator);
+                if !compiled.validator.is_valid(args) {
+                    explain(compiled);
                 }
             });
         }
@@ -179,26 +186,44 @@ impl Checker {
                 <= EXPLAINED_FAULTS
     }
 
-    fn faults(&self, validator: &Validator, args: &Value) -> Vec<String> {
+    fn faults(&self, compiled: &Compiled, args: &Value) -> Vec<String> {
         if self.can_list_faults(args) {
-            validator
-                .iter_errors(args)
-                .take(FAULTS_SHOWN)
-                .map(|fault| describe(&fault))
-                .collect()
+            explain(compiled, compiled.validator.iter_errors(args))
         } else if self.alternatives == 1 {
-            validator
-                .validate(args)
-                .err()
-                .iter()
-                .map(describe)
-                .collect()
+            explain(
+                compiled,
+                compiled.validator.validate(args).err().into_iter(),
+            )
+        } else if compiled.may_give_up {
+            Vec::new()
         } else {
             vec![
                 "args: they do not fit the signature, and are too large or deep to say where"
                     .into(),
             ]
         }
+    }
+}
+
+/// A line for each of the first faults, with patterns as the schema has them.
+fn explain<'a>(
+    compiled: &Compiled,
+    faults: impl Iterator<Item = ValidationError<'a>>,
+) -> Vec<String> {
+    let real = faults.filter(|fault| !has_given_up(fault));
+    real.take(FAULTS_SHOWN)
+        .map(|fault| describe(&fault, &compiled.patterns))
+        .collect()
+}
+
+/// Whether the only trouble is that a pattern took too long.
+fn has_given_up(fault: &ValidationError) -> bool {
+    match fault.kind() {
+        ValidationErrorKind::BacktrackLimitExceeded { .. } => true,
+        ValidationErrorKind::AnyOf { context } => {
+            context.iter().any(|faults| faults.iter().all(has_given_up))
+        }
+        _ => false,
     }
 }
 
@@ -280,152 +305,12 @@ fn has_type(schema: &Value, kind: &str) -> bool {
             .is_some_and(|kinds| kinds.iter().any(|k| k == kind))
 }
 
-/// What a `$ref` points to in its own document.
-pub(super) fn target<'a>(reference: &str, root: &'a Value) -> Option<&'a Value> {
-    fn find<'a>(node: &'a Value, is_it: &impl Fn(&Value) -> bool) -> Option<&'a Value> {
-        if is_it(node) {
-            Some(node)
-        } else {
-            children(node).find_map(|child| find(child, is_it))
-        }
-    }
-    let (document, fragment) = reference.split_once('#').unwrap_or((reference, ""));
-    let document = if document.is_empty() {
-        root
-    } else {
-        find(root, &|node| node["$id"] == document)?
-    };
-    let found = match fragment.is_empty() || fragment.starts_with('/') {
-        true => document.pointer(
-            &percent_encoding::percent_decode_str(fragment)
-                .decode_utf8()
-                .ok()?,
-        ),
-        false => find(document, &|node| {
-            node["$anchor"] == fragment || node["$id"] == reference
-        }),
-    };
-    found.filter(|schema| schema.is_object() || schema.is_boolean())
-}
-
-fn dereference<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
-    let chain = std::iter::successors(Some(schema), |schema| {
-        target(schema["$ref"].as_str()?, root)
-    });
-    chain.take(16).last().unwrap_or(schema)
-}
-
-/// Takes out dangling references, and rewrites the older forms that real schemas mix into newer
-/// drafts. Gives the number of references left.
-fn mend(schema: &mut Value, root: &Value, is_draft_4: bool) -> usize {
-    let members = match schema {
-        Value::Object(members) => members,
-        Value::Array(items) => {
-            return items
-                .iter_mut()
-                .map(|item| mend(item, root, is_draft_4))
-                .sum();
-        }
-        _ => return 0,
-    };
-    let resolves = members
-        .get("$ref")
-        .and_then(Value::as_str)
-        .map(|to| target(to, root).is_some());
-    if resolves == Some(false) {
-        members.shift_remove("$ref");
-    }
-    if members.get("nullable") == Some(&Value::Bool(true)) {
-        if let Some(kind @ Value::String(_)) = members.get_mut("type") {
-            *kind = json!([kind, "null"]);
-        }
-        if let Some(Value::Array(values)) = members.get_mut("enum") {
-            values.extend((!values.contains(&Value::Null)).then_some(Value::Null));
-        }
-    }
-    for (flag, bound) in [
-        ("exclusiveMinimum", "minimum"),
-        ("exclusiveMaximum", "maximum"),
-    ] {
-        if !is_draft_4 && members.get(flag) == Some(&Value::Bool(true)) {
-            members
-                .shift_remove(bound)
-                .map(|bound| members.insert(flag.into(), bound));
-        }
-    }
-    let below = members
-        .iter_mut()
-        .map(|(keyword, below)| match (keyword.as_str(), below) {
-            ("const" | "enum" | "default" | "examples", _) => 0,
-            (
-                "properties" | "patternProperties" | "$defs" | "definitions",
-                Value::Object(named),
-            ) => named
-                .values_mut()
-                .map(|schema| mend(schema, root, is_draft_4))
-                .sum(),
-            (_, below) => mend(below, root, is_draft_4),
-        });
-    usize::from(resolves == Some(true)) + below.sum::<usize>()
-}
-
-/// Compiles all of `schema` that is sound: a keyword that is refused is taken out.
-fn compile(mut schema: Value) -> Option<Validator> {
-    let mut draft = match Draft::default().detect(&schema) {
-        known @ (Draft::Draft4 | Draft::Draft6 | Draft::Draft7 | Draft::Draft201909) => known,
-        _ => Draft::Draft202012,
-    };
-    if let Some(members) = schema.as_object_mut() {
-        members.shift_remove("$schema");
-    }
-    for _ in 0..REPAIRS {
-        let patterns = PatternOptions::fancy_regex().backtrack_limit(100_000);
-        let options = jsonschema::options()
-            .offline()
-            .with_draft(draft)
-            .with_pattern_options(patterns);
-        let path = match options.should_validate_formats(false).build(&schema) {
-            Ok(validator) => return Some(validator),
-            Err(error) => error.instance_path().as_str().to_owned(),
-        };
-        // A list of `items` is how drafts before 2020-12 write a tuple.
-        if draft == Draft::Draft202012
-            && path.ends_with("/items")
-            && schema.pointer(&path)?.is_array()
-        {
-            draft = Draft::Draft201909;
-            continue;
-        }
-        remove(&mut schema, &path)?;
-    }
-    None
-}
-
-fn remove(schema: &mut Value, path: &str) -> Option<()> {
-    let (parent, key) = path.rsplit_once('/')?;
-    // A broken property stays, as one that accepts anything.
-    if parent.ends_with("/properties")
-        && schema
-            .pointer(path)
-            .is_some_and(|broken| *broken != json!({}))
-    {
-        *schema.pointer_mut(path)? = json!({});
-        return Some(());
-    }
-    match schema.pointer_mut(parent)? {
-        Value::Object(members) => members
-            .shift_remove(&key.replace("~1", "/").replace("~0", "~"))
-            .map(drop),
-        _ => remove(schema, parent),
-    }
-}
-
 fn shown(value: &Value) -> String {
     clip::end(&value.to_string(), 120).into_owned()
 }
 
 /// The path, what was expected and what came.
-fn describe(fault: &ValidationError) -> String {
+fn describe(fault: &ValidationError, patterns: &[(String, String)]) -> String {
     // Of several alternatives, the one that was followed furthest is most likely the one meant.
     if let ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } =
         fault.kind()
@@ -439,7 +324,7 @@ fn describe(fault: &ValidationError) -> String {
             .iter()
             .filter(|faults| !faults.iter().any(wrong_kind));
         if let (Some([inner, ..]), None) = (likely.next().map(Vec::as_slice), likely.next()) {
-            return describe(inner);
+            return describe(inner, patterns);
         }
     }
     let steps = fault
@@ -452,7 +337,10 @@ fn describe(fault: &ValidationError) -> String {
             Err(_) => format!(".{}", step.replace("~1", "/").replace("~0", "~")),
         });
     let path = steps.collect::<String>();
-    let problem = fault.masked_with(shown(fault.instance())).to_string();
+    let mut problem = fault.masked_with(shown(fault.instance())).to_string();
+    for (rewritten, original) in patterns {
+        problem = problem.replace(rewritten, original);
+    }
     format!(
         "args{}: {}",
         clip::line(&path, 200),

@@ -19,6 +19,15 @@ const PROMISE: &str = "[Promise: await it, or await Promise.all(…) for a list]
 /// Why a value has no JSON form.
 pub(super) type Refusal = (ToolErrorKind, String);
 
+/// What a value is written for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Arguments,
+    Store,
+    /// It need not be JSON.
+    Reading,
+}
+
 /// Gives `read` a string's text, with U+FFFD for each lone surrogate.
 pub(super) fn with_string<T>(string: &rquickjs::String, read: impl FnOnce(&str) -> T) -> Result<T> {
     let wtf8 = string.clone().to_cstring()?;
@@ -45,11 +54,12 @@ pub(super) fn string(value: &Value) -> Result<String> {
 pub(super) fn json<'js>(
     engine: &Engine<'js>,
     value: &Value<'js>,
+    purpose: Purpose,
     max_bytes: usize,
 ) -> Result<std::result::Result<Option<String>, Refusal>> {
     let mut writer = Writer {
         engine,
-        exact: true,
+        purpose,
         max_bytes,
         text: String::new(),
         ancestors: Vec::new(),
@@ -78,13 +88,15 @@ pub(super) fn json<'js>(
 pub(super) fn line<'js>(engine: &Engine<'js>, values: &[Value<'js>]) -> Result<String> {
     let mut writer = Writer {
         engine,
-        exact: false,
+        purpose: Purpose::Reading,
         max_bytes: PRINT_BYTES,
         text: String::new(),
         ancestors: Vec::new(),
     };
     let written = values.iter().enumerate().try_for_each(|(index, value)| {
         writer.push(if index == 0 { "" } else { " " })?;
+        let shown = writer.in_place_of_result(value)?;
+        let value = shown.as_ref().unwrap_or(value);
         match value.as_string() {
             Some(string) => with_string(string, |text| writer.push(text))?,
             None if writer.value(value, true)? => Ok(()),
@@ -133,14 +145,39 @@ type Step<T = ()> = std::result::Result<T, Stop>;
 
 struct Writer<'a, 'js> {
     engine: &'a Engine<'js>,
-    /// Write JSON and nothing else.
-    exact: bool,
+    purpose: Purpose,
     max_bytes: usize,
     text: String,
     ancestors: Vec<Value<'js>>,
 }
 
 impl<'js> Writer<'_, 'js> {
+    /// Whether it writes JSON and nothing else.
+    fn is_exact(&self) -> bool {
+        self.purpose != Purpose::Reading
+    }
+
+    /// What to write in place of an MCP result. `None` for any other value.
+    fn in_place_of_result(&self, value: &Value<'js>) -> Result<Option<Value<'js>>> {
+        let prelude = self.engine.prelude()?;
+        let is_result = self.purpose != Purpose::Arguments
+            && value.as_object().is_some_and(|object| {
+                ffi::is_ordinary_object(object)
+                    && object.get_prototype().as_ref() == Some(&prelude.result_prototype)
+            });
+        if !is_result {
+            return Ok(None);
+        }
+        let convert = if self.is_exact() {
+            &prelude.stored_result
+        } else {
+            &prelude.shown_result
+        };
+        convert
+            .call((value.clone(), self.ancestors.is_empty()))
+            .map(Some)
+    }
+
     fn room(&self, bytes: usize) -> Step {
         if self.text.len() + bytes > self.max_bytes {
             Err(Stop::Full)
@@ -173,7 +210,7 @@ impl<'js> Writer<'_, 'js> {
 
     /// Writes `shown` for a reader, and refuses `what` for a tool.
     fn not_json(&mut self, shown: &str, what: impl Into<Cow<'static, str>>) -> Step {
-        if self.exact {
+        if self.is_exact() {
             return Err(Stop::Lossy {
                 path: String::new(),
                 what: what.into().into_owned(),
@@ -186,7 +223,9 @@ impl<'js> Writer<'_, 'js> {
     fn value(&mut self, value: &Value<'js>, use_to_json: bool) -> Step<bool> {
         match value.type_of() {
             Type::Undefined | Type::Uninitialized => return Ok(false),
-            Type::Function | Type::Constructor | Type::Symbol if self.exact => return Ok(false),
+            Type::Function | Type::Constructor | Type::Symbol if self.is_exact() => {
+                return Ok(false);
+            }
             Type::Null => self.push("null")?,
             Type::Bool => self.push(if value.as_bool() == Some(true) {
                 "true"
@@ -217,13 +256,16 @@ impl<'js> Writer<'_, 'js> {
     }
 
     fn object(&mut self, object: &Object<'js>, use_to_json: bool) -> Step<bool> {
+        if let Some(stand_in) = self.in_place_of_result(object)? {
+            return self.value(&stand_in, false);
+        }
         if use_to_json && let Some(to_json) = object.get::<_, Value>("toJSON")?.into_function() {
             let to_json: Function = to_json;
             return self.value(&to_json.call((This(object.clone()), ""))?, false);
         }
         if self.ancestors.contains(object) {
             self.not_json("[Circular]", "a cycle, which JSON cannot hold")?;
-        } else if self.exact && self.ancestors.len() >= VALUE_DEPTH {
+        } else if self.is_exact() && self.ancestors.len() >= VALUE_DEPTH {
             return Err(Stop::Deep);
         } else if self.ancestors.len() >= PRINT_DEPTH {
             self.push("[…]")?;
@@ -307,7 +349,9 @@ impl<'js> Writer<'_, 'js> {
             ("boxed", _) => self.item(&inner),
             ("array", Some(array)) => self.elements(array, "[", "]"),
             ("object", Some(object)) => self.members(object),
-            ("error", _) if self.exact => self.push(&serde_json::Value::from(label).to_string()),
+            ("error", _) if self.is_exact() => {
+                self.push(&serde_json::Value::from(label).to_string())
+            }
             ("error", Some(details)) => {
                 self.push(&label)?;
                 self.push(" ")?;

@@ -10,6 +10,7 @@ mod natives;
 mod random;
 mod run;
 mod source;
+mod thrown;
 mod timers;
 mod to_js;
 mod web;
@@ -42,6 +43,12 @@ struct Prelude<'js> {
     mcp_result: Function<'js>,
     parse_exactly: Function<'js>,
     tool_error: Function<'js>,
+    thrown_prefix: Function<'js>,
+    /// That of an MCP result.
+    result_prototype: Object<'js>,
+    shown_result: Function<'js>,
+    stored_result: Function<'js>,
+    revive_results: Function<'js>,
 }
 
 struct Engine<'js> {
@@ -110,6 +117,11 @@ impl<'js> Engine<'js> {
             mcp_result: exports.get("mcpResult")?,
             parse_exactly: exports.get("parseExactly")?,
             tool_error: exports.get("toolError")?,
+            thrown_prefix: exports.get("thrownPrefix")?,
+            result_prototype: exports.get("resultPrototype")?,
+            shown_result: exports.get("shownResult")?,
+            stored_result: exports.get("storedResult")?,
+            revive_results: exports.get("reviveResults")?,
         });
         Ok(())
     }

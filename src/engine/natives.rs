@@ -2,6 +2,7 @@
 
 use rquickjs::{Ctx, Exception, FromJs, Function, IntoJs, Result, Value};
 
+use super::from_js::Purpose;
 use super::run::Pending;
 use super::to_js::{self, Integers};
 use super::{Engine, ffi, from_js, web};
@@ -10,6 +11,9 @@ use crate::protocol::{self, FromWorker, Outcome, Query, ToWorker};
 
 /// The longest tool name, store key or id that a script may send.
 const NAME_BYTES: usize = 1024;
+
+/// The member that marks an MCP result in the store, as `js/results.js` writes it.
+const STORED_RESULT: &str = "\"$toolscript$result\"";
 
 pub(super) struct Args<'a, 'js> {
     pub ctx: &'a Ctx<'js>,
@@ -127,6 +131,11 @@ pub(super) const ALL: &[(&str, Native)] = &[
         args.give(stack)
     }),
     ("module", module),
+    ("hasModule", |_, args| {
+        let wanted = args.string(0)?;
+        args.give(MODULES.iter().any(|(name, _)| *name == wanted))
+    }),
+    ("digest", web::digest),
     ("timeZone", |engine, _| engine.ask(Query::TimeZone)),
     ("localTime", |engine, args| {
         engine.send(&FromWorker::LocalTime(&args.string(0)?));
@@ -150,6 +159,8 @@ pub(super) const ALL: &[(&str, Native)] = &[
 
 /// The parts of `js/` that are loaded on first use.
 const MODULES: &[(&str, &str)] = &[
+    ("buffer", include_str!("../../js/buffer.js")),
+    ("results", include_str!("../../js/results.js")),
     ("clone", include_str!("../../js/clone.js")),
     ("console", include_str!("../../js/console.js")),
     ("crypto", include_str!("../../js/crypto.js")),
@@ -169,10 +180,17 @@ impl<'js> Engine<'js> {
     /// Waits for the host's answer, and throws its refusal.
     fn ask(&self, query: Query) -> Result<Value<'js>> {
         self.check()?;
+        let is_load = matches!(query, Query::Load(_));
         self.send(&FromWorker::Query(query));
         let frame = self.wire.borrow_mut().receive_answer();
         match protocol::decode(&frame.map_err(|outcome| self.halt(outcome))?) {
-            Ok(ToWorker::Answer(Ok(Some(payload)))) => self.value_of(payload),
+            Ok(ToWorker::Answer(Ok(Some(payload)))) => {
+                let value = self.value_of(payload, "the tool")?;
+                if is_load && payload.text.contains(STORED_RESULT) {
+                    return self.prelude()?.revive_results.call((value,));
+                }
+                Ok(value)
+            }
             Ok(ToWorker::Answer(Err(message))) => Err(Exception::throw_message(&self.ctx, message)),
             _ => Ok(Value::new_undefined(self.ctx.clone())),
         }
@@ -194,15 +212,16 @@ impl<'js> Engine<'js> {
     fn json(
         &self,
         value: &Value<'js>,
+        purpose: Purpose,
     ) -> Result<std::result::Result<Option<String>, from_js::Refusal>> {
         let max_bytes = self.run.borrow().value_bytes;
-        from_js::json(self, value, max_bytes)
+        from_js::json(self, value, purpose, max_bytes)
     }
 }
 
 fn call<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
     let (tool, ordinary) = (args.string(0)?, args.get(1)?);
-    let json = engine.json(&args.value(2))?;
+    let json = engine.json(&args.value(2), Purpose::Arguments)?;
     let json = match &json {
         Ok(json) => Ok(json.as_deref().unwrap_or("{}")),
         Err((kind, message)) => Err((*kind, message.as_str())),
@@ -242,7 +261,7 @@ fn raced<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> 
 
 fn store<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
     let key = &args.bounded(0, "the key", NAME_BYTES)?;
-    match engine.json(&args.value(1))? {
+    match engine.json(&args.value(1), Purpose::Store)? {
         Ok(json) => engine.ask(Query::Store {
             key,
             json: json.as_deref(),

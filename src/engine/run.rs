@@ -11,13 +11,10 @@ use super::random::Random;
 use super::source::{self, Script};
 use super::timers::Timers;
 use super::{Engine, ffi, from_js};
-use crate::clip;
 use crate::output::ToolErrorKind;
 use crate::protocol::{
-    self, FromWorker, Idle, Outcome, Outline, Payload, Rejection, Start, Thrown, ToWorker, Usage,
+    self, FromWorker, Idle, Outcome, Outline, Payload, Rejection, Start, ToWorker, Usage,
 };
-
-const MESSAGE_CHARS: usize = 16_000;
 
 #[derive(Default)]
 pub(super) struct State<'js> {
@@ -68,6 +65,12 @@ impl Pending<'_> {
 }
 
 impl<'js> State<'js> {
+    /// Whether a call was made since the script last waited.
+    pub fn has_fresh_call(&self) -> bool {
+        self.burst
+            .is_some_and(|(_, calls_before)| self.calls_made > calls_before)
+    }
+
     pub fn note_race(&mut self, race: Option<Promise<'js>>, entrants: &[Value<'js>]) {
         let new = self
             .calls
@@ -104,7 +107,7 @@ impl<'js> Engine<'js> {
         let outcome = self
             .execute(start.source, start.only_check)
             .unwrap_or_else(|error| match error {
-                Error::Exception => Outcome::Threw(self.describe(self.ctx.catch())),
+                Error::Exception => Outcome::Threw(self.describe(self.ctx.catch(), start.source)),
                 other => Outcome::Broken(other.to_string()),
             });
         if self.is_over() {
@@ -118,7 +121,7 @@ impl<'js> Engine<'js> {
         let check = |code: &str| {
             ffi::compile(&self.ctx, code, source::FILE)
                 .err()
-                .map(|_| self.describe(self.ctx.catch()))
+                .map(|_| self.describe(self.ctx.catch(), source))
         };
         let is_global = |name: &str| self.ctx.globals().contains_key(name).unwrap_or(true);
         let mut script = match source::prepare(source, check, is_global) {
@@ -134,7 +137,7 @@ impl<'js> Engine<'js> {
         self.run.borrow_mut().script = script;
         let Ok(compiled) = compiled else {
             let (thrown, patterns) = (
-                self.describe(self.ctx.catch()),
+                self.describe(self.ctx.catch(), source),
                 self.run.borrow().script.patterns.clone(),
             );
             return Ok(Outcome::Unparsed(
@@ -159,7 +162,7 @@ impl<'js> Engine<'js> {
             {
                 finished = Some(self.body_finished(value)?);
             }
-            if let Some(outcome) = self.outcome(finished.as_ref())? {
+            if let Some(outcome) = self.outcome(finished.as_ref(), source)? {
                 return Ok(outcome);
             }
             let Ok(frame) = self.next_event() else {
@@ -187,7 +190,11 @@ impl<'js> Engine<'js> {
     }
 
     /// How the run ends, if nothing is left to wait for.
-    fn outcome(&self, finished: Option<&Option<Value<'js>>>) -> Result<Option<Outcome>> {
+    fn outcome(
+        &self,
+        finished: Option<&Option<Value<'js>>>,
+        source: &str,
+    ) -> Result<Option<Outcome>> {
         let run = self.run.borrow();
         let waits = match finished {
             Some(_) => run.calls.values().any(Pending::holds_the_run),
@@ -206,7 +213,7 @@ impl<'js> Engine<'js> {
         }
         Ok(Some(match unhandled {
             Some((_, reason)) => {
-                let mut thrown = self.describe(reason);
+                let mut thrown = self.describe(reason, source);
                 thrown.message += " (nothing handled this rejection)";
                 Outcome::Threw(thrown)
             }
@@ -234,31 +241,31 @@ impl<'js> Engine<'js> {
             return Ok(());
         };
         self.run.borrow_mut().by_promise.remove(&call.promise);
-        let (tool, kind, message) = match result.map(|payload| self.value_of(payload)) {
-            Ok(Ok(value)) => return call.resolve.call((value,)),
-            Ok(Err(_)) => {
-                let why = from_js::line(self, &[self.ctx.catch()])?;
-                (
-                    call.tool.as_str(),
-                    ToolErrorKind::Failed,
-                    format!("the tool ran, but its result cannot be read: {why}"),
-                )
-            }
-            Err(Rejection {
-                tool,
-                kind,
-                message,
-            }) => (tool, kind, message.to_owned()),
-        };
+        let (tool, kind, message, data) =
+            match result.map(|payload| self.value_of(payload, &call.tool)) {
+                Ok(Ok(value)) => return call.resolve.call((value,)),
+                Ok(Err(_)) => {
+                    let why = from_js::line(self, &[self.ctx.catch()])?;
+                    let message = format!("the tool ran, but its result cannot be read: {why}");
+                    (call.tool.as_str(), ToolErrorKind::Failed, message, None)
+                }
+                Err(Rejection {
+                    tool,
+                    kind,
+                    message,
+                    data,
+                }) => (tool, kind, message.to_owned(), data),
+            };
+        let data = data.map(|json| self.parse_exactly(&json)).transpose()?;
         let error: Value =
             self.prelude()?
                 .tool_error
-                .call((call.site, tool, kind.as_str(), message))?;
+                .call((call.site, tool, kind.as_str(), message, data))?;
         call.reject.call((error,))
     }
 
     fn send_outline(&self, outline: Outline) {
-        if !outline.tools.is_empty() || !outline.names.is_empty() {
+        if !outline.tools.is_empty() || !outline.names.is_empty() || !outline.uncalled.is_empty() {
             self.send(&FromWorker::Outline(outline));
         }
     }
@@ -309,27 +316,6 @@ impl<'js> Engine<'js> {
             timers: run.timers.count(),
             unhandled_rejection: !run.unhandled.is_empty(),
             heavy: self.heap.is_heavy(),
-        }
-    }
-
-    fn describe(&self, error: Value<'js>) -> Thrown {
-        let printed = from_js::line(self, std::slice::from_ref(&error));
-        let printed = printed.unwrap_or_else(|_| "a value that cannot be printed".into());
-        let prefix = if error.is_error() { "" } else { "Uncaught " };
-        let frames = self
-            .prelude()
-            .and_then(|prelude| prelude.frames.call((error,)));
-        let frames = frames
-            .and_then(|frames| from_js::string(&frames))
-            .unwrap_or_default();
-        let run = self.run.borrow();
-        let offset = run.script.frames(&frames).next().map(|(_, offset)| offset);
-        Thrown {
-            message: format!("{prefix}{}", clip::middle(&printed, MESSAGE_CHARS)),
-            offset,
-            call_unawaited: run
-                .burst
-                .is_some_and(|(_, calls_before)| run.calls_made > calls_before),
         }
     }
 }

@@ -28,14 +28,15 @@ static NUMBER_KEY: LazyLock<Option<&str>> = LazyLock::new(|| {
 });
 
 impl<'js> Engine<'js> {
-    pub(super) fn value_of(&self, payload: Payload) -> Result<Value<'js>> {
+    /// `tool` is what an MCP result says that it came from.
+    pub(super) fn value_of(&self, payload: Payload, tool: &str) -> Result<Value<'js>> {
         match payload.shape {
             Shape::Text => payload.text.into_js(&self.ctx),
             Shape::Json => self.parse_exactly(payload.text),
             Shape::Mcp => self
                 .prelude()?
                 .mcp_result
-                .call((self.parse_exactly(payload.text)?,)),
+                .call((self.parse_exactly(payload.text)?, tool)),
         }
     }
 

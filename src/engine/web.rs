@@ -1,6 +1,8 @@
-//! The native half of `TextEncoder`, `TextDecoder`, `URL` and `URLSearchParams`.
+//! The native half of `TextEncoder`, `TextDecoder`, `crypto.subtle`, `URL` and `URLSearchParams`.
 
 use rquickjs::{Result, TypedArray, Value};
+
+use sha2::Digest;
 
 use super::Engine;
 use super::natives::Args;
@@ -24,6 +26,21 @@ pub(super) fn decode_utf8<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<
         Some(String::from_utf8_lossy(bytes))
     };
     args.give(text.as_deref())
+}
+
+/// `digest(algorithm, bytes)`, or `undefined` for an unknown algorithm.
+pub(super) fn digest<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
+    let (algorithm, array): (_, TypedArray<u8>) = (args.string(0)?, args.get(1)?);
+    // SAFETY: no JavaScript runs while the bytes are borrowed.
+    let bytes = unsafe { array.as_bytes() }.unwrap_or_default();
+    let digest = match algorithm.as_str() {
+        "SHA-1" => sha1::Sha1::digest(bytes).to_vec(),
+        "SHA-256" => sha2::Sha256::digest(bytes).to_vec(),
+        "SHA-384" => sha2::Sha384::digest(bytes).to_vec(),
+        "SHA-512" => sha2::Sha512::digest(bytes).to_vec(),
+        _ => return args.give(()),
+    };
+    args.give(TypedArray::<u8>::new_copy(args.ctx.clone(), digest)?)
 }
 
 /// `url(text, base, part, value)`: the parts of a URL after setting one, or `undefined`.

@@ -90,7 +90,7 @@ pub(super) fn innermost(error: &(dyn Error + 'static)) -> String {
 }
 
 /// A server's error page may repeat the path or the query.
-fn redact(text: String, url: Option<&str>) -> String {
+pub(super) fn redact(text: String, url: Option<&str>) -> String {
     let Some(url) = url else { return text };
     let target = url.splitn(4, '/').nth(3).unwrap_or_default();
     let parts = [url, target]

@@ -1,70 +1,29 @@
 //! One life of one MCP server, from its start to its death.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures::future::OptionFuture;
-use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ClientCapabilities, ClientConfig, ErrorCode,
-    InputRequiredResult, InputResponses, ListToolsRequest, ProgressNotificationParam,
-    ProgressToken, ProtocolVersion, ServerResult, SubscriptionFilter,
+    CallToolRequest, CallToolRequestParams, ErrorCode, InputRequiredResult, InputResponses,
+    ListToolsRequest, ProtocolVersion, ServerResult, SubscriptionFilter,
 };
-use rmcp::service::{
-    ClientInitializeError, ClientLifecycleMode, NotificationContext, PeerRequestOptions,
-    RequestContext, RunningService,
-};
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{ClientHandler, ClientServiceExt, ErrorData, Peer, RoleClient, ServiceError};
-use tokio::sync::{Notify, Semaphore};
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode, PeerRequestOptions};
+use rmcp::{ErrorData, Peer, RoleClient, ServiceError};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use super::config::ServerConfig;
-use super::lines::{self, Lines};
+use super::launch::{HTTP_CALLS, Service, Surroundings, connect, supervise};
+use super::notices::{InFlight, Notices};
 use super::replies::{self, Listing};
-use super::roots::{RootList, Roots, ServerRoots};
+use super::roots::ServerRoots;
 use super::sending::Sending;
-use super::web::WebClient;
-use super::{cause, pending};
+use super::{cause, lines, pending};
 use crate::child::{Child, Recording};
-use crate::{Call, Output, ToolError, ToolErrorKind};
+use crate::{Output, ToolError, ToolErrorKind};
 
-/// Lists the configurations of the gateways above a server, so that none starts itself again.
-pub(super) const CHAIN: &str = "TOOLSCRIPT_GATEWAYS";
-/// All that a server inherits.
-const INHERITED: &[&str] = &[
-    "HOME",
-    "LANG",
-    "LC_ALL",
-    "LOGNAME",
-    "PATH",
-    "SHELL",
-    "TERM",
-    "TMPDIR",
-    "TZ",
-    "USER",
-    "CURL_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_DIR",
-    "SSL_CERT_FILE",
-    "APPDATA",
-    "COMSPEC",
-    "HOMEDRIVE",
-    "HOMEPATH",
-    "LOCALAPPDATA",
-    "PATHEXT",
-    "PROGRAMFILES",
-    "SYSTEMDRIVE",
-    "SYSTEMROOT",
-    "TEMP",
-    "USERNAME",
-    "USERPROFILE",
-];
 /// How long a server that has closed its pipes takes to exit.
 const EXITS_WITHIN: Duration = Duration::from_millis(100);
 /// How often a server may ask for a call to be continued.
@@ -72,72 +31,12 @@ const ROUNDS: usize = 16;
 /// The shortest and the longest pause before a subscription that has ended is opened again.
 const RESUBSCRIBE_AFTER: Duration = Duration::from_millis(250);
 const RESUBSCRIBE_WITHIN: Duration = Duration::from_secs(300);
-/// How many calls one HTTP server gets at once.
-const HTTP_CALLS: usize = 256;
-
-/// What all the connections of a gateway share.
-#[derive(Clone)]
-pub(super) struct Surroundings {
-    pub chain: String,
-    pub message_bytes: usize,
-    /// Only for a gateway that shares its client's.
-    pub roots: Option<Arc<Roots>>,
-    pub shutdown: CancellationToken,
-    pub tasks: TaskTracker,
-    /// Where the gateway was started, for the plain functions that start a server.
-    pub tokio: tokio::runtime::Handle,
-}
-
-#[derive(Clone, Default)]
-struct Listener {
-    list_changed: Arc<Notify>,
-    calls: Arc<Mutex<HashMap<ProgressToken, Call>>>,
-    roots: Option<Arc<ServerRoots>>,
-}
-
-impl ClientHandler for Listener {
-    fn get_info(&self) -> ClientConfig {
-        let capabilities = match self.roots {
-            Some(_) => ServerRoots::capabilities(),
-            None => ClientCapabilities::default(),
-        };
-        let mut info = ClientConfig::new(capabilities, super::implementation());
-        info.protocol_version = ProtocolVersion::V_2025_11_25;
-        info
-    }
-
-    async fn list_roots(&self, _: RequestContext<RoleClient>) -> Result<RootList, ErrorData> {
-        Ok(match &self.roots {
-            Some(roots) => roots.answer().await,
-            None => RootList::default(),
-        })
-    }
-
-    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.list_changed.notify_one();
-    }
-
-    async fn on_progress(
-        &self,
-        news: ProgressNotificationParam,
-        _: NotificationContext<RoleClient>,
-    ) {
-        if let Some(call) = self.calls.lock().get(&news.progress_token) {
-            let count = || {
-                news.total.map_or(news.progress.to_string(), |total| {
-                    format!("{} of {total}", news.progress)
-                })
-            };
-            call.progress(&news.message.clone().unwrap_or_else(count));
-        }
-    }
-}
 
 pub(super) struct Connection {
     name: String,
     url: Option<String>,
     peer: Peer<RoleClient>,
-    listener: Listener,
+    notices: Notices,
     http_slots: Arc<Semaphore>,
     /// The server has forgotten our session. The calls in flight may still get their answers.
     is_expired: AtomicBool,
@@ -145,8 +44,6 @@ pub(super) struct Connection {
     /// Cancelled when the server has gone, and to make it go.
     pub closed: CancellationToken,
 }
-
-type Service = RunningService<RoleClient, Listener>;
 
 impl Connection {
     /// Tries the handshake first: asking an older server to `discover` can mean ten silent seconds.
@@ -159,9 +56,9 @@ impl Connection {
             .roots
             .clone()
             .filter(|_| config.rules.roots != Some(false));
-        let listener = Listener {
+        let notices = Notices {
             roots: roots.map(|roots| Arc::new(ServerRoots::new(roots))),
-            ..Listener::default()
+            ..Notices::default()
         };
         let mut child = None;
         let cause = |error| cause::of_start(&error, config.launch.url.as_deref());
@@ -169,7 +66,7 @@ impl Connection {
             match connect(
                 config,
                 around,
-                &listener,
+                &notices,
                 ClientLifecycleMode::Initialize,
                 &mut child,
             )
@@ -182,7 +79,7 @@ impl Connection {
                     let stateless = ClientLifecycleMode::Discover {
                         preferred_versions: vec![ProtocolVersion::V_2026_07_28],
                     };
-                    connect(config, around, &listener, stateless, &mut child)
+                    connect(config, around, &notices, stateless, &mut child)
                         .await?
                         .map_err(|_| cause(first))
                 }
@@ -227,7 +124,7 @@ impl Connection {
             name,
             url: config.launch.url.clone(),
             peer,
-            listener,
+            notices,
             http_slots: Arc::new(Semaphore::new(HTTP_CALLS)),
             is_expired: AtomicBool::new(false),
             stderr,
@@ -301,7 +198,7 @@ impl Connection {
         };
         let follow = async {
             loop {
-                self.listener.list_changed.notified().await;
+                self.notices.list_changed.notified().await;
                 changed().await;
             }
         };
@@ -323,10 +220,10 @@ impl Connection {
                 Ok(mut news) => {
                     // The list may have changed while nobody listened.
                     if !is_first {
-                        self.listener.list_changed.notify_one();
+                        self.notices.list_changed.notify_one();
                     }
                     while let Ok(Some(_)) = news.next().await {
-                        self.listener.list_changed.notify_one();
+                        self.notices.list_changed.notify_one();
                     }
                 }
                 Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => {
@@ -348,12 +245,7 @@ impl Connection {
         params: &CallToolRequestParams,
         sending: &Sending,
     ) -> Result<Output, ToolError> {
-        if let Some(roots) = self
-            .listener
-            .roots
-            .as_ref()
-            .filter(|_| !self.is_stateless())
-        {
+        if let Some(roots) = self.notices.roots.as_ref().filter(|_| !self.is_stateless()) {
             roots.update(&self.peer).await;
         }
         let mut continuation = None;
@@ -443,7 +335,7 @@ impl Connection {
         let mut answers = InputResponses::new();
         for (key, request) in asked.input_requests.iter().flatten() {
             let roots = self
-                .listener
+                .notices
                 .roots
                 .as_ref()
                 .filter(|_| ServerRoots::is_request(request))?;
@@ -477,26 +369,15 @@ impl Connection {
             .peer
             .send_cancellable_request(request, PeerRequestOptions::no_options())
             .await?;
-        self.listener
+        self.notices
             .calls
             .lock()
             .insert(handle.progress_token.clone(), call.clone());
         let _in_flight = InFlight {
-            listener: &self.listener,
+            notices: &self.notices,
             token: handle.progress_token.clone(),
         };
         pending::response(handle).await
-    }
-}
-
-struct InFlight<'a> {
-    listener: &'a Listener,
-    token: ProgressToken,
-}
-
-impl Drop for InFlight<'_> {
-    fn drop(&mut self) {
-        self.listener.calls.lock().remove(&self.token);
     }
 }
 
@@ -505,86 +386,4 @@ async fn explain(stderr: Option<&Recording>, problem: String) -> String {
         Some(stderr) => stderr.explain(problem).await,
         None => problem,
     }
-}
-
-/// The outer error is one that another protocol version would not mend.
-async fn connect(
-    config: &ServerConfig,
-    around: &Surroundings,
-    listener: &Listener,
-    mode: ClientLifecycleMode,
-    child: &mut Option<Child>,
-) -> Result<Result<Service, ClientInitializeError>, String> {
-    if let Some(url) = &config.launch.url {
-        let mut http = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-            .max_concurrent_requests(2 * HTTP_CALLS);
-        (http.max_sse_event_size, http.max_json_response_size) =
-            (around.message_bytes, around.message_bytes);
-        // rmcp would send the call again in the new session, whatever had become of its run.
-        http.reinit_on_expired_session = false;
-        // The transport sets its own Accept, and refuses another.
-        let headers = config.launch.headers.iter();
-        for (name, value) in headers.filter(|(name, _)| !name.eq_ignore_ascii_case("accept")) {
-            let header = name.parse().ok().zip(value.parse().ok());
-            http.custom_headers
-                .extend([header.ok_or_else(|| format!("headers.{name} is not a valid header"))?]);
-        }
-        return Ok(listener
-            .clone()
-            .serve_with_lifecycle(
-                StreamableHttpClientTransport::with_client(WebClient::new()?, http),
-                mode,
-            )
-            .await);
-    }
-    let mut command =
-        tokio::process::Command::new(config.launch.command.as_deref().unwrap_or_default());
-    let inherited = INHERITED
-        .iter()
-        .filter_map(|name| Some((name, std::env::var_os(name)?)));
-    command
-        .args(&config.launch.args)
-        .env_clear()
-        .envs(inherited);
-    for (name, value) in &config.launch.env {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
-    command.env(CHAIN, &around.chain);
-    if let Some(folder) = &config.launch.cwd {
-        if !std::path::Path::new(folder).is_dir() {
-            return Err(format!("its \"cwd\", {folder}, is not a folder"));
-        }
-        command.current_dir(folder);
-    }
-    let (started, stdin, stdout) =
-        Child::start(&mut command, 0).map_err(|error| error.to_string())?;
-    *child = Some(started);
-    Ok(listener
-        .clone()
-        .serve_with_lifecycle(Lines::new(stdout, stdin, around.message_bytes), mode)
-        .await)
-}
-
-/// Whichever goes first, the connection or the process, takes the other with it.
-async fn supervise(service: Service, mut child: Option<Child>, closed: CancellationToken) {
-    let hang_up = service.cancellation_token();
-    let mut ended = std::pin::pin!(service.waiting());
-    let exited = OptionFuture::from(child.as_mut().map(Child::wait));
-    let has_ended = tokio::select! {
-        _ = &mut ended => true,
-        // Its last answers may still be in the pipe.
-        Some(_) = exited => tokio::time::timeout(Duration::from_millis(200), &mut ended).await.is_ok(),
-        () = closed.cancelled() => false,
-    };
-    closed.cancel();
-    hang_up.cancel();
-    let hung_up = OptionFuture::from((!has_ended).then_some(ended));
-    let stopped = OptionFuture::from(child.as_mut().map(Child::stop));
-    let _ = tokio::join!(
-        tokio::time::timeout(Duration::from_secs(1), hung_up),
-        stopped
-    );
 }

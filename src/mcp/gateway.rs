@@ -9,7 +9,8 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::DropGuard;
 
 use super::config::Rules;
-use super::connection::{CHAIN, Surroundings};
+use super::embeddings::Endpoint;
+use super::launch::{CHAIN, Surroundings};
 use super::roots::Roots;
 use super::upstream::{Upstream, matches};
 use super::{Config, Error};
@@ -45,6 +46,7 @@ struct Inner {
     awaited: watch::Sender<Vec<bool>>,
     /// A `tools` entry that matched nothing while the servers started.
     mistake: Mutex<Option<String>>,
+    search_problem: Arc<Mutex<Option<String>>>,
 }
 
 impl Gateway {
@@ -61,7 +63,7 @@ impl Gateway {
 
     /// As [`start`](Self::start), but returns at once, and each server's tools join when it is ready.
     /// It must be called on a tokio runtime.
-    pub fn launch(config: Config, builder: RuntimeBuilder) -> Result<Self, Error> {
+    pub fn launch(config: Config, mut builder: RuntimeBuilder) -> Result<Self, Error> {
         let above = std::env::var(CHAIN).unwrap_or_default();
         if above
             .split_whitespace()
@@ -71,6 +73,12 @@ impl Gateway {
             return Err(Error::Config(
                 "this entry points back at toolscript with the same configuration".into(),
             ));
+        }
+        let (changed, mut search_problem) = (Arc::new(Notify::new()), Arc::default());
+        if let Some(endpoint) = config.embeddings.clone() {
+            let endpoint = Endpoint::new(endpoint, changed.clone()).map_err(Error::Config)?;
+            search_problem = endpoint.problem.clone();
+            builder = builder.embedder(endpoint);
         }
         let runtime = builder
             .limits(config.limits.clone())
@@ -85,10 +93,7 @@ impl Gateway {
             tasks: Default::default(),
             tokio: tokio::runtime::Handle::current(),
         };
-        let (stop, changed) = (
-            around.shutdown.clone().drop_guard(),
-            Arc::new(Notify::new()),
-        );
+        let stop = around.shutdown.clone().drop_guard();
         let upstreams: Vec<_> = config
             .servers
             .iter()
@@ -106,6 +111,7 @@ impl Gateway {
             registered: Mutex::default(),
             problems: Default::default(),
             mistake: Mutex::default(),
+            search_problem,
         });
         let gateway = Self {
             inner: inner.clone(),
@@ -283,7 +289,7 @@ fn reaches(pattern: &str, prefix: &str) -> bool {
 fn introduction(config: &Config) -> String {
     let introduce = |names| {
         format!(
-            "Servers: {names}. Their tools resolve to `{{output, json(), content}}`: `output` is the text, `json()` the data."
+            "Servers: {names}. Their tools resolve to `{{output, json(), content}}`: `output` is the text. `json()` is the data, and throws if the tool gives only text that is not JSON."
         )
     };
     server_names(config).map(introduce).unwrap_or_default()
@@ -332,6 +338,7 @@ impl Inner {
             .collect();
         let is_starting = self.awaited.borrow().contains(&true) || self.upstreams.is_empty();
         let mut problems = self.config.warnings.clone();
+        problems.extend(self.search_problem.lock().clone());
         problems.extend(
             self.config
                 .unusable

@@ -9,7 +9,9 @@ use crate::{Definition, Session};
 const DESCRIPTION_UNITS: usize = 4096;
 
 /// `asks_about_writes` says that no write runs unless the client's user has allowed it.
-pub(super) fn tools(session: &Session, asks_about_writes: bool) -> Vec<Tool> {
+pub(super) fn tools(session: &Session, client: &str, asks_about_writes: bool) -> Vec<Tool> {
+    // Codex shows a description of any length, and drops those inside a large schema.
+    let description_units = (!client.starts_with("codex")).then_some(DESCRIPTION_UNITS);
     let tool = |definition: Definition| {
         let schema: rmcp::model::JsonObject =
             serde_json::from_value(definition.input_schema).unwrap_or_default();
@@ -32,7 +34,7 @@ pub(super) fn tools(session: &Session, asks_about_writes: bool) -> Vec<Tool> {
         tool
     };
     session
-        .definitions_within(Some(DESCRIPTION_UNITS))
+        .definitions_within(description_units)
         .into_iter()
         .map(tool)
         .collect()

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::mcp_result::{McpResult, Parts};
+use crate::mcp_result::{McpResult, Parts, parse_if_small};
 use crate::output::{Body, Response};
 use crate::{Output, ToolError};
 
@@ -111,10 +111,16 @@ impl CallResult<'_> {
         if self.is_error != Some(true) {
             return Some(Ok(output));
         }
-        Some(Err(match output.whole_text() {
-            reason if reason.is_empty() => "the tool failed, and gave no reason".into(),
+        let error = match output.whole_text() {
+            reason if reason.is_empty() => ToolError::from("the tool failed, and gave no reason"),
             reason => reason.into(),
-        }))
+        };
+        Some(Err(
+            match parts.structured.and_then(|data| parse_if_small(data.get())) {
+                Some(data) => error.with_data(data),
+                None => error,
+            },
+        ))
     }
 }
 

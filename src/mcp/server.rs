@@ -20,6 +20,7 @@ use super::lines::Lines;
 use super::requests::{Client, is_stateless};
 use super::roots::Roots;
 use super::{Error, Gateway, listing};
+use crate::catalog::EXEC;
 use crate::{Approval, Session, SessionBuilder};
 
 /// The largest request, which has room for `inputs` at the default `value_bytes`.
@@ -239,7 +240,11 @@ impl ServerHandler for Handler {
                 .gateway
                 .as_ref()
                 .is_some_and(|gateway| !gateway.allows_unasked_writes());
-        let tools = listing::tools(&self.client(&context)?.session, asks_about_writes);
+        let name = context
+            .client_info()
+            .map(|info| info.name)
+            .unwrap_or_default();
+        let tools = listing::tools(&self.client(&context)?.session, &name, asks_about_writes);
         Ok(ListToolsResult::with_all_items(tools))
     }
 
@@ -254,16 +259,18 @@ impl ServerHandler for Handler {
             return Ok(question.into());
         }
         if let Some(gateway) = &self.server.gateway {
-            let source = request
+            // A script may stand under any name that `exec` takes for it.
+            let args = request
                 .arguments
-                .as_ref()
-                .and_then(|args| args.get("source")?.as_str());
-            let text = source
-                .filter(|_| request.name == "exec")
-                .unwrap_or(&request.name);
+                .iter()
+                .flatten()
+                .filter(|_| request.name == EXEC);
+            let text = args
+                .filter_map(|(_, value)| value.as_str())
+                .fold(request.name.to_string(), |all, text| all + text);
             let ready = context
                 .ct
-                .run_until_cancelled(gateway.ready_to_call(text))
+                .run_until_cancelled(gateway.ready_to_call(&text))
                 .await;
             ready
                 .ok_or_else(|| ErrorData::internal_error("the request was cancelled", None))?

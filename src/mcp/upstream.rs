@@ -10,7 +10,8 @@ use tokio::sync::Notify;
 use wildmatch::WildMatchPattern;
 
 use super::config::{Policy, ServerConfig, ToolConfig};
-use super::connection::{Connection, Surroundings};
+use super::connection::Connection;
+use super::launch::Surroundings;
 use super::replies::Listing;
 use super::sending::Sending;
 use crate::{Call, Exposure, Output, Tool, ToolError, ToolErrorKind};
@@ -294,7 +295,9 @@ impl Upstream {
             .annotations
             .as_ref()
             .and_then(|hints| hints.read_only_hint);
-        let read_only = last(&rules, |rule| rule.read_only).or(hint) == Some(true);
+        let stated_read_only = last(&rules, |rule| rule.read_only).or(hint);
+        let read_only = stated_read_only == Some(true);
+        let exclusive = last(&rules, |rule| rule.exclusive).or(server.rules.exclusive);
         let policy = approval.map(|(_, policy)| policy).unwrap_or(
             match server.rules.approval.unwrap_or_default() {
                 Policy::Ask if server.rules.trusted && read_only => Policy::Allow,
@@ -324,6 +327,7 @@ impl Upstream {
             tool.with_mcp_result()
                 .in_group(&server.name)
                 .with_hints(hints)
+                .exclusive_by_default(stated_read_only.or(exclusive).is_none())
                 .with_traits(|traits| {
                     let direct = last(&rules, |rule| rule.direct);
                     let hidden = last(&rules, |rule| rule.hidden)
@@ -340,9 +344,7 @@ impl Upstream {
                     traits.barrier = last(&rules, |rule| rule.barrier).unwrap_or(traits.barrier);
                     traits.terminal = last(&rules, |rule| rule.terminal).unwrap_or(traits.terminal);
                     traits.retained = last(&rules, |rule| rule.retained).unwrap_or(traits.retained);
-                    traits.exclusive = last(&rules, |rule| rule.exclusive)
-                        .or(server.rules.exclusive)
-                        .unwrap_or(!read_only);
+                    traits.exclusive = exclusive.unwrap_or(!read_only);
                     traits.timeout = last(&rules, |rule| rule.timeout_ms)
                         .or(server.rules.timeout_ms)
                         .map(Duration::from_millis);

@@ -1,6 +1,6 @@
 //! The HTTP client for servers. It sees to it that the answer to a request ends that request.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
@@ -34,33 +34,52 @@ pub(super) struct WebClient(reqwest::Client);
 
 impl WebClient {
     pub fn new() -> Result<Self, String> {
-        // Any other redirect would lose the message, or take the headers' secrets to another host.
-        let redirects = redirect::Policy::custom(|attempt| {
-            let keeps_body = [
-                StatusCode::TEMPORARY_REDIRECT,
-                StatusCode::PERMANENT_REDIRECT,
-            ]
-            .contains(&attempt.status());
-            let stays = attempt
-                .previous()
-                .iter()
-                .all(|url| url.origin() == attempt.url().origin());
-            if keeps_body && stays && attempt.previous().len() <= REDIRECTS {
-                attempt.follow()
-            } else {
-                attempt.stop()
-            }
-        });
-        let client = reqwest::Client::builder()
-            .user_agent(concat!("toolscript/", env!("CARGO_PKG_VERSION")))
-            // Node and uvicorn close an idle connection after 5 s, and a call must not race with that.
-            .pool_idle_timeout(std::time::Duration::from_secs(4))
-            .redirect(redirects)
-            .build();
-        client
-            .map(Self)
-            .map_err(|error| super::cause::innermost(&error))
+        client().map(Self)
     }
+}
+
+/// A client sets its own `Accept`.
+pub(super) fn headers<T: FromIterator<(HeaderName, HeaderValue)>>(
+    given: &BTreeMap<String, String>,
+) -> Result<T, String> {
+    let parse = |(name, value): (&String, &String)| {
+        name.parse()
+            .ok()
+            .zip(value.parse().ok())
+            .ok_or_else(|| format!("headers.{name} is not a valid header"))
+    };
+    given
+        .iter()
+        .filter(|(name, _)| !name.eq_ignore_ascii_case("accept"))
+        .map(parse)
+        .collect()
+}
+
+pub(super) fn client() -> Result<reqwest::Client, String> {
+    // Any other redirect would lose the message, or take the headers' secrets to another host.
+    let redirects = redirect::Policy::custom(|attempt| {
+        let keeps_body = [
+            StatusCode::TEMPORARY_REDIRECT,
+            StatusCode::PERMANENT_REDIRECT,
+        ]
+        .contains(&attempt.status());
+        let stays = attempt
+            .previous()
+            .iter()
+            .all(|url| url.origin() == attempt.url().origin());
+        if keeps_body && stays && attempt.previous().len() <= REDIRECTS {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
+    });
+    let client = reqwest::Client::builder()
+        .user_agent(concat!("toolscript/", env!("CARGO_PKG_VERSION")))
+        // Node and uvicorn close an idle connection after 5 s, and a call must not race with that.
+        .pool_idle_timeout(std::time::Duration::from_secs(4))
+        .redirect(redirects)
+        .build();
+    client.map_err(|error| super::cause::innermost(&error))
 }
 
 /// Gives an error the id of the request that it came in answer to.

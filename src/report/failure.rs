@@ -19,7 +19,15 @@ const TEMPLATE: &str = "JavaScript reads ${…} and backticks in a template as i
 const AWAIT: &str = "A tool call gives a promise. An await may be missing before tools.….";
 const ASYNC: &str = "await needs the function around it to be async.";
 const TOOL_PREFIX: &str = "Tools are members of `tools`: await tools.name({…}).";
-const BUFFER: &str = "There is no Buffer. Use TextEncoder, TextDecoder, atob and btoa.";
+const HASH: &str = "For a hash: Buffer.from(await crypto.subtle.digest(\"SHA-256\", Buffer.from(text))).toString(\"hex\"). \
+    There is no other cryptography.";
+const INTL: &str = "That part of Intl is not supported. There are Collator, DateTimeFormat, NumberFormat, ListFormat, \
+    PluralRules and RelativeTimeFormat, for en-US and en-GB.";
+const ABORT: &str =
+    "There is no AbortController. For a time limit, pass the call and a timer to Promise.race.";
+const WEB: &str = "That web API is not in scripts. There are URL, TextEncoder, TextDecoder, Buffer, atob, btoa and structuredClone.";
+const MARKUP: &str = "There is no DOM or XML parser. Use regular expressions, or a tool.";
+const FEATURE: &str = "The host has built toolscript without the feature that gives this.";
 const PATCH: &str = "exec takes JavaScript, not a patch. Put the patch in the `inputs` of exec, and pass it to a tool.";
 const PROSE: &str = "Send only the script, with no text around it.";
 const SLEEP: &str = "To wait: await new Promise(done => setTimeout(done, ms)).";
@@ -29,7 +37,7 @@ const SHADOWED: &str =
     "The script's own `text` hides text(…). Rename it, or print with console.log(…).";
 
 /// Every hint, so that a failure can be read back from JSON.
-pub(crate) const HINTS: [&str; 14] = [
+pub(crate) const HINTS: [&str; 19] = [
     SHELL,
     PYTHON,
     MODULES,
@@ -38,7 +46,12 @@ pub(crate) const HINTS: [&str; 14] = [
     AWAIT,
     ASYNC,
     TOOL_PREFIX,
-    BUFFER,
+    HASH,
+    INTL,
+    ABORT,
+    WEB,
+    MARKUP,
+    FEATURE,
     PATCH,
     PROSE,
     SLEEP,
@@ -120,6 +133,9 @@ fn hint(
         .strip_prefix("ReferenceError: ")
         .and_then(|rest| rest.split_once(" is not defined"));
     let undefined = undefined.map(|(name, _)| name);
+    let uncallable = message
+        .strip_prefix("TypeError: ")
+        .and_then(|rest| rest.strip_suffix(" is not a function"));
     let is_code =
         |line: &&str| !line.is_empty() && !line.starts_with("```") && !line.starts_with(['#', '/']);
     let first_line = source
@@ -153,9 +169,6 @@ fn hint(
     let has_foreign_text = ["*** Begin Patch", "cmd", "command", "; do "]
         .iter()
         .any(|sign| source.contains(sign));
-    let declares_text = ["const text ", "let text ", "var text "]
-        .iter()
-        .any(|words| source.contains(words));
     let line = format!(
         "{}{}",
         before.rsplit('\n').next().unwrap_or_default(),
@@ -168,7 +181,33 @@ fn hint(
             MODULES
         }
         Some("fetch" | "XMLHttpRequest" | "WebSocket") => NETWORK,
-        Some("Buffer") => BUFFER,
+        Some("AbortController" | "AbortSignal") => ABORT,
+        Some(
+            "Blob"
+            | "File"
+            | "FormData"
+            | "Headers"
+            | "Request"
+            | "Response"
+            | "ReadableStream"
+            | "CompressionStream"
+            | "DecompressionStream"
+            | "EventTarget"
+            | "localStorage"
+            | "navigator"
+            | "window",
+        ) => WEB,
+        Some("document" | "DOMParser") => MARKUP,
+        Some("URL" | "URLSearchParams" | "Intl") => FEATURE,
+        _ if uncallable.is_some_and(|callee| callee.starts_with("crypto.")) => HASH,
+        _ if uncallable.is_some_and(|callee| {
+            ["Intl.", ".formatRange", ".formatToParts"]
+                .iter()
+                .any(|sign| callee.contains(sign))
+        }) =>
+        {
+            INTL
+        }
         Some("print" | "True" | "False" | "None") => PYTHON,
         Some("sleep" | "delay" | "setImmediate") => SLEEP,
         Some("await") => ASYNC,
@@ -186,7 +225,9 @@ fn hint(
         _ if unparsed && is_python => PYTHON,
         _ if unparsed && first_line.starts_with("*** Begin Patch") => PATCH,
         _ if unparsed && has_prose_around_a_fence(source) => PROSE,
-        _ if message == "TypeError: not a function" && declares_text && line.contains("text(") => {
+        _ if uncallable
+            .is_some_and(|callees| callees.split(" or ").any(|callee| callee == "text")) =>
+        {
             SHADOWED
         }
         _ if unparsed && (in_substitution || before.trim_end_matches('\\').ends_with('`')) => {

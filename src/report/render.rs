@@ -8,6 +8,7 @@ use super::{ledger, output, retained};
 use crate::call::{CallStatus, CallSummary};
 use crate::clip;
 use crate::ending::Ending;
+use crate::protocol::UncalledFunction;
 use crate::record::Undelivered;
 
 /// What retained context leaves for the output, if there is that much.
@@ -32,6 +33,8 @@ pub(crate) struct Draft<'a> {
     /// How far a retry's clock went ahead when it caught up.
     pub clock_jump: Option<Duration>,
     pub remarks: Remarks,
+    pub advice: Vec<String>,
+    pub uncalled: &'a [UncalledFunction],
     /// Another run's call that this run waits for.
     pub waits_for: Option<&'a str>,
     pub output_chars: usize,
@@ -230,6 +233,24 @@ impl Draft<'_> {
             _ => Some("The script ended with no output.".into()),
         };
         let mut notes = Vec::from_iter(ending);
+        if *self.ending == Ending::Completed {
+            let explains = |function: &&UncalledFunction| {
+                (is_silent && !printed_before) || (function.uses_tools && self.calls.is_empty())
+            };
+            let names = self
+                .uncalled
+                .iter()
+                .filter(explains)
+                .map(|function| &function.name)
+                .join(", ");
+            if !names.is_empty() {
+                notes.push(format!(
+                    "The script defines {}, and never calls it.",
+                    clip::line(&names, 200)
+                ));
+            }
+        }
+        notes.extend(self.advice.iter().cloned());
         if let Some(call) = self.waits_for {
             notes.push(match self.ending {
                 Ending::Yielded => format!("Its next call waits for {call}."),

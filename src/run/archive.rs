@@ -1,9 +1,10 @@
-//! What a session keeps of its earlier runs, for `recall` and `reuse`.
+//! What a session keeps of its earlier runs, for `recall`, `reuse` and the types in signatures.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::pipeline::Pipeline;
+use crate::catalog::SeenResults;
 use crate::checkpoint::format2::{Record, Reusable, Start};
 use crate::clip;
 use crate::protocol::Shape;
@@ -17,6 +18,7 @@ const RUNS: usize = 256;
 pub(crate) struct Archive {
     /// The oldest is first.
     runs: VecDeque<Kept>,
+    pub seen: SeenResults,
 }
 
 struct Kept {

@@ -112,6 +112,14 @@ impl CallRow {
         self.started
     }
 
+    pub fn queued(&self) -> Duration {
+        self.queued
+    }
+
+    pub fn ended(&self) -> Option<Duration> {
+        self.ended
+    }
+
     pub fn history_before(&self) -> usize {
         self.history_before
     }
@@ -441,7 +449,8 @@ fn keep_only_a_summary(args: &mut Option<Arc<String>>, outcome: &mut Outcome) {
             success.attachments = Vec::new();
         }
         Outcome::Failed(error) => {
-            error.message = clip::end(&error.message, SUMMARY_CHARS).into_owned()
+            error.message = clip::end(&error.message, SUMMARY_CHARS).into_owned();
+            error.data = None;
         }
         Outcome::NotStarted | Outcome::CutOff => {}
     }

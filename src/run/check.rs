@@ -80,6 +80,6 @@ fn mistake_in(tool: &ToolUse, view: &View, is_first: bool) -> Option<String> {
             .map(|why| format!("Error: {why}"));
     };
     let sketch = serde_json::from_str(tool.args.as_ref()?).ok()?;
-    let refusal = entry.check_sketch(&sketch, is_first).err()?;
+    let refusal = entry.check_sketch(sketch, is_first).err()?;
     Some(format!("ToolError: {refusal}"))
 }

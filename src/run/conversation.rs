@@ -24,7 +24,8 @@ use crate::ending::{Ending, Failure, FailureKind};
 use crate::event::{EventKind, excerpt};
 use crate::media::Media;
 use crate::protocol::{
-    Chance, ClockRecord, FromWorker, Idle, Outcome, Query, Shape, Start, ToWorker, Usage,
+    Chance, ClockRecord, FromWorker, Idle, Outcome, Query, Shape, Start, ToWorker,
+    UncalledFunction, Usage,
 };
 use crate::record::{Answer, Encoded};
 use crate::report::failure;
@@ -56,6 +57,7 @@ pub(super) struct Conversation {
     /// After how many random numbers a retry went over to its own seed.
     reseeded_at: Option<u64>,
     check: Check,
+    uncalled: Vec<UncalledFunction>,
     pub events: EventQueue,
     pub timers: Timers,
     pub cpu: CpuMeter,
@@ -93,6 +95,7 @@ impl Conversation {
             inherited,
             reseeded_at: None,
             check,
+            uncalled: Vec::new(),
             events: EventQueue::default(),
             timers,
             cpu: CpuMeter::default(),
@@ -156,6 +159,10 @@ impl Conversation {
             Check::Due(mistakes) => mistakes,
             Check::Only | Check::Done => None,
         }
+    }
+
+    pub fn uncalled(&self) -> &[UncalledFunction] {
+        &self.uncalled
     }
 
     pub fn has_unhandled_failure(&self) -> bool {
@@ -232,13 +239,15 @@ impl Conversation {
                     return Err(self.distrust("it garbled its timers"));
                 }
             }
-            FromWorker::Outline(outline) => match &mut self.check {
-                Check::Due(due) => {
-                    *due = check::check(&outline, &self.script.source, &run.setup.view).err()
+            FromWorker::Outline(outline) => {
+                let check = || check::check(&outline, &self.script.source, &run.setup.view);
+                match &mut self.check {
+                    Check::Due(due) => *due = check().err(),
+                    Check::Only => check()?,
+                    Check::Done => {}
                 }
-                Check::Only => check::check(&outline, &self.script.source, &run.setup.view)?,
-                Check::Done => {}
-            },
+                self.uncalled = outline.uncalled;
+            }
             FromWorker::Reseeded { draws } => self.reseeded_at = Some(draws),
             FromWorker::ClearTimer { timer } => self.timers.clear(run, timer),
             FromWorker::LocalTime(zone) => self.note_time_zone(run, clip::head(zone, 100))?,

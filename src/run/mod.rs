@@ -6,6 +6,7 @@
 //! `pipeline` takes each call through its states.
 
 mod admission;
+mod advice;
 mod approval;
 mod archive;
 mod budget;
@@ -372,6 +373,13 @@ impl Machine {
                     .give_up_context(&mut self.run, &self.pipeline, [call]);
             }
         };
+        if let Outcome::Done(success) = &outcome
+            && self.script.is_some()
+        {
+            cx.archive
+                .seen
+                .note(self.pipeline.row(call).entry().tool.name(), &success.value);
+        }
         let ending =
             self.delivery
                 .take_in(call, &outcome, self.reporter.audience(), self.run.limits());
@@ -703,6 +711,11 @@ impl Machine {
             undelivered: self.delivery.take(),
             behind,
             clock_jump: self.script.as_ref().and_then(Conversation::clock_jump),
+            uncalled: self
+                .script
+                .as_ref()
+                .map(Conversation::uncalled)
+                .unwrap_or_default(),
             record: &record,
         };
         let mut report = self.reporter.report(&mut self.run, cx.archive, contents);

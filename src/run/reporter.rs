@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::advice;
 use super::archive::{Archive, Results};
 use super::budget::Pragma;
 use super::calls::CallRow;
@@ -14,8 +15,9 @@ use super::reuse::Retry;
 use crate::call::CallSummary;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::format2::{End, Record};
-use crate::ending::Ending;
+use crate::ending::{Ending, FailureKind};
 use crate::limits::Limits;
+use crate::protocol::UncalledFunction;
 use crate::record::Undelivered;
 use crate::report::{Draft, Remarks, Report, Unmatched, Writes};
 
@@ -27,6 +29,7 @@ pub(super) struct Contents<'a> {
     /// A retry that has not caught up.
     pub behind: Option<&'a Retry>,
     pub clock_jump: Option<Duration>,
+    pub uncalled: &'a [UncalledFunction],
     /// Makes what a retry of this run would start from.
     pub record: &'a dyn Fn(&Arc<str>) -> Option<Arc<Record>>,
 }
@@ -156,6 +159,7 @@ impl Reporter {
             mut undelivered,
             behind,
             clock_jump,
+            uncalled,
             record,
         } = contents;
         let unmatched = behind.map(|retry| Unmatched {
@@ -168,7 +172,19 @@ impl Reporter {
         let table = pipeline.table();
         let rows = table.rows().iter().enumerate();
         let calls: Vec<CallSummary> = rows.map(|(call, row)| row.summary(&run.id, call)).collect();
+        // A tool's own failure says nothing of the other results.
+        let may_have_misread = matches!(&end.ending, Ending::Failed(failure)
+            if failure.kind == FailureKind::Uncaught && !failure.message.starts_with("ToolError"));
+        let mut advice = Vec::new();
+        if may_have_misread && table.is_whole() {
+            advice.extend(advice::result_types(table.rows()));
+        }
+        if end.ending != Ending::Yielded {
+            advice.extend(advice::needless_waits(table.rows()));
+        }
         let draft = Draft {
+            advice,
+            uncalled,
             run: &run.id,
             ending: &end.ending,
             undelivered: &undelivered,

@@ -49,6 +49,13 @@ pub(super) fn outcome(
         Ok(success) => Outcome::Done(success),
         Err(mut error) => {
             error.message = clip::middle(&error.message, ERROR_CHARS).into_owned();
+            if error
+                .data()
+                .is_some_and(|data| nests_deeper(data, VALUE_DEPTH))
+                || error.bytes() > limits.value_bytes
+            {
+                error.data = None;
+            }
             Outcome::Failed(error)
         }
     }

@@ -69,6 +69,7 @@ impl ScriptEvent {
                     tool: tool.name(),
                     kind: error.kind,
                     message: &error.message,
+                    data: error.data().map(ToString::to_string),
                 }),
             },
             Self::Fired(timer) => ToWorker::Fire { timer: *timer },
@@ -80,7 +81,7 @@ impl ScriptEvent {
         OVERHEAD_BYTES
             + match self {
                 Self::Resolved { value, .. } => value.text.len(),
-                Self::Rejected { error, .. } => error.message.len(),
+                Self::Rejected { error, .. } => error.bytes(),
                 Self::Fired(_) | Self::CaughtUp => 0,
             }
     }

@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 use super::steps::{Step, Steps};
 use super::tasks::{Job, Tasks};
-use super::{State, handlers};
+use super::{State, handlers, search};
 use crate::call::{Call, Origin};
 use crate::catalog::{Entry, TOOL_SEARCH, View};
 use crate::output::Response;
@@ -122,7 +122,7 @@ impl Callee {
         let searched = (entry.tool.name() == TOOL_SEARCH).then(|| view.clone());
         let work = async move {
             let response = match searched {
-                Some(view) => handlers::search(&session, &view, &call, args, audience).await,
+                Some(view) => search::answer(&session, &view, &call, args, audience).await,
                 None => handlers::dispatch(&session, &call, args).await,
             };
             Input::Returned {

@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::State;
 use crate::call::{Call, CallSummary, Origin};
-use crate::catalog::{Entry, Found, SearchRequest, View};
-use crate::output::{Output, Response, ToolError};
-use crate::run::{Audience, Decision};
+use crate::catalog::Entry;
+use crate::output::{Response, ToolError};
+use crate::run::Decision;
 use crate::tool::Runner;
 
 tokio::task_local! {
@@ -23,7 +23,7 @@ pub(super) fn outer_run() -> Option<Arc<Origin>> {
 }
 
 /// Turns a panic into an error.
-async fn guarded<T>(call: &Call, work: impl Future<Output = T>) -> Result<T, ToolError> {
+pub(super) async fn guarded<T>(call: &Call, work: impl Future<Output = T>) -> Result<T, ToolError> {
     let finished = OUTER_RUN
         .scope(call.run.clone(), AssertUnwindSafe(work).catch_unwind())
         .await;
@@ -91,56 +91,4 @@ pub(super) fn tell_undelivered(session: &State, call: &CallSummary) {
         // The run has to end in good order even so, and the panic has been printed.
         let _ = std::panic::catch_unwind(AssertUnwindSafe(|| hook(call)));
     }
-}
-
-pub(super) async fn search(
-    session: &State,
-    view: &View,
-    call: &Call,
-    args: Value,
-    audience: Audience,
-) -> Response {
-    let found = guarded(call, find(session, view, SearchRequest::new(&args))).await?;
-    Ok(match audience {
-        Audience::Model => Output::new(found.to_text(view)),
-        Audience::Script => Output::new(found.to_value(view)),
-    })
-}
-
-async fn find(session: &State, view: &View, request: SearchRequest<'_>) -> Found {
-    if let Some(names) = request.selection() {
-        return view.select(names);
-    }
-    let Some(ranker) = &session.runtime.settings.ranker else {
-        return Found {
-            hits: view.rank(request.query, request.limit),
-            misses: None,
-        };
-    };
-    let matches = view.rank(request.query, usize::MAX);
-    let mut seen = std::collections::HashSet::new();
-    let all = matches
-        .iter()
-        .chain(view.nested().filter(|entry| view.is_findable(entry)));
-    let candidates = all
-        .filter(|entry| seen.insert(entry.tool.name()))
-        .map(|entry| entry.tool.clone());
-    let mut hits = match ranker
-        .rank(request.query.into(), candidates.collect())
-        .await
-    {
-        Ok(names) => {
-            let known = names.iter().filter_map(|name| view.get(name));
-            known
-                .filter(|entry| seen.remove(entry.tool.name()))
-                .cloned()
-                .collect()
-        }
-        Err(error) => {
-            tracing::warn!(%error, "the ranker failed");
-            matches.clone()
-        }
-    };
-    hits.truncate(request.limit);
-    Found { hits, misses: None }
 }

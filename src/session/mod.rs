@@ -15,6 +15,7 @@ mod hosted;
 mod own_tools;
 mod request;
 mod runtime;
+mod search;
 mod stepping;
 mod steps;
 mod tasks;

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{State, handlers};
 use crate::call::{Call, Origin};
-use crate::catalog::{EXEC, Entry, View, WAIT, portable};
+use crate::catalog::{EXEC, Entry, View, WAIT, own_args, portable};
 use crate::checkpoint::format2::{Script, Start, VERSION};
 use crate::clip;
 use crate::ending::Failure;
@@ -78,10 +78,12 @@ impl Request {
     }
 
     /// Answers a call from the model: `exec`, `tool_search`, `wait` or a direct tool.
-    pub fn call(name: impl Into<String>, args: Value) -> Self {
+    pub fn call(name: impl Into<String>, mut args: Value) -> Self {
+        let name = name.into();
+        own_args::mend(&name, &mut args);
         Self {
             caller: Caller {
-                name: name.into(),
+                name,
                 outer: handlers::outer_run(),
                 ..Caller::default()
             },
@@ -264,7 +266,6 @@ impl Request {
         };
         check_depth(&inputs)?;
         let inputs = encode(&inputs, limits)?;
-        // Models fill optional fields with empty strings.
         if let Some(earlier) = self.reuse.take().or(args.reuse).filter(|id| !id.is_empty()) {
             session
                 .shared

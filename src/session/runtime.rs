@@ -11,14 +11,14 @@ use tokio_util::task::TaskTracker;
 use super::background::Background;
 use super::{Session, SessionBuilder};
 use crate::call::Dispatcher;
-use crate::catalog::{self, Catalog, Notes, TOOL_SEARCH};
+use crate::catalog::{self, Catalog, Embedder, Embeddings, Notes, Scope, TOOL_SEARCH, View};
 use crate::error::Error;
 use crate::limits::Limits;
 use crate::output::ToolError;
 use crate::tool::{Runner, Tool};
 use crate::worker::{Isolation, Pool};
 
-/// Orders search results in place of the built-in ranking, with embeddings for instance.
+/// Orders search results in place of the built-in ranking.
 ///
 /// An async closure from a query and candidates to names is a `Ranker`.
 pub trait Ranker: Send + Sync + 'static {
@@ -66,6 +66,22 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    fn start_embedding(&self) {
+        if let Some(embeddings) = self
+            .settings
+            .embeddings
+            .as_ref()
+            .filter(|_| !self.settings.without_search)
+        {
+            let view = View {
+                catalog: self.catalog.read().clone(),
+                scope: Scope::default(),
+                own: None,
+            };
+            drop(embeddings.prepare(view, &self.background.handle()));
+        }
+    }
+
     pub fn add_pool(&self) -> Result<Arc<Pool>, Error> {
         let pool = Pool::new(self.isolation.clone(), &self.settings.limits)?;
         let mut pools = self.other_pools.lock();
@@ -80,6 +96,7 @@ pub(super) struct Settings {
     pub limits: Arc<Limits>,
     pub dispatcher: Option<Box<dyn Dispatcher>>,
     pub ranker: Option<Box<dyn Ranker>>,
+    pub embeddings: Option<Arc<Embeddings>>,
     pub instructions: String,
     without_search: bool,
 }
@@ -153,6 +170,12 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Sets what lets `tool_search` find tools by meaning as well as by their words.
+    pub fn embedder(mut self, embedder: impl Embedder) -> Self {
+        self.settings.embeddings = Some(Embeddings::new(embedder));
+        self
+    }
+
     /// Adds a paragraph to the `exec` description, such as which kinds of tools there are to find.
     pub fn instructions(mut self, text: impl AsRef<str>) -> Self {
         self.settings.instructions = format!("{}\n\n{}", self.settings.instructions, text.as_ref());
@@ -175,7 +198,7 @@ impl RuntimeBuilder {
         settings.limits.check()?;
         let pool = Pool::new(isolation.clone(), &settings.limits)?;
         let catalog = RwLock::new(settings.catalog(tools, None)?);
-        Ok(Runtime(Arc::new(Shared {
+        let shared = Shared {
             catalog,
             updating: Mutex::default(),
             pool,
@@ -185,7 +208,9 @@ impl RuntimeBuilder {
             background: Background::new().map_err(Error::Pool)?,
             shutdown: CancellationToken::new(),
             runs: TaskTracker::new(),
-        })))
+        };
+        shared.start_embedding();
+        Ok(Runtime(Arc::new(shared)))
     }
 }
 
@@ -225,6 +250,7 @@ impl Runtime {
             catalog.notes = Arc::new(notes);
         }
         *self.0.catalog.write() = catalog;
+        self.0.start_embedding();
         Ok(())
     }
 

@@ -331,3 +331,73 @@ async fn a_tool_is_read_only_by_its_hint_or_its_entry() {
         ]
     );
 }
+
+#[tokio::test]
+async fn the_report_says_when_calls_waited_for_want_of_a_hint() {
+    let server = entry("handshake", json!({ "prefix": "", "approval": "allow" }));
+    let gateway = start(json!({ "mcpServers": { "m": server } }))
+        .await
+        .unwrap();
+    let run = async |tool: &str| {
+        let script =
+            format!("await Promise.all([0, 1600].map(ms => tools.{tool}({{ms}}))); 'done'");
+        gateway
+            .session_builder()
+            .build()
+            .exec(script)
+            .await
+            .text()
+            .to_owned()
+    };
+    let (unmarked, write) = tokio::join!(run("filler1"), run("count"));
+    assert_has(
+        &unmarked,
+        &["filler1 ran one at a time", "readOnlyHint", "\"read_only\""],
+    );
+    assert_eq!(write, "done");
+}
+
+#[tokio::test]
+async fn search_uses_an_embeddings_endpoint_and_reports_one_that_fails() {
+    let embed = async |headers: axum::http::HeaderMap, axum::Json(request): axum::Json<Value>| {
+        if headers["authorization"] != "Bearer right" || request["model"] != "tiny" {
+            return Err((axum::http::StatusCode::UNAUTHORIZED, "bad key: wrong"));
+        }
+        let texts = request["input"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .enumerate()
+            .rev();
+        let is_near = |text: &Value| u8::from(text == "enlarge" || text == "grow:");
+        let data =
+            texts.map(|(index, text)| json!({ "index": index, "embedding": [is_near(text), 1] }));
+        Ok(axum::Json(json!({ "data": data.collect::<Value>() })))
+    };
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", socket.local_addr().unwrap());
+    tokio::spawn(
+        axum::serve(
+            socket,
+            axum::Router::new().route("/", axum::routing::post(embed)),
+        )
+        .into_future(),
+    );
+    for (key, found) in [("right", "tools.grow("), ("wrong", "No tool matches")] {
+        let embeddings = json!({ "url": url, "model": "tiny", "headers": { "Authorization": format!("Bearer {key}") } });
+        let server = entry("handshake", json!({ "prefix": "" }));
+        let gateway =
+            start(json!({ "mcpServers": { "m": server }, "search": { "embeddings": embeddings } }))
+                .await
+                .unwrap();
+        let report = gateway
+            .session_builder()
+            .build()
+            .call("tool_search", json!({ "query": "enlarge" }))
+            .await;
+        assert!(report.text().starts_with(found), "{}", report.text());
+        let problems = || gateway.problems().borrow().concat();
+        eventually(|| problems().contains("HTTP 401") == (key == "wrong")).await;
+        assert!(!problems().contains("wrong"));
+    }
+}

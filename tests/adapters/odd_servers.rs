@@ -397,3 +397,22 @@ async fn a_server_that_exits_at_once_is_reported_with_its_status() {
         &["exit status: 3"],
     );
 }
+
+#[tokio::test]
+async fn a_failure_s_structured_content_is_its_error_s_data() {
+    let members = r#""result":{"content":[],"structuredContent":{"retry":5},"isError":true}"#;
+    let script = format!(
+        "tools.say({}).catch(error => error.data.retry)",
+        json!({ "members": members })
+    );
+    assert_eq!(
+        raw("")
+            .await
+            .session_builder()
+            .build()
+            .exec(script)
+            .await
+            .text(),
+        "5"
+    );
+}

@@ -268,7 +268,7 @@ async fn clients_are_served_while_servers_start_and_the_model_hears_which_are_mi
         assert_has(
             found.text(),
             &[
-                "## mcp__slow__say",
+                "tools.mcp__slow__say(",
                 "day first",
                 "\"hung\" is still starting",
                 "UNSET_HERE",

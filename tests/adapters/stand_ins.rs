@@ -107,8 +107,10 @@ impl ServerHandler for Mock {
         let at = page
             .and_then(|page| page.cursor)
             .map_or(0, |cursor| cursor.parse().unwrap());
-        let tool = Tool::new(names[at].clone(), "", JsonObject::new())
-            .annotate(ToolAnnotations::new().read_only(names[at] == "look"));
+        let mut tool = Tool::new(names[at].clone(), "", JsonObject::new());
+        if !names[at].starts_with("filler") {
+            tool = tool.annotate(ToolAnnotations::new().read_only(names[at] == "look"));
+        }
         let mut list = ListToolsResult::with_all_items(vec![tool]);
         list.next_cursor = (at + 1 < names.len()).then(|| (at + 1).to_string());
         Ok(list)
@@ -125,6 +127,13 @@ impl ServerHandler for Mock {
             .is_some_and(|args| args.contains_key("roots"))
         {
             return Ok(self.roots(call, context).await);
+        }
+        if let Some(ms) = call
+            .arguments
+            .as_ref()
+            .and_then(|args| args.get("ms")?.as_u64())
+        {
+            tokio::time::sleep(std::time::Duration::from_millis(ms)).await;
         }
         match &*call.name {
             "count" => {

@@ -2,13 +2,16 @@
 import fs from "node:fs";
 import { createInterface } from "node:readline";
 
+export function readLines(file) {
+  const lines = fs.readFileSync(file, "utf8").trim().split("\n");
+  return lines.map((line) => JSON.parse(line));
+}
+
 export function readCatalog(file) {
-  const tools = fs
-    .readFileSync(file, "utf8")
-    .trim()
-    .split("\n")
-    .map((line) => JSON.parse(line));
-  return tools.map(({ server, ...tool }) => ({ ...tool, name: `mcp__${server}__${tool.name}` }));
+  return readLines(file).map(({ server, ...tool }) => ({
+    ...tool,
+    name: server ? `mcp__${server}__${tool.name}` : tool.name,
+  }));
 }
 
 // A toolscript configuration with this server.

@@ -97,7 +97,7 @@ for (const [name, client] of Object.entries(CLIENTS)) {
         call("exec", { source: ADD_FILES }),
       ]);
       assert.deepEqual(names(client, client.tools(requests[0])).toSorted(), ["exec", "tool_search", "wait"]);
-      assert.match(told[0], /## mcp__files__search_files/);
+      assert.match(told[0], /tools\.mcp__files__search_files\(/);
       assert.match(told[1], /The sum is 42/);
       assert.deepEqual([home.read("project/sum.txt"), home.read("project/a.txt")], ["42", "added"]);
     });

@@ -63,7 +63,10 @@ for (const [name, transport] of Object.entries(transports)) {
     );
     assert.match(tools[0].description, /Servers: everything, files\./);
     assert.ok(tools[0].description.length < 2000);
-    assert.match((await call("tool_search", { query: "edit a file" })).content[0].text, /^## mcp__files__edit_file/);
+    assert.match(
+      (await call("tool_search", { query: "edit a file" })).content[0].text,
+      /^[^\n]*\ntools\.mcp__files__edit_file\(/,
+    );
 
     const file = path.join(scratch, `${name}.txt`);
     const lines = (word) => Array.from({ length: 20 }, (_, n) => `${word} ${n};`).join("\n");

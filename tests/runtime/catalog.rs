@@ -94,6 +94,14 @@ async fn schemas_become_typescript() {
             "{ \"b-c\"?: unknown } & (null | string)",
         ),
         (
+            json!({ "properties": { "b": true }, "required": ["b", "c"] }),
+            "{ b: unknown; c: unknown }",
+        ),
+        (
+            json!({ "properties": { "b": { "type": "string" } }, "additionalProperties": { "type": "number" } }),
+            "{ b?: string; /** other keys: number */ [key: string]: unknown }",
+        ),
+        (
             json!({ "anyOf": [{ "$ref": "#/properties/a" }] }),
             "type A = unknown;",
         ),
@@ -191,10 +199,109 @@ async fn a_broken_part_of_a_schema_accepts_anything_and_the_rest_still_checks() 
 }
 
 #[tokio::test]
-async fn a_catastrophic_pattern_is_cut_off() {
-    let session = with_schema(json!({ "properties": { "a": { "pattern": "^(?=(a+)+\\1$)b" } } }));
-    let report = session.exec("tools.t({a: 'a'.repeat(60) + '!'})").await;
-    assert_has(report.text(), &["invalid arguments", "args.a"]);
+async fn a_part_that_is_not_enforced_causes_no_refusal_and_the_rest_still_checks() {
+    let (gone, date) = (
+        json!({ "$ref": "#/gone" }),
+        json!({ "type": "string", "format": "date" }),
+    );
+    let catastrophic = json!({ "type": "string", "pattern": "^(?=(a+)+\\1$)b" });
+    let word = |pattern: &str| json!({ "type": "string", "pattern": pattern });
+    for (schema, valid, invalid) in [
+        (
+            json!({ "oneOf": [date, { "$ref": "#/$defs/time" }] }),
+            json!("2026-01-02"),
+            json!(1),
+        ),
+        (
+            json!({ "type": "string", "oneOf": [gone, { "minLength": 1 }] }),
+            json!("x"),
+            json!(1),
+        ),
+        (
+            json!({ "type": "string", "oneOf": [{ "pattern": "(" }, { "minLength": 1 }] }),
+            json!("x"),
+            json!(1),
+        ),
+        (
+            json!({ "type": "string", "not": date }),
+            json!("x"),
+            json!(1),
+        ),
+        (
+            json!({ "if": date, "then": { "minLength": 10 }, "else": { "const": "x" } }),
+            json!("x"),
+            json!("y"),
+        ),
+        (
+            json!({ "contains": date, "maxContains": 1 }),
+            json!(["2026-01-02", "x"]),
+            json!([1]),
+        ),
+        (
+            catastrophic.clone(),
+            json!("a".repeat(60) + "!"),
+            json!("c"),
+        ),
+        (
+            json!({ "anyOf": [catastrophic, { "type": "null" }] }),
+            json!("a".repeat(60) + "!"),
+            json!(1),
+        ),
+        (word(r"^\w+$"), json!("José"), json!("a b")),
+        (word(r"^[\w.-]+\d$"), json!("李.٣"), json!("a b1")),
+        (word(r"^[^\w][^\W\d]$"), json!("éé"), json!("ab")),
+        (
+            json!({ "patternProperties": { r"^\w+$": true }, "additionalProperties": false }),
+            json!({ "é": 1 }),
+            json!({ "-": 1 }),
+        ),
+        (
+            json!({ "nullable": true, "$ref": "#/$defs/time" }),
+            json!(null),
+            json!(1),
+        ),
+        (
+            json!({ "$id": "http://a.test/b/", "$defs": { "c": { "$id": "c", "type": "string" } }, "$ref": "../b/c" }),
+            json!("x"),
+            json!(1),
+        ),
+        (
+            json!({ "oneOf": [{ "type": "number" }, { "type": "integer" }] }),
+            json!(1.5),
+            json!(1),
+        ),
+    ] {
+        let time = json!({ "type": "string", "format": "date-time" });
+        let session =
+            with_schema(json!({ "$defs": { "time": time }, "properties": { "a": schema } }));
+        let script = format!(
+            "Promise.all([{valid}, {invalid}].map(a => tools.t({{a}}).then(() => 'sent', error => error.kind)))"
+        );
+        assert_eq!(
+            session.exec(script).await.text(),
+            r#"["sent","invalid_arguments"]"#,
+            "{schema}"
+        );
+    }
+    let session = with_schema(json!({ "properties": { "a": word(r"^\w+$") } }));
+    assert_has(
+        session.exec("tools.t({a: '-'})").await.text(),
+        &[r#"does not match "^\w+$""#],
+    );
+}
+
+#[tokio::test]
+async fn a_tool_that_takes_nothing_can_be_called() {
+    let unit = Tool::new("t", "", |(): (), _| async { Ok(7) });
+    let session = Runtime::builder().tool(unit).build().unwrap().session();
+    assert_eq!(
+        session
+            .exec("[await tools.t(), await tools.t({})]")
+            .await
+            .text(),
+        "[7,7]"
+    );
+    assert_has(&signature(&session).await, &["t(args?: {})"]);
 }
 
 #[test]
@@ -282,7 +389,7 @@ async fn a_search_result_keeps_to_its_budget() {
     let tools = (0..20).map(|n| tool(&format!("t{n:02}"), &"word ".repeat(5000), json!({})));
     let session = Runtime::builder().tools(tools).build().unwrap().session();
     let report = session
-        .call("tool_search", json!({ "query": "word", "limit": 99 }))
+        .call("tool_search", json!({ "query": format!("select:{}", (0..20).map(|n| format!("t{n:02},")).collect::<String>()) }))
         .await;
     assert!(
         report.text().len() < 25_000 && report.text().ends_with("t18,t19"),

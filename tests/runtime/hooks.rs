@@ -37,7 +37,7 @@ both! {
         assert_eq!(session.call("send_message", json!({})).await.text(), "send_message");
         assert_has(session.call("agent", json!({})).await.text(), &["tools.agent("]);
         assert_has(session.call("tool_call", json!({})).await.text(), &["no tool named"]);
-        assert_has(session.call("exec", json!({ "code": "1" })).await.text(), &["missing field `source`"]);
+        assert_has(session.call("exec", json!({ "program": "1" })).await.text(), &["missing field `source`"]);
     }
 
     async fn approval_sees_real_names_and_can_deny_or_replace(rig) {

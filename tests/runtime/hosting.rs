@@ -63,7 +63,7 @@ both! {
         assert_eq!(session.exec("[await tools.brew(), await tools.echo()]").await.text(), r#"["hot","own"]"#);
         let names = r#"["brew","echo","finish","read","skill","step","tool_search","update_goal","write"]"#;
         assert_eq!(session.exec("Object.keys(tools)").await.text(), names);
-        assert!(session.call("tool_search", json!({ "query": "coffee step" })).await.text().starts_with("## brew"));
+        assert!(session.call("tool_search", json!({ "query": "coffee step" })).await.text().split("tools.").nth(1).unwrap().starts_with("brew("));
         assert_eq!(other.exec("'brew' in tools").await.text(), "false");
         assert_has(&session.update_tools(|tools| tools.push(tools[0].clone())).unwrap_err().to_string(), &["another tool"]);
         session.update_tools(Vec::clear).unwrap();

@@ -86,7 +86,7 @@ both! {
     async fn the_model_can_search_and_ask_while_a_yielded_run_holds_the_order(rig) {
         let session = rig.limited(|limits| limits.yield_ms = Some(60_000));
         let _held = session.exec("tools.update_goal({held: true}); yield_control()").await;
-        assert_has(session.call("tool_search", json!({ "query": "echo" })).await.text(), &["## echo"]);
+        assert_has(session.call("tool_search", json!({ "query": "echo" })).await.text(), &["tools.echo("]);
         assert_eq!(session.call("ask_user_question", json!({})).await.text(), "ask_user_question");
     }
 

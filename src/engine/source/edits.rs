@@ -6,8 +6,8 @@ use std::collections::HashSet;
 
 use oxc::ast::AstKind;
 use oxc::ast::ast::{
-    BindingPattern, Declaration, ExportDefaultDeclarationKind as Exported, ForStatementInit,
-    FunctionBody, Statement,
+    BindingIdentifier, BindingPattern, Declaration, ExportDefaultDeclarationKind as Exported,
+    ForStatementInit, FunctionBody, Statement,
 };
 use oxc::semantic::{AstNodes, NodeId};
 use oxc::span::{GetSpan, Span};
@@ -30,7 +30,7 @@ pub(super) fn exports_function(statement: &Statement) -> bool {
     matches!(statement, Statement::ExportDefaultDeclaration(e) if matches!(e.declaration, Exported::FunctionDeclaration(_)))
 }
 
-fn declaration_of<'s, 'a>(statement: &'s Statement<'a>) -> Option<&'s Declaration<'a>> {
+pub(super) fn declaration_of<'s, 'a>(statement: &'s Statement<'a>) -> Option<&'s Declaration<'a>> {
     match statement {
         Statement::ExportDeclaration(export) => Some(&export.declaration),
         _ => statement.as_declaration(),
@@ -129,8 +129,14 @@ pub(super) fn is_probed(object: NodeId, nodes: &AstNodes) -> bool {
 
 /// The name of the one function that `declaration` declares.
 fn function_name(declaration: &Declaration) -> Option<String> {
+    Some(function_binding(declaration)?.name.to_string())
+}
+
+pub(super) fn function_binding<'d, 'a>(
+    declaration: &'d Declaration<'a>,
+) -> Option<&'d BindingIdentifier<'a>> {
     match declaration {
-        Declaration::FunctionDeclaration(function) => Some(function.id.as_ref()?.name.to_string()),
+        Declaration::FunctionDeclaration(function) => function.id.as_ref(),
         Declaration::VariableDeclaration(variables) => {
             let [only] = &variables.declarations[..] else {
                 return None;
@@ -138,7 +144,7 @@ fn function_name(declaration: &Declaration) -> Option<String> {
             only.init
                 .as_ref()
                 .filter(|init| init.without_parentheses().is_function())?;
-            Some(only.id.get_identifier_name()?.to_string())
+            only.id.get_binding_identifier()
         }
         _ => None,
     }

@@ -1,5 +1,6 @@
 //! Turns what a model wrote into code that QuickJS runs, and maps positions back.
 
+mod callees;
 mod edits;
 mod fence;
 mod outline;
@@ -146,6 +147,7 @@ fn parse(source: &str, is_global: &dyn Fn(&str) -> bool) -> Result<Script, Throw
             script.patterns = patterns
                 .map(|p| p.span.start as usize - shift..p.span.end as usize - shift)
                 .collect();
+            script.call_sites = callees::call_sites(&semantic, shift);
             script.outline = outline::outline(&semantic, body, shift, is_global);
             return Ok(script);
         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::callees::{self, CallSite};
 use super::typescript::Stripped;
 use crate::protocol::Outline;
 
@@ -15,6 +16,7 @@ pub(crate) struct Script {
     /// The regular expressions in the source.
     pub patterns: Vec<Range<usize>>,
     pub outline: Outline,
+    pub(super) call_sites: Vec<CallSite>,
 }
 
 /// Where a line starts, counting from 0. Any of `breaks` ends a line, and so does CRLF.
@@ -39,6 +41,16 @@ impl Script {
             .iter()
             .map(|&(at, length)| offset.saturating_sub(at).min(length));
         offset - inserted.sum::<usize>()
+    }
+
+    /// What the script was calling at `offset` in `source`, if that can have been no function.
+    pub fn callees(
+        &self,
+        source: &str,
+        offset: usize,
+        is_function: impl Fn(&str) -> bool,
+    ) -> Option<String> {
+        callees::suspects(&self.call_sites, source, offset, is_function)
     }
 
     /// The script's own frames in a QuickJS stack trace: each function, and an offset in the source.

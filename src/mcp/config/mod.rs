@@ -15,6 +15,7 @@ use self::layout::{Entry, Layout};
 use self::server::Launch;
 pub(super) use self::server::{Rules, ServerConfig};
 use super::Error;
+use super::embeddings::EndpointConfig;
 use crate::Limits;
 
 const FILE_BYTES: u64 = 16 << 20;
@@ -23,7 +24,7 @@ const CLIENT_YIELD_MS: u64 = 50_000;
 /// Claude Code cuts an error at about 10,000 characters, and Codex may cut any result at 12,000.
 const CLIENT_REPORT_CHARS: usize = 9_500;
 /// Our own top-level keys, beside those that hold servers.
-const SECTIONS: &[&str] = &["tools", "allow", "deny", "limits", "approval"];
+const SECTIONS: &[&str] = &["tools", "allow", "deny", "limits", "approval", "search"];
 /// The keys of a [`ToolConfig`].
 const TOOL_KEYS: &[&str] = &[
     "direct",
@@ -64,6 +65,7 @@ pub struct Config {
     /// The file says how much output the model should read.
     sets_output_chars: bool,
     pub(super) shares_roots: bool,
+    pub(super) embeddings: Option<EndpointConfig>,
 }
 
 #[derive(Clone)]
@@ -176,6 +178,7 @@ impl Config {
             fingerprint: crate::digest::short(text, 16),
             ..Self::default()
         };
+        config.read_search(section("search"))?;
         config
             .tools
             .sort_by_key(|(pattern, _)| (!pattern.contains('*'), pattern.len()));
@@ -200,6 +203,24 @@ impl Config {
                 .push("the configuration has no servers, or all are turned off".into());
         }
         Ok(config)
+    }
+
+    /// A variable that is not set costs only the search by meaning, since clients pass on few.
+    fn read_search(&mut self, mut section: Value) -> Result<(), String> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Search {
+            embeddings: Option<EndpointConfig>,
+        }
+        let expanded = variables::expand(&mut section, "search");
+        let search: Option<Search> = read(section, "search")?;
+        match expanded {
+            Ok(()) => self.embeddings = search.and_then(|search| search.embeddings),
+            Err(why) => self
+                .warnings
+                .push(format!("{why}, so search goes by words alone")),
+        }
+        Ok(())
     }
 
     fn add_server(&mut self, entry: Entry) -> Result<(), String> {

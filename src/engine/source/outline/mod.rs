@@ -7,13 +7,13 @@ mod survey;
 
 use oxc::ast::AstKind;
 use oxc::ast::ast::{Argument, CallExpression, FunctionBody};
-use oxc::semantic::{NodeId, Semantic};
+use oxc::semantic::{NodeId, ReferenceId, Semantic};
 use oxc::span::GetSpan;
 
 use self::flow::{Flow, Top};
 use self::survey::{Survey, member_name};
 use super::edits;
-use crate::protocol::{Outline, ToolUse, UndefinedName};
+use crate::protocol::{Outline, ToolUse, UncalledFunction, UndefinedName};
 
 /// The members of `tools` that the language itself reads, or that every object has.
 const NOT_TOOLS: [&str; 8] = [
@@ -54,6 +54,8 @@ pub(super) fn outline(
     };
     if edits::is_one_function(body) {
         top.lone_function = functions.next().map(|first| first.span());
+    } else {
+        outline.uncalled = uncalled(semantic, body);
     }
     let mut flow = Flow::new(semantic, &survey, top);
     let offset = |node: NodeId| (nodes.kind(node).span().start as usize).saturating_sub(shift);
@@ -91,6 +93,36 @@ pub(super) fn outline(
         }
     }
     outline
+}
+
+fn uncalled(semantic: &Semantic, body: &FunctionBody) -> Vec<UncalledFunction> {
+    let (nodes, scoping) = (semantic.nodes(), semantic.scoping());
+    let place = |reference: ReferenceId| {
+        nodes
+            .kind(scoping.get_reference(reference).node_id())
+            .span()
+    };
+    let mut uncalled = Vec::new();
+    for statement in &body.statements {
+        let Some(function) = edits::declaration_of(statement).and_then(edits::function_binding)
+        else {
+            continue;
+        };
+        let is_inside =
+            |reference: &ReferenceId| statement.span().contains_inclusive(place(*reference));
+        if scoping
+            .get_resolved_reference_ids(function.symbol_id())
+            .iter()
+            .all(is_inside)
+        {
+            let text = statement.span().source_text(semantic.source_text());
+            uncalled.push(UncalledFunction {
+                name: function.name.to_string(),
+                uses_tools: text.contains("tools"),
+            });
+        }
+    }
+    uncalled
 }
 
 /// The call whose callee `member` is.
