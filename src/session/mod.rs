@@ -35,7 +35,7 @@ pub use self::request::Request;
 pub use self::runtime::{Ranker, Runtime, RuntimeBuilder};
 pub use self::stepping::Run;
 pub use self::steps::Step;
-use crate::call::Approval;
+use crate::call::{Approval, Call};
 use crate::catalog::{EXEC, Offer, Scope, View, WAIT};
 use crate::checkpoint::{Checkpoint, JournalEntry};
 use crate::definition::Definition;
@@ -206,7 +206,17 @@ impl Session {
 
     /// Goes on stepping a run from its journal, in any session or process with the same tools.
     pub fn restore(&self, entries: impl IntoIterator<Item = JournalEntry>) -> Result<Run, Error> {
-        Run::restore(&self.state, entries.into_iter().collect())
+        Run::restore(&self.state, entries.into_iter().collect(), None)
+    }
+
+    /// As [`restore`](Self::restore), for a run that the tool of `call` goes on with. See
+    /// [`Request::within`].
+    pub fn restore_within(
+        &self,
+        entries: impl IntoIterator<Item = JournalEntry>,
+        call: &Call,
+    ) -> Result<Run, Error> {
+        Run::restore(&self.state, entries.into_iter().collect(), Some(call))
     }
 
     /// Sets up a sub-agent's session. It starts with this one's scope and hooks, so it can only be

@@ -99,6 +99,21 @@ impl Request {
         }
     }
 
+    /// As [`call`](Self::call), for arguments that are JSON text, as some providers give them.
+    pub fn call_with_json(name: impl Into<String>, args: &str) -> Self {
+        let args = if args.trim().is_empty() { "{}" } else { args };
+        match serde_json::from_str(args) {
+            Ok(args) => Self::call(name, args),
+            Err(error) => {
+                let mut request = Self::call(name, Value::Null);
+                request.refuse(Failure::request(format!(
+                    "the arguments are not JSON: {error}"
+                )));
+                request
+            }
+        }
+    }
+
     /// Gives the script its `inputs`, which must serialize as an object.
     pub fn inputs(mut self, inputs: impl Serialize) -> Self {
         self.inputs = Some(serde_json::to_value(inputs));

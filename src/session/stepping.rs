@@ -8,7 +8,7 @@ use super::attended::Attended;
 use super::driver::Driver;
 use super::request::{Caller, Request};
 use super::steps::{Step, Steps};
-use crate::call::{Approval, call_index};
+use crate::call::{Approval, Call, call_index};
 use crate::checkpoint::JournalEntry;
 use crate::error::Error;
 use crate::output::{Output, ToolError};
@@ -57,13 +57,23 @@ impl Run {
         Self::new(driver, caller)
     }
 
-    pub(super) fn restore(session: &Arc<State>, entries: Vec<JournalEntry>) -> Result<Self, Error> {
+    pub(super) fn restore(
+        session: &Arc<State>,
+        entries: Vec<JournalEntry>,
+        within: Option<&Call>,
+    ) -> Result<Self, Error> {
         let setup = session.setup(true);
         let parts = Parts::restore(entries, &setup).map_err(Error::Journal)?;
         let mut caller = Caller {
             name: parts.name(),
             id: parts.start.parent_id.clone(),
-            outer: super::handlers::outer_run(),
+            outer: within
+                .map(|call| call.run.clone())
+                .or_else(super::handlers::outer_run),
+            cancellations: within
+                .iter()
+                .map(|call| call.cancellation().clone())
+                .collect(),
             ..Caller::default()
         };
         let driver = Driver::new(session, setup, parts, &mut caller);

@@ -1,0 +1,156 @@
+"""What the framework adapters share: a session for each conversation, and runs that can be put away.
+
+A framework finds that a call needs approval only when it is handed the call. The handler then raises `Suspend`, the run
+is put away as a `Pause`, and the call is handed over again when the run goes on.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypedDict, Unpack
+
+from pydantic_core import from_json
+
+from . import _native
+from ._call import enclosing_call
+from ._driver import Driver, Handler, PutAway
+from ._report import Report
+from ._runtime import Embedder, Limits, Runtime
+from ._tool import Schema, Traits, specify
+
+OWN_TOOLS = ("exec", "tool_search")
+# With more tools than this, all are deferred unless the options say otherwise.
+EAGER_TOOLS = 20
+CONVERSATIONS = 256
+
+
+class Options(TypedDict, total=False):
+    traits: Mapping[str, Traits]
+    """By the name of the tool. `{"exposure": "direct"}` leaves a tool at top level."""
+    deferred: bool
+    """Whether tools are found with `tool_search`. By default they are if there are over 20."""
+    limits: Limits
+    embedder: Embedder
+    instructions: str
+    on_report: Callable[[Report], object]
+    """Gets each report, with its calls and the exceptions that tools raised."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A framework's tool."""
+
+    name: str
+    description: str
+    schema: Schema
+    output_schema: Schema | None
+    traits: Traits
+
+
+class Pause(TypedDict):
+    """A run that waits for the framework. Its data is JSON text, so that no storage changes a number."""
+
+    journal: str
+    store: str
+    calls: list[str]
+    """The ids of the calls that were suspended."""
+
+
+class Conversation:
+    def __init__(self, runtime: Runtime, options: Options) -> None:
+        self._session = runtime.session()
+        self._options = options
+        self._offered: list[Declared] | None = None
+        self._specs: list[str] = []
+        self._registered_in: _native.Session | None = None
+        self.nested: list[str] = []
+        self.taken: set[str] = set()
+        """The tools that are not to be offered at top level: the nested and the hidden ones."""
+        self.definitions: list[dict[str, Any]] = []
+
+    def offer(self, tools: list[Declared]) -> None:
+        """Puts behind `exec` those of the tools that a script may call."""
+        if tools == self._offered:
+            return
+        specs, taken = {}, set()
+        for tool in tools:
+            if tool.name in OWN_TOOLS:
+                raise ValueError(f"the agent has a tool named {tool.name!r}, and so has CodeMode: rename it")
+            traits: Traits = {"deferred": self._options.get("deferred", len(tools) > EAGER_TOOLS)}
+            traits.update(tool.traits)
+            traits.update(self._options.get("traits", {}).get(tool.name, {}))
+            if traits.get("needs_approval"):
+                raise ValueError(f"tool {tool.name!r}: use the framework's own approval in place of needs_approval")
+            spec = specify(tool.name, tool.description, tool.schema, tool.output_schema, traits)
+            exposure = from_json(_native.exposure(spec))
+            if exposure != "direct":
+                taken.add(tool.name)
+            if exposure in ("eager", "deferred"):
+                specs[tool.name] = spec
+        self._specs = list(specs.values())
+        self._offered, self.nested, self.taken = tools, list(specs), taken
+        self._registered_in = None
+        self.definitions = from_json(self._native.definitions(None))
+
+    @property
+    def _native(self) -> _native.Session:
+        session = self._session._native
+        if session is not self._registered_in:
+            session.set_tools(self._specs)
+            self._registered_in = session
+        return session
+
+    async def run(
+        self, name: str, args: object, id: str | None, handler: Handler, pause: Pause | None
+    ) -> Report | Pause:
+        """Answers a top-level call, or goes on with one that has paused."""
+        session = self._native
+        if pause is None:
+            run = session.call(name, _native.encode(args, "args"), id, enclosing_call())
+        else:
+            # In a new process the session is new too.
+            if session.export_store() == "{}":
+                session.import_store(pause["store"])
+            run = session.restore(pause["journal"], enclosing_call())
+        try:
+            report = await Driver(run, handler, (), run.outstanding() if pause else ()).finish()
+        except PutAway as put_away:
+            journal = _joined(pause["journal"] if pause else "[]", put_away.entries)
+            return {"journal": journal, "store": session.export_store(), "calls": put_away.calls}
+        if "on_report" in self._options:
+            self._options["on_report"](report)
+        return report
+
+
+def _joined(earlier: str, later: str) -> str:
+    """Two JSON arrays as one."""
+    return "[" + ",".join(items for items in (earlier[1:-1], later[1:-1]) if items) + "]"
+
+
+class Conversations:
+    """The latest conversations of one adapter. Each keeps its store, and its records for `recall` and `reuse`."""
+
+    def __init__(self, **options: Unpack[Options]) -> None:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"CodeMode: {min(unknown)!r} is not one of {', '.join(Options.__annotations__)}")
+        self._options = options
+        self._latest: OrderedDict[str, Conversation] = OrderedDict()
+        self._lock = threading.Lock()
+
+    @cached_property
+    def _runtime(self) -> Runtime:
+        options = self._options
+        return Runtime(
+            limits=options.get("limits"), embedder=options.get("embedder"), instructions=options.get("instructions", "")
+        )
+
+    def get(self, id: str) -> Conversation:
+        with self._lock:
+            if id not in self._latest:
+                self._latest[id] = Conversation(self._runtime, self._options)
+            self._latest.move_to_end(id)
+            if len(self._latest) > CONVERSATIONS:
+                self._latest.popitem(last=False)
+            return self._latest[id]

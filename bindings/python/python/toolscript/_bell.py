@@ -1,0 +1,29 @@
+"""The event loop's end of the socket on which native code says that there is news."""
+
+import socket
+from asyncio import AbstractEventLoop
+from collections.abc import Callable
+
+from . import _native
+
+
+class Listening:
+    """Calls `on_ring` on the loop at each ring, until it is closed."""
+
+    def __init__(self, bell: _native.Bell, loop: AbstractEventLoop, on_ring: Callable[[], object]) -> None:
+        self._bell = bell
+        self._loop = loop
+        self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(False)
+        theirs.setblocking(False)
+        bell.connect(theirs.detach())
+        loop.add_reader(self._socket.fileno(), self._read, on_ring)
+
+    def _read(self, on_ring: Callable[[], object]) -> None:
+        self._socket.recv(64)
+        on_ring()
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._socket.fileno())
+        self._bell.disconnect()
+        self._socket.close()

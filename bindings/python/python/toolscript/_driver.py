@@ -1,0 +1,249 @@
+"""Steps one run on the caller's event loop, and starts each of its calls.
+
+A task steps the run and serves calls in place, which costs no turn of the loop. When a tool has to wait, it keeps that
+task, and a new one goes on stepping. So each tool has one task from start to end, as `asyncio.timeout` needs.
+"""
+
+import asyncio
+import contextvars
+import logging
+import time
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from . import _native
+from ._approval import Deny, encode_approval
+from ._bell import Listening
+from ._call import CURRENT, Call, Output, ToolError
+from ._report import Report
+
+# How long one task steps before the loop's other work gets a turn.
+TIME_SLICE = 0.002
+
+logger = logging.getLogger("toolscript")
+
+# The loop holds tasks only weakly.
+_tasks: set[asyncio.Task[None]] = set()
+
+Handler = Callable[[Call], Awaitable[object]]
+
+
+class Suspend(BaseException):
+    """From a handler: the call has not been made, and the run is to be put away when it can go no further."""
+
+
+class Abort(BaseException):
+    """From a handler: cancel the run, and raise this one's `__cause__` to its caller."""
+
+
+@dataclass
+class PutAway(Exception):
+    """The run waits only for calls that were suspended."""
+
+    entries: str
+    """The journal's new entries."""
+    calls: list[str]
+
+
+class Driver:
+    def __init__(
+        self, run: _native.Run, handler: Handler, hooks: Sequence[Handler], outstanding: Sequence[_native.Call] = ()
+    ) -> None:
+        self._run = run
+        self._handler = handler
+        self._hooks = hooks
+        # The calls of a restored run, which start once its script has caught up.
+        self._outstanding = list(reversed(outstanding))
+        self._has_caught_up = False
+        self._loop = asyncio.get_running_loop()
+        self._context = contextvars.copy_context()
+        self._result: asyncio.Future[Report | BaseException] = self._loop.create_future()
+        self._listening: Listening | None = None
+        self._waiting: dict[Call, asyncio.Task[Any]] = {}
+        self._suspended: dict[str, Call] = {}
+        self._exceptions: dict[str, BaseException] = {}
+        self._fatal: BaseException | None = None
+        self._is_idle = False
+        self._is_over = False
+        self._next_task: asyncio.Task[None] | None = None
+
+    async def finish(self) -> Report:
+        self._step_soon()
+        try:
+            result = await self._result
+        except asyncio.CancelledError:
+            await self._cancel()
+            raise
+        if isinstance(result, BaseException):
+            raise result
+        return result
+
+    async def _cancel(self) -> None:
+        """Waits for the tools to stop, for `grace_ms` at most. The run ends even if this is cancelled too."""
+        if not self._is_over:
+            self._result = self._loop.create_future()
+            self._run.cancel()
+            self._step_soon()
+            await self._result
+
+    def _step_soon(self) -> None:
+        if self._is_over or self._next_task is not None:
+            return
+        self._next_task = task = self._loop.create_task(self._step(), context=self._context.copy())
+        _tasks.add(task)
+        task.add_done_callback(self._forget)
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        _tasks.discard(task)
+        if task is self._next_task:
+            # It was cancelled before it began, as all tasks are when their loop shuts down.
+            self._next_task = None
+            self._step_soon()
+
+    async def _step(self) -> None:
+        self._next_task = None
+        task = asyncio.current_task()
+        assert task is not None
+        until = time.monotonic() + TIME_SLICE
+        try:
+            while not self._is_over:
+                if task.cancelling() or time.monotonic() > until:
+                    return self._step_soon()
+                if self._outstanding and self._has_caught_up:
+                    await self._serve(self._outstanding.pop(), task)
+                    continue
+                step = self._run.poll()
+                if step is None:
+                    return self._rest()
+                kind, value = step
+                self._has_caught_up = True
+                self._is_idle = kind == "idle"
+                if kind == "call":
+                    await self._serve(value, task)
+                elif kind == "done":
+                    self._end(self._fatal or Report(value, self._exceptions))
+                elif kind == "question":
+                    await self._ask(value, task)
+                elif kind == "cancel":
+                    self._stop(value)
+                elif kind == "unasked":
+                    self._run.decide(
+                        value, encode_approval(Deny("it needs approval, and the session has no `approve`"))
+                    )
+        except BaseException as error:
+            self._end(error)
+            if not isinstance(error, Exception):
+                raise
+
+    def _rest(self) -> None:
+        if self._suspended and self._is_idle and not self._waiting and self._fatal is None:
+            self._end(PutAway(self._run.take_entries(), list(self._suspended)))
+        elif self._listening is None:
+            self._listening = Listening(self._run.bell, self._loop, self._step_soon)
+
+    def _end(self, result: Report | BaseException) -> None:
+        if self._is_over:
+            return
+        self._is_over = True
+        self._run.close()
+        if self._listening is not None:
+            self._listening.close()
+        for task in self._waiting.values():
+            task.cancel()
+        if not self._result.done():
+            self._result.set_result(result)
+
+    def _stop(self, call_id: str) -> None:
+        self._outstanding = [call for call in self._outstanding if call.id != call_id]
+        if suspended := self._suspended.pop(call_id, None):
+            self._run.fail(
+                suspended._native, '{"kind": "failed", "message": "it was never approved", "not_started": true}'
+            )
+        for call, task in self._waiting.items():
+            if call.id == call_id:
+                task.cancel()
+
+    @types.coroutine
+    def _invoke(self, handler: Handler, call: Call, task: asyncio.Task[Any]) -> Generator[Any, Any, object]:
+        """Awaits the handler in a context of its own. If it has to wait, another task goes on stepping."""
+        context = self._context.copy()
+        context.run(CURRENT.set, call)
+        work = context.run(handler, call)
+        assert isinstance(work, Coroutine)
+        try:
+            awaited = context.run(work.send, None)
+            self._waiting[call] = task
+            self._step_soon()
+            while True:
+                try:
+                    sent = yield awaited
+                except BaseException as error:
+                    awaited = context.run(work.throw, error)
+                else:
+                    awaited = context.run(work.send, sent)
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            call._is_under_way = False
+            self._waiting.pop(call, None)
+
+    async def _serve(self, native: _native.Call, task: asyncio.Task[Any]) -> None:
+        call = Call(native)
+        try:
+            value = await self._invoke(self._handler, call, task)
+            if not self._is_over:
+                self._answer(native, value)
+        except Suspend:
+            self._suspended[call.id] = call
+        except Abort as abort:
+            self._fatal = self._fatal or abort.__cause__
+            self._fail(native, ToolError("the run was aborted"))
+            if not self._is_over:
+                self._run.cancel()
+        except asyncio.CancelledError:
+            self._fail(native, ToolError("it was cancelled", outcome_unknown=not native.is_cancelled))
+        except Exception as error:
+            self._note(call, error)
+            self._fail(native, error if isinstance(error, ToolError) else ToolError(describe(error)))
+
+    def _answer(self, call: _native.Call, value: object) -> None:
+        self._is_idle = False
+        try:
+            if not isinstance(value, Output):
+                return self._run.answer(call, value)
+            wish = value.model_override
+            override = None if wish is None else {"set": wish} if wish else "cleared"
+            media = [(item.mime_type, item.data) for item in value.media]
+            self._run.answer_with(call, value.value, media, value.terminate_turn, _native.encode(override, "model"))
+        except TypeError as error:
+            raise ToolError(f"{call.tool} ran, but {error}", outcome_unknown=True) from error
+
+    def _fail(self, call: _native.Call, error: ToolError) -> None:
+        if self._is_over:
+            return
+        self._is_idle = False
+        form = {"kind": error.kind, "message": str(error), "outcome_unknown": error.outcome_unknown}
+        try:
+            encoded = _native.encode(form | {"data": error.data}, "error")
+        except TypeError as refusal:
+            encoded = _native.encode(form | {"message": f"{error} ({refusal})"}, "error")
+        self._run.fail(call, encoded)
+
+    async def _ask(self, native: _native.Call, task: asyncio.Task[Any]) -> None:
+        call = Call(native)
+        try:
+            native.reply(encode_approval(await self._invoke(self._hooks[native.hook], call, task)))
+        except (Exception, asyncio.CancelledError) as error:
+            if not self._is_over:
+                self._note(call, error)
+            native.reply(encode_approval(Deny(f"the approval hook failed: {describe(error)}")))
+
+    def _note(self, call: Call, error: BaseException) -> None:
+        self._exceptions[call.id] = error
+        logger.info("the call %s of %s failed", call.id, call.tool, exc_info=error)
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,112 @@
+"""Offers `exec` in place of the tools.
+
+That happens only when the tools are bound to the model. Until then later middleware sees the real ones, so a tool that
+it withholds from the model is withheld from scripts too.
+"""
+
+import inspect
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any, cast
+
+from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse
+from langchain_core.language_models import BaseChatModel
+from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.types import Command
+
+from .._adapter import Conversation, Declared
+from .._function import output_schema
+from .._tool import Schema, Traits
+
+
+class Declarations:
+    """Each tool's declaration, made once, since LangChain takes milliseconds over it."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[BaseTool, Declared]] = {}
+
+    def of(self, tools: Iterable[BaseTool]) -> list[Declared]:
+        return [self._of(tool) for tool in tools]
+
+    def _of(self, tool: BaseTool) -> Declared:
+        known = self._known.get(tool.name)
+        if known is None or known[0] is not tool:
+            known = self._known[tool.name] = tool, _declare(tool)
+        return known[1]
+
+
+def _declare(tool: BaseTool) -> Declared:
+    traits: Traits = {}
+    if tool.return_direct:
+        traits["terminal"] = True
+    if (tool.metadata or {}).get("readOnlyHint") is True:
+        traits["read_only"] = True
+    function = convert_to_openai_tool(tool)["function"]
+    return Declared(tool.name, function.get("description", ""), function["parameters"], _output_schema(tool), traits)
+
+
+def _output_schema(tool: BaseTool) -> Schema | None:
+    function = isinstance(tool, StructuredTool) and tool.response_format == "content" and (tool.coroutine or tool.func)
+    # LangChain lets a tool return anything, such as a Command.
+    with suppress(Exception):
+        annotation = inspect.signature(function, eval_str=True).return_annotation if function else Any
+        return None if "Command" in repr(annotation) else output_schema(annotation) or None
+    return None
+
+
+class Offer:
+    def __init__(self, conversation: Conversation, declarations: Declarations, request: ModelRequest[Any]) -> None:
+        self._conversation = conversation
+        self._declarations = declarations
+        # Not those that are added on the way, such as the tool for a structured response.
+        self._movable = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
+        self._offered: list[str] = []
+
+    def apply(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        members = {field.name: getattr(request, field.name) for field in fields(request)}
+        model = members["model"]
+        members["model"] = _Model(model._real if type(model) is _Model else model, self)
+        return _Request(**members)
+
+    def swap(self, tools: Sequence[Any]) -> list[Any]:
+        movable = [tool for tool in tools if isinstance(tool, BaseTool) and tool.name in self._movable]
+        self._offered = [tool.name for tool in movable]
+        self._conversation.offer(self._declarations.of(movable))
+        own = [
+            {"name": own["name"], "description": own["description"], "parameters": own["inputSchema"]}
+            for own in self._conversation.definitions
+        ]
+        left = [tool for tool in tools if not (isinstance(tool, BaseTool) and tool.name in self._conversation.taken)]
+        return [*({"type": "function", "function": function} for function in own), *left]
+
+    def recorded_with(self, response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
+        return ExtendedModelResponse(response, Command(update={"toolscript_tools": self._offered}))
+
+
+class _Model:
+    """Stands for a chat model in all but `bind_tools`."""
+
+    def __init__(self, real: BaseChatModel, offer: Offer) -> None:
+        self._real = real
+        self._offer = offer
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type[Any]:
+        return type(self._real)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def __or__(self, other: Any) -> Any:
+        return self._real | other
+
+    def bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
+        return self._real.bind_tools(self._offer.swap(tools), **options)
+
+
+class _Request(ModelRequest[Any]):
+    def override(self, **overrides: Any) -> ModelRequest[Any]:
+        """A model that later middleware chooses, such as a fallback, is offered `exec` too."""
+        return cast(_Model, self.model)._offer.apply(super().override(**overrides))

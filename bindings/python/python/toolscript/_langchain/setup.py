@@ -1,0 +1,55 @@
+"""Refuses an agent whose middleware would not see nested calls."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
+    PIIMiddleware,
+    TodoListMiddleware,
+)
+
+Middleware = AgentMiddleware[Any, Any, Any]
+
+# Their `after_model` hooks guard no call.
+HARMLESS = (ModelCallLimitMiddleware, PIIMiddleware, TodoListMiddleware)
+
+
+def check_the_agent_being_created(own: Middleware, unaffected: Sequence[str]) -> bool:
+    """LangChain tells no middleware about the others, so this finds them in the running `create_agent`, if any."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("langchain.agents.factory", "create_agent"):
+            _check(own, list(frame.f_locals["middleware"]), unaffected)
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _has_hook(middleware: Middleware, hook: str, base: type[Middleware] = AgentMiddleware) -> bool:
+    return any(getattr(type(middleware), name) is not getattr(base, name) for name in (hook, f"a{hook}"))
+
+
+def _check(own: Middleware, middleware: list[Middleware], unaffected: Sequence[str]) -> None:
+    if own not in middleware:
+        raise ValueError("CodeMode must be in create_agent's own `middleware` list")
+    for earlier in middleware[: middleware.index(own)]:
+        if _has_hook(earlier, "wrap_tool_call") or _has_hook(earlier, "before_model"):
+            raise ValueError(f"list CodeMode before {earlier.name}, which would otherwise not see a script's calls")
+    for other in middleware:
+        if isinstance(other, HumanInTheLoopMiddleware) and other.interrupt_mode != "per_call":
+            raise ValueError(
+                f'give {other.name} interrupt_mode="per_call": otherwise it sees only `exec`, '
+                "and a script's calls would run without approval"
+            )
+        known = next(
+            (kind for kind in (*HARMLESS, HumanInTheLoopMiddleware) if isinstance(other, kind)), AgentMiddleware
+        )
+        if _has_hook(other, "after_model", known) and other.name not in unaffected:
+            raise ValueError(
+                f"the after_model hook of {other.name} sees only `exec`, so a script's calls would pass it unchecked: "
+                f"move its checks to wrap_tool_call, or if it makes none use CodeMode(unaffected=[{other.name!r}])"
+            )

@@ -1,0 +1,1 @@
+"""The parts of `toolscript.pydantic_ai`."""

@@ -1,0 +1,105 @@
+"""A paused script in the message history.
+
+To the framework it is a call of `exec` that waits for approval. The application is shown the nested calls in its place,
+and its answers to those are handed to `exec`. The record is in the metadata of the response that made the call, which
+is stored with the history and is not sent to the model.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, TypedDict
+
+from pydantic_ai import DeferredToolRequests, DeferredToolResults, ModelMessage, ModelResponse, ToolCallPart, UserError
+from pydantic_core import from_json
+
+from .._adapter import Pause
+
+KEY = "toolscript"
+
+
+class Waiting(TypedDict):
+    tool: str
+    args: str
+    kind: Literal["approval", "external"]
+    metadata: dict[str, Any] | None
+
+
+class Record(TypedDict):
+    pause: Pause | None
+    """None for a script that has not started, because `exec` itself waits for approval."""
+    waiting: dict[str, Waiting]
+    content: str
+    """What its tools have given for the model so far, as the JSON of a message history."""
+
+
+def _last_response(messages: Sequence[ModelMessage]) -> ModelResponse | None:
+    return next((message for message in reversed(messages) if isinstance(message, ModelResponse)), None)
+
+
+def records(messages: Sequence[ModelMessage]) -> dict[str, Record]:
+    """By the id of the `exec` call."""
+    response = _last_response(messages)
+    return dict((response and response.metadata or {}).get(KEY, {}))
+
+
+def keep(messages: Sequence[ModelMessage], id: str, record: Record | None) -> None:
+    """Stores a record, or with None removes it."""
+    response, kept = _last_response(messages), records(messages)
+    if response is None or (kept.pop(id, None) is None and record is None):
+        return
+    if record is not None:
+        kept[id] = record
+    # A new dict, since the caller's copy of the history shares the old one.
+    others = {key: value for key, value in (response.metadata or {}).items() if key != KEY}
+    response.metadata = (others | {KEY: kept} if kept else others) or None
+
+
+def name_waiting_calls(messages: Sequence[ModelMessage], requests: DeferredToolRequests) -> None:
+    """Lists the nested calls that wait in place of their `exec`."""
+    kept = records(messages)
+    for script in [call for call in requests.approvals if call.tool_name == "exec"]:
+        record = kept.get(script.tool_call_id)
+        if record is None or record["pause"] is None:
+            keep(messages, script.tool_call_id, {"pause": None, "waiting": {}, "content": "[]"})
+            continue
+        requests.approvals.remove(script)
+        requests.metadata.pop(script.tool_call_id, None)
+        requests.validated_args.pop(script.tool_call_id, None)
+        for id, waiting in record["waiting"].items():
+            args = from_json(waiting["args"])
+            listed = requests.approvals if waiting["kind"] == "approval" else requests.calls
+            listed.append(ToolCallPart(waiting["tool"], args, id))
+            requests.validated_args[id] = args
+            if waiting["metadata"] is not None:
+                requests.metadata[id] = waiting["metadata"]
+
+
+def address_results_to_scripts(messages: Sequence[ModelMessage], given: DeferredToolResults) -> DeferredToolResults:
+    """As the framework needs them: each paused `exec` is approved, and has its calls' results as metadata."""
+    response, kept = _last_response(messages), records(messages)
+    results = replace(given, approvals=dict(given.approvals), calls=dict(given.calls), metadata=dict(given.metadata))
+    for script in [call.tool_call_id for call in response.tool_calls if call.tool_name == "exec"] if response else []:
+        if script not in kept:
+            if script in given.approvals:
+                raise UserError(
+                    f"the paused script {script!r} is not in this history: keep the `metadata` of each ModelResponse"
+                )
+            continue
+        own = DeferredToolResults()
+        for id, waiting in kept[script]["waiting"].items():
+            if waiting["kind"] == "approval" and id in results.approvals:
+                own.approvals[id] = results.approvals.pop(id)
+            elif waiting["kind"] == "external" and id in results.calls:
+                own.calls[id] = results.calls.pop(id)
+            if id in results.metadata:
+                own.metadata[id] = results.metadata.pop(id)
+        if kept[script]["pause"] is not None:
+            results.approvals.setdefault(script, True)
+            results.metadata[script] = {KEY: own}
+    return results
+
+
+def results_for(metadata: Any) -> DeferredToolResults:
+    """What `address_results_to_scripts` left for a script."""
+    own = metadata.get(KEY) if isinstance(metadata, dict) else None
+    return own if isinstance(own, DeferredToolResults) else DeferredToolResults()

@@ -1,0 +1,36 @@
+"""The JSON form of the values that are not plain data. The native encoder asks for it."""
+
+import math
+
+from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
+
+_ANY = SchemaSerializer(core_schema.any_schema())
+
+
+def plain(value: object) -> object:
+    # NaN is kept, so that it is refused by its path and does not become null.
+    form = to_jsonable_python(value, by_alias=True, inf_nan_mode="constants")
+    if _has_null(form):
+        _restore_nan(form, _ANY.to_python(value, by_alias=True, warnings=False))
+    return form
+
+
+def _has_null(form: object) -> bool:
+    if isinstance(form, dict | list):
+        return any(map(_has_null, form.values() if isinstance(form, dict) else form))
+    return form is None
+
+
+def _restore_nan(form: object, original: object) -> None:
+    """A model writes null for a NaN in a field that has no type, whatever it is asked for."""
+    if isinstance(form, dict) and isinstance(original, dict):
+        pairs = zip(list(form), original.values(), strict=False)
+    elif isinstance(form, list) and isinstance(original, list | tuple):
+        pairs = zip(range(len(form)), original, strict=False)
+    else:
+        return
+    for key, member in pairs:
+        if form[key] is None and isinstance(member, float) and not math.isfinite(member):
+            form[key] = member
+        else:
+            _restore_nan(form[key], member)

@@ -1,0 +1,91 @@
+//! Approval hooks. The core asks them in its own order, and each question is left for the Python
+//! loop that steps the run.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::task::Waker;
+
+use futures::channel::oneshot;
+use parking_lot::Mutex;
+use serde_json::Value;
+use toolscript::{Approval, Call, SessionBuilder};
+
+pub struct Question {
+    /// Which of the session's hooks is asked.
+    pub hook: usize,
+    pub call: Call,
+    pub args: Arc<Value>,
+    pub reply: oneshot::Sender<Approval>,
+}
+
+/// The questions of a runtime's live runs, by run id.
+#[derive(Clone, Default)]
+pub struct Questions(Arc<Mutex<HashMap<String, Waiting>>>);
+
+struct Waiting {
+    questions: VecDeque<Question>,
+    waker: Waker,
+}
+
+/// One run's questions come here while it lives.
+pub struct Inbox {
+    all: Questions,
+    run: String,
+}
+
+impl Questions {
+    pub fn add_hook(&self, session: SessionBuilder, hook: usize) -> SessionBuilder {
+        let all = self.clone();
+        session.approve(move |call, args| {
+            let (reply, answer) = oneshot::channel();
+            if let Some(waiting) = all.0.lock().get_mut(call.run_id()) {
+                waiting.questions.push_back(Question {
+                    hook,
+                    call,
+                    args,
+                    reply,
+                });
+                waiting.waker.wake_by_ref();
+            }
+            async {
+                answer
+                    .await
+                    .unwrap_or_else(|_| Approval::Deny("the approval hook gave no answer".into()))
+            }
+        })
+    }
+
+    /// `None` if a run with this id is live already.
+    pub fn open(&self, run: &str, waker: Waker) -> Option<Inbox> {
+        let mut all = self.0.lock();
+        if all.contains_key(run) {
+            return None;
+        }
+        all.insert(
+            run.into(),
+            Waiting {
+                questions: VecDeque::new(),
+                waker,
+            },
+        );
+        Some(Inbox {
+            all: self.clone(),
+            run: run.into(),
+        })
+    }
+}
+
+impl Inbox {
+    /// The next question that is still wanted.
+    pub fn take(&self) -> Option<Question> {
+        let mut all = self.all.0.lock();
+        let questions = &mut all.get_mut(&self.run)?.questions;
+        std::iter::from_fn(|| questions.pop_front()).find(|question| !question.reply.is_canceled())
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        self.all.0.lock().remove(&self.run);
+    }
+}

@@ -1,0 +1,337 @@
+"""The capability, in real agents with scripted models."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+
+import pytest
+from pydantic import BaseModel
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    BinaryContent,
+    CallDeferred,
+    DeferredToolRequests,
+    DeferredToolResults,
+    FunctionToolset,
+    ModelMessagesTypeAdapter,
+    ModelResponse,
+    ModelRetry,
+    RunContext,
+    TextPart,
+    Tool,
+    ToolApproved,
+    ToolCallPart,
+    ToolDenied,
+    ToolReturn,
+    ToolReturnPart,
+    UsageLimitExceeded,
+    UsageLimits,
+    UserError,
+)
+from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from test_rules import PNG
+from toolscript.pydantic_ai import CodeMode
+
+PAY = "store('k', 7); const cents = await tools.price(); await tools.pay({cents}).catch(e => `${e.kind}: ${e.message}`)"
+
+
+def model(*turns, offered=None):
+    """Makes each turn's calls, where a string is a script, and then answers with the last results."""
+
+    def reply(messages, info):
+        if offered is not None:
+            offered[:] = info.function_tools
+        turn = sum(isinstance(message, ModelResponse) for message in messages)
+        if turn == len(turns):
+            results = [part.model_response_str() for part in messages[-1].parts if isinstance(part, ToolReturnPart)]
+            return ModelResponse([TextPart("|".join(results))])
+        calls = turns[turn] if isinstance(turns[turn], list) else [turns[turn]]
+        calls = [("exec", {"source": call}) if isinstance(call, str) else call for call in calls]
+        return ModelResponse([ToolCallPart(*call, f"call_{turn}_{n}") for n, call in enumerate(calls)])
+
+    async def stream(messages, info):
+        for index, part in enumerate(reply(messages, info).parts):
+            if isinstance(part, TextPart):
+                yield part.content
+            else:
+                yield {index: DeltaToolCall(part.tool_name, part.args_as_json_str(), tool_call_id=part.tool_call_id)}
+
+    return FunctionModel(reply, stream_function=stream)
+
+
+def shop(log, *turns, capabilities=(), **options):
+    def price() -> int:
+        log.append("price")
+        return 550
+
+    def pay(cents: int) -> str:
+        log.append(f"pay {cents}")
+        return "paid"
+
+    return Agent(
+        model(*turns or [PAY]),
+        tools=[price, Tool(pay, requires_approval=True)],
+        capabilities=[*capabilities, CodeMode(**options)],
+        output_type=[str, DeferredToolRequests],
+    )
+
+
+def resume(agent, paused, **results):
+    history = ModelMessagesTypeAdapter.validate_json(paused.all_messages_json())
+    return agent.run(message_history=history, deferred_tool_results=DeferredToolResults(**results))
+
+
+async def test_nested_calls_pass_the_hooks_with_their_names_and_dependencies():
+    seen, offered = [], []
+
+    @dataclass
+    class Audit(AbstractCapability):
+        async def before_tool_execute(self, ctx, *, call, tool_def, args):
+            seen.append(call.tool_name)
+            return args
+
+    def greet(ctx: RunContext[str], name: str) -> dict[str, str]:
+        """Greets a person."""
+        return {"text": f"{ctx.deps}, {name}"}
+
+    script = "(await tools.greet({name: 'you'})).text"
+    agent = Agent(model(script, offered=offered), deps_type=str, tools=[greet], capabilities=[Audit(), CodeMode()])
+    assert (await agent.run("go", deps="hello")).output == "hello, you"
+    assert seen == ["exec", "greet"]
+    assert "greet" not in [tool.name for tool in offered] and "Greets a person." in offered[0].description
+
+
+def test_run_sync_works():
+    assert shop([], "await tools.price()").run_sync("go").output == "550"
+
+
+async def test_calls_run_together_and_a_goal_proposal_is_a_barrier():
+    log, together = [], asyncio.Barrier(2)
+
+    async def read() -> None:
+        await together.wait()
+        log.append("read")
+
+    async def update_goal() -> None:
+        log.append("goal")
+
+    script = "await Promise.all([tools.read(), tools.read(), tools.update_goal()])"
+    await Agent(model(script), tools=[read, update_goal], capabilities=[CodeMode()]).run("go")
+    assert log == ["read", "read", "goal"]
+
+
+async def test_a_deferred_tool_is_found_by_search():
+    def invoices() -> int:
+        """Counts unpaid bills."""
+        return 3
+
+    offered, toolsets = [], [FunctionToolset([invoices]).defer_loading()]
+    turns = model([("tool_search", {"query": "bills"}), "await tools.invoices()"], offered=offered)
+    found, counted = (await Agent(turns, toolsets=toolsets, capabilities=[CodeMode()]).run("go")).output.rsplit("|", 1)
+    assert "Counts unpaid bills" in found and counted == "3"
+    assert [tool.name for tool in offered] == ["exec", "tool_search"] and "unpaid" not in offered[0].description
+
+
+class Answer(BaseModel):
+    total: int
+
+
+class Note(BaseModel):
+    text: str
+
+
+@pytest.mark.parametrize(
+    ("output_type", "value", "output"),
+    [
+        (str, "done", "done"),
+        (str, {"a": 1}, '{"a":1}'),
+        (int, 3, 3),
+        (Note, Note(text="x"), Note(text="x")),
+        ([Note, str], "x", "x"),
+        ([Note, Answer, str], Answer(total=1), Answer(total=1)),
+    ],
+)
+async def test_a_terminal_result_stops_the_loop(output_type, value, output):
+    def after():
+        pytest.fail("it ran")
+
+    agent = Agent(
+        model("try { await tools.finish() } finally { await tools.after() }"),
+        tools=[Tool(lambda: value, name="finish"), after],
+        capabilities=[CodeMode(traits={"finish": {"terminal": True}})],
+        output_type=output_type,
+    )
+    result = await agent.run("go")
+    assert (result.output, result.usage.requests) == (output, 1)
+
+
+async def test_a_tool_that_submits_the_output_is_terminal():
+    async def finish(ctx: RunContext[None]) -> None:
+        await ctx.submit_output("final_result", {"total": 2})
+
+    agent = Agent(
+        model("await tools.finish(); for (;;);"), tools=[finish], capabilities=[CodeMode()], output_type=Answer
+    )
+    assert (await agent.run("go")).output == Answer(total=2)
+
+
+@pytest.mark.parametrize(
+    ("decision", "output", "payments"),
+    [
+        (True, "paid", ["pay 550"]),
+        (ToolApproved(override_args={"cents": 1}), "paid", ["pay 1"]),
+        (ToolDenied("too dear"), "denied: too dear", []),
+    ],
+)
+async def test_a_pause_names_the_real_call(decision, output, payments):
+    log = []
+    agent = shop(log)
+    paused = await agent.run("go")
+    [call] = paused.output.approvals
+    assert (call.tool_name, call.args, log) == ("pay", {"cents": 550}, ["price"])
+    result = await resume(agent, paused, approvals={call.tool_call_id: decision})
+    assert (result.output, log) == (output, ["price", *payments])
+    assert b"journal" not in result.all_messages_json()
+
+
+async def test_a_pause_resumes_in_a_new_process(python):
+    paused = await shop([]).run("go")
+    program = """
+        import sys, test_pydantic_ai as test
+        from pydantic_ai import DeferredToolResults, ModelMessagesTypeAdapter
+        log, results = [], DeferredToolResults(approvals={sys.argv[2]: True})
+        history = ModelMessagesTypeAdapter.validate_json(sys.argv[1])
+        agent = test.shop(log, test.PAY, "load('k')")
+        print(agent.run_sync(message_history=history, deferred_tool_results=results).output, log)
+    """
+    assert python(program, paused.all_messages_json(), paused.output.approvals[0].tool_call_id) == "7 ['pay 550']"
+
+
+async def test_calls_that_wait_together_are_asked_together_and_a_script_can_pause_again():
+    log = []
+    first = "await Promise.all([tools.pay({cents: 1}), tools.pay({cents: 2})]); await tools.pay({cents: 3})"
+    agent = shop(log, [first, "await tools.pay({cents: 4})", "await tools.price()"])
+    result, asked = await agent.run("go"), []
+    while isinstance(result.output, DeferredToolRequests):
+        asked.append([call.args["cents"] for call in result.output.approvals])
+        results = result.output.build_results(approve_all=True)
+        result = await agent.run(message_history=result.all_messages(), deferred_tool_results=results)
+    assert asked == [[1, 2, 4], [3]]
+    assert sorted(log) == ["pay 1", "pay 2", "pay 3", "pay 4", "price"]
+
+
+async def test_approving_exec_approves_none_of_its_calls():
+    log = []
+    agent = shop(log)
+    paused = await agent.run("go")
+    again = await resume(agent, paused, approvals={"call_0_0": True})
+    assert (again.output.approvals, log) == (paused.output.approvals, ["price"])
+
+
+async def test_a_history_without_the_pause_is_refused_and_nothing_runs_again():
+    log = []
+    agent = shop(log)
+    paused = await agent.run("go")
+    paused.all_messages()[1].metadata = None
+    with pytest.raises(UserError, match="keep the `metadata`"):
+        await resume(agent, paused, approvals={"call_0_0": True})
+    assert log == ["price"]
+
+
+async def test_exec_itself_can_need_approval():
+    @dataclass
+    class Gate(AbstractCapability):
+        async def before_tool_execute(self, ctx, *, call, tool_def, args):
+            if call.tool_name == "exec" and not ctx.tool_call_approved:
+                raise ApprovalRequired
+            return args
+
+    agent = shop([], "await tools.price()", capabilities=[Gate()])
+    assert (await resume(agent, await agent.run("go"), approvals={"call_0_0": True})).output == "550"
+
+
+async def test_an_inline_handler_is_asked_about_the_real_call():
+    asked = []
+
+    def handle(ctx, requests):
+        asked.extend(call.tool_name for call in requests.approvals)
+        return requests.build_results(approve_all=True)
+
+    assert (await shop([], capabilities=[HandleDeferredToolCalls(handle)]).run("go")).output == "paid"
+    assert asked == ["pay"]
+
+
+async def test_a_toolsets_filter_and_approval_hold():
+    toolset = FunctionToolset([Tool(lambda: 1, name="secret"), Tool(lambda: 2, name="gated")])
+    toolset = toolset.filtered(lambda ctx, tool: tool.name != "secret").approval_required()
+    turns = model(["await tools.secret()", "await tools.gated()"])
+    agent = Agent(turns, toolsets=[toolset], capabilities=[CodeMode()], output_type=[str, DeferredToolRequests])
+    paused = await agent.run("go")
+    assert [call.tool_name for call in paused.output.approvals] == ["gated"]
+    assert b"there is no tool named" in paused.all_messages_json()
+
+
+async def test_an_external_call_gets_its_result_later_and_content_outlasts_the_pause():
+    def shot():
+        return ToolReturn("taken", content=["Look:", BinaryContent(PNG, media_type="image/png")])
+
+    def ask() -> str:
+        raise CallDeferred({"job": 9})
+
+    turns = model("await tools.shot() + await tools.ask()")
+    agent = Agent(turns, tools=[shot, ask], capabilities=[CodeMode()], output_type=[str, DeferredToolRequests])
+    paused = await agent.run("go")
+    [call] = paused.output.calls
+    assert paused.output.metadata == {call.tool_call_id: {"job": 9}}
+    result = await resume(agent, paused, calls={call.tool_call_id: "!"})
+    label, image = result.new_messages()[0].parts[-1].content
+    assert (result.output, label, image.data) == ("taken!", "Look:", PNG)
+
+
+async def test_streaming_pauses_and_resumes():
+    log = []
+    agent = shop(log)
+    async with agent.run_stream("go") as paused:
+        requests = await paused.get_output()
+    assert [call.tool_name for call in requests.approvals] == ["pay"]
+    results = requests.build_results(approve_all=True)
+    async with agent.run_stream(message_history=paused.all_messages(), deferred_tool_results=results) as result:
+        assert [text async for text in result.stream_text()][-1] == "paid"
+    async with agent.run_stream_events("go") as stream:
+        events = [event async for event in stream]
+    assert [call.tool_name for call in events[-1].result.output.approvals] == ["pay"]
+    assert log == ["price", "pay 550", "price"]
+
+
+async def test_errors_reach_the_script_and_the_host():
+    def retry():
+        raise ModelRetry("try again")
+
+    def broken():
+        raise KeyError("id")
+
+    reports, script = [], "(await Promise.allSettled([tools.retry(), tools.broken()])).map(r => r.reason.message)"
+    agent = Agent(model(script), tools=[retry, broken], capabilities=[CodeMode(on_report=reports.append)])
+    assert json.loads((await agent.run("go")).output) == ["try again", "KeyError: 'id'"]
+    assert KeyError in map(type, reports[0].exceptions.values())
+
+
+async def test_no_script_can_outlast_the_usage_limit():
+    log = []
+    agent = shop(log, "for (;;) await Promise.allSettled([tools.price(), tools.price()])")
+    with pytest.raises(UsageLimitExceeded):
+        await agent.run("go", usage_limits=UsageLimits(tool_calls_limit=5))
+    assert len(log) <= 5
+
+
+async def test_a_store_belongs_to_its_conversation():
+    agent = shop([], "const n = (load('n') ?? 0) + 1; store('n', n); n", "load('n') + 10")
+    assert [(await agent.run("go")).output for _ in range(2)] == ["11", "11"]
+
+
+async def test_a_direct_tool_stays_at_top_level():
+    agent = shop([], [("price", {}), "await tools.price()"], traits={"price": {"exposure": "direct"}})
+    direct, nested = (await agent.run("go")).output.split("|", 1)
+    assert direct == "550" and "550" not in nested
