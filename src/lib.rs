@@ -35,6 +35,9 @@
 
 #[cfg(feature = "acp")]
 pub mod acp;
+#[cfg(all(feature = "binding", unix))]
+#[doc(hidden)]
+pub mod binding;
 mod call;
 mod catalog;
 mod checkpoint;

@@ -1,9 +1,9 @@
 //! Reports, and what is read out of stored ones.
 
 use pyo3::prelude::*;
-use toolscript::{Checkpoint, Provider, Retained};
+use toolscript::{Checkpoint, binding};
 
-use crate::{invalid, to_json};
+use crate::invalid;
 
 #[pyclass(frozen)]
 pub struct Report(pub toolscript::Report);
@@ -31,37 +31,21 @@ impl Report {
     }
 
     fn to_json(&self) -> PyResult<String> {
-        to_json(&self.0)
-    }
-}
-
-pub fn provider(name: &str) -> PyResult<Provider> {
-    match name {
-        "anthropic" => Ok(Provider::Anthropic),
-        "openai" => Ok(Provider::OpenAiChat),
-        "openai-responses" => Ok(Provider::OpenAiResponses),
-        "gemini" => Ok(Provider::Gemini),
-        _ => Err(invalid(format!(
-            r#"the provider {name:?} is not "anthropic", "openai", "openai-responses" or "gemini""#
-        ))),
+        binding::to_json(&self.0).map_err(invalid)
     }
 }
 
 #[pyfunction]
 pub fn messages(name: &str, reports: Vec<PyRef<Report>>) -> PyResult<String> {
-    to_json(&provider(name)?.results(reports.iter().map(|report| &report.0)))
+    binding::messages(name, reports.iter().map(|report| &report.0)).map_err(invalid)
 }
 
 #[pyfunction]
 pub fn pending_calls(checkpoint: &str) -> PyResult<String> {
-    to_json(
-        &Checkpoint::from_json(checkpoint)
-            .map_err(invalid)?
-            .pending(),
-    )
+    binding::pending_calls(checkpoint).map_err(invalid)
 }
 
 #[pyfunction]
 pub fn read_retained(text: &str) -> PyResult<String> {
-    to_json(&Retained::read(text))
+    binding::read_retained(text).map_err(invalid)
 }

@@ -1,246 +1,145 @@
 //! A run that Python steps.
 
-use std::sync::Arc;
-use std::task::Poll;
-
-use futures::channel::oneshot;
 use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use serde_json::Value;
-use toolscript::{Approval, Media, Output, Step, ToolError};
+use toolscript::binding::{self, Next};
 
-use crate::bell::Bell;
-use crate::hooks::{Inbox, Question, Questions};
 use crate::local::Local;
 use crate::report::Report;
-use crate::{from_json, invalid, to_json, values};
+use crate::waiting::Bell;
+use crate::{invalid, values};
 
 #[pyclass(frozen)]
-pub struct Call {
-    pub call: toolscript::Call,
-    args: Arc<Value>,
-    /// For a question, which of the session's hooks is asked.
-    #[pyo3(get)]
-    hook: usize,
-    reply: Mutex<Option<oneshot::Sender<Approval>>>,
-}
-
-impl Call {
-    fn new(call: toolscript::Call, args: Value) -> Self {
-        Self {
-            call,
-            args: Arc::new(args),
-            hook: 0,
-            reply: Mutex::default(),
-        }
-    }
-
-    fn of_question(
-        Question {
-            hook,
-            call,
-            args,
-            reply,
-        }: Question,
-    ) -> Self {
-        Self {
-            call,
-            args,
-            hook,
-            reply: Mutex::new(Some(reply)),
-        }
-    }
-}
+pub struct Call(pub binding::Call);
 
 #[pymethods]
 impl Call {
     #[getter]
     fn id(&self) -> String {
-        self.call.id()
+        self.0.call.id()
     }
 
     #[getter]
     fn tool(&self) -> &str {
-        self.call.tool().name()
+        self.0.call.tool().name()
     }
 
     #[getter]
     fn run_id(&self) -> &str {
-        self.call.run_id()
+        self.0.call.run_id()
     }
 
     #[getter]
     fn parent_id(&self) -> Option<&str> {
-        self.call.parent_id()
+        self.0.call.parent_id()
     }
 
     #[getter]
     fn args(&self) -> PyResult<String> {
-        to_json(&self.args)
+        binding::to_json(&self.0.args).map_err(invalid)
+    }
+
+    #[getter]
+    fn hook(&self) -> usize {
+        self.0.hook
     }
 
     #[getter]
     fn needs_approval(&self) -> bool {
-        self.call.tool().traits().needs_approval
+        self.0.call.tool().traits().needs_approval
     }
 
     #[getter]
     fn read_only(&self) -> bool {
-        self.call.tool().traits().read_only
+        self.0.call.tool().traits().read_only
     }
 
     #[getter]
     fn is_cancelled(&self) -> bool {
-        self.call.cancellation().is_cancelled()
+        self.0.call.cancellation().is_cancelled()
     }
 
     fn progress(&self, message: &str) {
-        self.call.progress(message);
+        self.0.call.progress(message);
     }
 
-    /// Answers the question that this is.
     fn reply(&self, approval: &str) -> PyResult<()> {
-        let approval = from_json(approval)?;
-        self.reply.lock().take().map(|reply| reply.send(approval));
-        Ok(())
+        self.0.reply(approval).map_err(invalid)
     }
 }
 
-struct Live {
-    run: toolscript::Run,
-    inbox: Inbox,
-}
-
+/// It holds the run until it is closed.
 #[pyclass(frozen)]
-pub struct Run {
-    /// Until it is closed.
-    live: Mutex<Option<Local<Live>>>,
-    #[pyo3(get)]
-    bell: Bell,
-}
-
-enum Next {
-    Step(Step),
-    Question(Question),
-}
+pub struct Run(Mutex<Option<Local<binding::Run>>>);
 
 impl Run {
-    pub fn new(run: toolscript::Run, questions: &Questions) -> PyResult<Self> {
-        let bell = Bell::default();
-        let inbox = questions.open(run.id(), bell.waker());
-        let inbox = inbox
-            .ok_or_else(|| invalid(format!("the run {} is being resumed already", run.id())))?;
-        Ok(Self {
-            live: Mutex::new(Some(Local::new(Live { run, inbox }))),
-            bell,
-        })
+    pub fn new(run: binding::Result<binding::Run>) -> PyResult<Self> {
+        Ok(Self(Mutex::new(Some(Local::new(run.map_err(invalid)?)))))
     }
 
     /// No Python code may run in `work`, since it could come back here.
-    fn with<T>(&self, work: impl FnOnce(&mut Live) -> T) -> PyResult<T> {
-        let mut live = self.live.lock();
-        let live = live
+    fn with<T>(&self, work: impl FnOnce(&mut binding::Run) -> T) -> PyResult<T> {
+        let mut run = self.0.lock();
+        let run = run
             .as_mut()
             .ok_or_else(|| PyRuntimeError::new_err("the run is closed"))?;
-        Ok(work(live))
-    }
-
-    /// The caller polls next.
-    fn respond(&self, call: &Call, response: Result<Output, ToolError>) -> PyResult<()> {
-        self.bell.stop_waiting();
-        self.with(|live| live.run.answer(&call.call.id(), response))?
-            .map_err(invalid)
+        Ok(work(run))
     }
 }
 
 #[pymethods]
 impl Run {
+    #[getter]
+    fn bell(&self) -> PyResult<Bell> {
+        self.with(|run| Bell(run.bell.clone()))
+    }
+
     /// The next step as a kind and a value, or `None` if the bell has to be waited for.
     fn poll(&self, py: Python) -> PyResult<Option<(&'static str, Py<PyAny>)>> {
-        let next = self.with(|live| {
-            self.bell.poll(|cx| match live.inbox.take() {
-                Some(question) => Poll::Ready(Next::Question(question)),
-                None => live.run.poll_next(cx).map(Next::Step),
-            })
-        })?;
-        Ok(Some(match next {
+        Ok(Some(match self.with(binding::Run::poll)? {
             None => return Ok(None),
-            Some(Next::Question(question)) => {
-                ("question", Call::of_question(question).into_py_any(py)?)
-            }
-            Some(Next::Step(Step::Call { call, args })) => {
-                ("call", Call::new(call, args).into_py_any(py)?)
-            }
-            Some(Next::Step(Step::Approve { call, .. })) => ("unasked", call.id().into_py_any(py)?),
-            Some(Next::Step(Step::Cancel(id))) => ("cancel", id.into_py_any(py)?),
-            Some(Next::Step(Step::Done(report))) => ("done", Report(*report).into_py_any(py)?),
-            Some(Next::Step(Step::Idle)) => ("idle", py.None()),
-            Some(Next::Step(Step::Timer { .. })) => {
-                return Err(invalid("the run needs a host that keeps its timers"));
-            }
+            Some(Next::Call(call)) => ("call", Call(call).into_py_any(py)?),
+            Some(Next::Question(call)) => ("question", Call(call).into_py_any(py)?),
+            Some(Next::Unasked(id)) => ("unasked", id.into_py_any(py)?),
+            Some(Next::Cancel(id)) => ("cancel", id.into_py_any(py)?),
+            Some(Next::Idle) => ("idle", py.None()),
+            Some(Next::Done(report)) => ("done", Report(*report).into_py_any(py)?),
         }))
     }
 
-    fn answer(&self, call: &Call, value: &Bound<PyAny>) -> PyResult<()> {
-        self.respond(call, Ok(values::output(value)?))
-    }
-
-    fn answer_with(
-        &self,
-        call: &Call,
-        value: &Bound<PyAny>,
-        media: Vec<(String, Vec<u8>)>,
-        terminates_turn: bool,
-        model_override: &str,
-    ) -> PyResult<()> {
-        let media = media
-            .into_iter()
-            .map(|(mime_type, bytes)| Media::new(mime_type, bytes));
-        let mut output = media.fold(values::output(value)?, Output::attach);
-        if terminates_turn {
-            output = output.terminate_turn();
+    fn answer(&self, call: &Call, value: &Bound<PyAny>, wishes: Option<&str>) -> PyResult<()> {
+        let mut output = values::output(value)?;
+        if let Some(wishes) = wishes {
+            output = binding::with_wishes(output, wishes).map_err(invalid)?;
         }
-        if let Some(model) = from_json(model_override)? {
-            output = output.override_model(model);
-        }
-        self.respond(call, Ok(output))
-    }
-
-    fn fail(&self, call: &Call, error: &str) -> PyResult<()> {
-        self.respond(call, Err(from_json(error)?))
-    }
-
-    fn decide(&self, id: &str, approval: &str) -> PyResult<()> {
-        let approval = from_json(approval)?;
-        self.with(|live| live.run.decide(id, approval))?
+        self.with(|run| run.answer(&call.id(), output))?
             .map_err(invalid)
     }
 
-    fn cancel(&self) -> PyResult<()> {
-        self.with(|live| live.run.cancel())
+    fn fail(&self, call: &Call, error: &str) -> PyResult<()> {
+        self.with(|run| run.fail(&call.id(), error))?
+            .map_err(invalid)
     }
 
-    /// The calls that a restored run had given out, and has no results for.
+    fn decide(&self, id: &str, approval: &str) -> PyResult<()> {
+        self.with(|run| run.decide(id, approval))?.map_err(invalid)
+    }
+
+    fn cancel(&self) -> PyResult<()> {
+        self.with(binding::Run::cancel)
+    }
+
     fn outstanding(&self) -> PyResult<Vec<Call>> {
-        let steps = self.with(|live| live.run.outstanding())?.into_iter();
-        let calls = steps.filter_map(|step| match step {
-            Step::Call { call, args } => Some(Call::new(call, args)),
-            _ => None,
-        });
-        Ok(calls.collect())
+        self.with(|run| run.outstanding().into_iter().map(Call).collect())
     }
 
     fn take_entries(&self) -> PyResult<String> {
-        to_json(
-            &self
-                .with(|live| live.run.take_entries())?
-                .map_err(invalid)?,
-        )
+        self.with(binding::Run::take_entries)?.map_err(invalid)
     }
 
     fn close(&self) {
-        self.live.lock().take();
+        self.0.lock().take();
     }
 }

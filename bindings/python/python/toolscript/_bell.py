@@ -1,6 +1,6 @@
 """The event loop's end of the socket on which native code says that there is news."""
 
-import socket
+import os
 from asyncio import AbstractEventLoop
 from collections.abc import Callable
 
@@ -13,17 +13,14 @@ class Listening:
     def __init__(self, bell: _native.Bell, loop: AbstractEventLoop, on_ring: Callable[[], object]) -> None:
         self._bell = bell
         self._loop = loop
-        self._socket, theirs = socket.socketpair()
-        self._socket.setblocking(False)
-        theirs.setblocking(False)
-        bell.connect(theirs.detach())
-        loop.add_reader(self._socket.fileno(), self._read, on_ring)
+        self._descriptor = bell.connect()
+        loop.add_reader(self._descriptor, self._read, on_ring)
 
     def _read(self, on_ring: Callable[[], object]) -> None:
-        self._socket.recv(64)
+        os.read(self._descriptor, 64)
         on_ring()
 
     def close(self) -> None:
-        self._loop.remove_reader(self._socket.fileno())
+        self._loop.remove_reader(self._descriptor)
         self._bell.disconnect()
-        self._socket.close()
+        os.close(self._descriptor)

@@ -9,6 +9,7 @@ import contextvars
 import logging
 import time
 import types
+from base64 import b64encode
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -159,7 +160,7 @@ class Driver:
         self._outstanding = [call for call in self._outstanding if call.id != call_id]
         if suspended := self._suspended.pop(call_id, None):
             self._run.fail(
-                suspended._native, '{"kind": "failed", "message": "it was never approved", "not_started": true}'
+                suspended._native, '{"kind": "failed", "message": "it was never started", "not_started": true}'
             )
         for call, task in self._waiting.items():
             if call.id == call_id:
@@ -192,6 +193,8 @@ class Driver:
     async def _serve(self, native: _native.Call, task: asyncio.Task[Any]) -> None:
         call = Call(native)
         try:
+            if native.is_cancelled:
+                raise Suspend
             value = await self._invoke(self._handler, call, task)
             if not self._is_over:
                 self._answer(native, value)
@@ -211,13 +214,11 @@ class Driver:
     def _answer(self, call: _native.Call, value: object) -> None:
         self._is_idle = False
         try:
-            if not isinstance(value, Output):
-                return self._run.answer(call, value)
-            wish = value.model_override
-            override = None if wish is None else {"set": wish} if wish else "cleared"
-            media = [(item.mime_type, item.data) for item in value.media]
-            self._run.answer_with(call, value.value, media, value.terminate_turn, _native.encode(override, "model"))
-        except TypeError as error:
+            if isinstance(value, Output):
+                self._run.answer(call, value.value, _encode_wishes(value))
+            else:
+                self._run.answer(call, value, None)
+        except (TypeError, ValueError) as error:
             raise ToolError(f"{call.tool} ran, but {error}", outcome_unknown=True) from error
 
     def _fail(self, call: _native.Call, error: ToolError) -> None:
@@ -243,6 +244,12 @@ class Driver:
     def _note(self, call: Call, error: BaseException) -> None:
         self._exceptions[call.id] = error
         logger.info("the call %s of %s failed", call.id, call.tool, exc_info=error)
+
+
+def _encode_wishes(output: Output) -> str:
+    media = [{"mime_type": item.mime_type, "data": b64encode(item.data).decode()} for item in output.media]
+    wishes = {"media": media, "terminate_turn": output.terminate_turn, "model_override": output.model_override}
+    return _native.encode(wishes, "output")
 
 
 def describe(error: BaseException) -> str:

@@ -1,15 +1,17 @@
 """What all sessions share: the tools, the limits and the workers."""
 
-import logging
 import os
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Self, SupportsFloat, TypeAlias, TypedDict
 
+from pydantic_core import from_json
+
 from . import _native
 from ._approval import ApprovalHook
-from ._driver import describe
+from ._driver import describe, logger
+from ._events import next_value
 from ._location import PROGRAM
 from ._session import Session
 from ._threads import as_async, run_blocking
@@ -77,18 +79,22 @@ class Runtime:
         }
         self._options = _native.encode(options, "options")
         self._has_servers = mcp is not None
-        self._start()
+        self._own: _native.Runtime | None = None
+        with _starting:
+            self._start()
         _runtimes.add(self)
 
     def _start(self) -> None:
         native = _native.Runtime(specs(self._tools), self._options)
-        if native.texts is not None and self._embedder is not None:
-            work = (native.texts, self._embedder)
+        if self._embedder is not None:
+            work = (native.texts(), weakref.ref(self), self._embedder)
             threading.Thread(target=_embed, args=work, name="toolscript-embedder", daemon=True).start()
         if self._has_servers:
             # Workers end with their host, but servers have to be told.
             weakref.finalize(self, _close_if_own, native, os.getpid())
-        self._own: _native.Runtime | None = native
+            if mistake := run_blocking(next_value(native.started())):
+                raise ValueError(mistake)
+        self._own = native
 
     @property
     def _native(self) -> _native.Runtime:
@@ -121,7 +127,7 @@ class Runtime:
     def set_tools(self, tools: Iterable[ToolLike]) -> None:
         """Replaces the shared tools, other than those of MCP servers. A run keeps those that it started with."""
         new = by_name(tools)
-        self._native.update_tools(set(self._tools), specs(new))
+        self._native.update_tools(list(self._tools), specs(new))
         self._tools = new
 
     @property
@@ -146,14 +152,20 @@ def _close_if_own(native: _native.Runtime, process: int) -> None:
         native.close()
 
 
-def _embed(texts: _native.Texts, embedder: Embedder) -> None:
-    while (batch := texts.take()) is not None:
+def _embed(batches: _native.Stream, owner: Callable[[], Runtime | None], embedder: Embedder) -> None:
+    while (batch := batches.wait()) is not None:
         try:
-            vectors = run_blocking(as_async(embedder)(batch))
-            texts.answer([[float(part) for part in vector] for vector in vectors])
+            vectors = run_blocking(as_async(embedder)(from_json(batch)))
+            result = _native.encode({"Ok": [[float(part) for part in vector] for vector in vectors]}, "vectors")
         except Exception as error:
-            logging.getLogger("toolscript").warning("the embedder failed, so search goes by words", exc_info=error)
-            texts.fail(describe(error))
+            logger.warning("the embedder failed, so search goes by words", exc_info=error)
+            result = _native.encode({"Err": describe(error)}, "error")
+        _deliver(owner(), result)
+
+
+def _deliver(runtime: Runtime | None, result: str) -> None:
+    if runtime is not None:
+        runtime._native.embedded(result)
 
 
 _runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()

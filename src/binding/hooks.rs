@@ -1,4 +1,4 @@
-//! Approval hooks. The core asks them in its own order, and each question is left for the Python
+//! Approval hooks. The core asks them in its own order, and each question is left for the
 //! loop that steps the run.
 
 use std::collections::{HashMap, VecDeque};
@@ -7,28 +7,21 @@ use std::task::Waker;
 
 use futures::channel::oneshot;
 use parking_lot::Mutex;
-use serde_json::Value;
-use toolscript::{Approval, Call, SessionBuilder};
 
-pub struct Question {
-    /// Which of the session's hooks is asked.
-    pub hook: usize,
-    pub call: Call,
-    pub args: Arc<Value>,
-    pub reply: oneshot::Sender<Approval>,
-}
+use super::Call;
+use crate::{Approval, SessionBuilder};
 
 /// The questions of a runtime's live runs, by run id.
 #[derive(Clone, Default)]
-pub struct Questions(Arc<Mutex<HashMap<String, Waiting>>>);
+pub(super) struct Questions(Arc<Mutex<HashMap<String, Waiting>>>);
 
 struct Waiting {
-    questions: VecDeque<Question>,
+    questions: VecDeque<Call>,
     waker: Waker,
 }
 
 /// One run's questions come here while it lives.
-pub struct Inbox {
+pub(super) struct Inbox {
     all: Questions,
     run: String,
 }
@@ -39,11 +32,11 @@ impl Questions {
         session.approve(move |call, args| {
             let (reply, answer) = oneshot::channel();
             if let Some(waiting) = all.0.lock().get_mut(call.run_id()) {
-                waiting.questions.push_back(Question {
+                waiting.questions.push_back(Call {
                     hook,
                     call,
                     args,
-                    reply,
+                    reply: Mutex::new(Some(reply)),
                 });
                 waiting.waker.wake_by_ref();
             }
@@ -77,10 +70,17 @@ impl Questions {
 
 impl Inbox {
     /// The next question that is still wanted.
-    pub fn take(&self) -> Option<Question> {
+    pub fn take(&self) -> Option<Call> {
         let mut all = self.all.0.lock();
         let questions = &mut all.get_mut(&self.run)?.questions;
-        std::iter::from_fn(|| questions.pop_front()).find(|question| !question.reply.is_canceled())
+        let is_wanted = |question: &Call| {
+            question
+                .reply
+                .lock()
+                .as_ref()
+                .is_some_and(|reply| !reply.is_canceled())
+        };
+        std::iter::from_fn(|| questions.pop_front()).find(is_wanted)
     }
 }
 

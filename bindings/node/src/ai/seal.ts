@@ -1,0 +1,42 @@
+/** A paused script is kept in the messages, which may pass through a browser. There it can be neither read nor changed. */
+
+import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from "node:crypto";
+
+const CIPHER = "aes-256-gcm";
+const IV_BYTES = 12;
+const TAG_BYTES = 16;
+const PROCESS_SECRET = randomBytes(32);
+
+export class Seal {
+  readonly #secret: string | Uint8Array;
+
+  constructor(secret: string | Uint8Array | undefined) {
+    if (secret?.length === 0) throw new TypeError("codeMode: the secret is empty");
+    this.#secret = secret ?? (process.env.TOOLSCRIPT_SECRET || PROCESS_SECRET);
+  }
+
+  get #key(): Buffer {
+    return Buffer.from(hkdfSync("sha256", this.#secret, "", "toolscript pause 1", 32));
+  }
+
+  /** It opens only under the same `id`. */
+  close(value: unknown, id: string): string {
+    const iv = randomBytes(IV_BYTES);
+    const cipher = createCipheriv(CIPHER, this.#key, iv).setAAD(Buffer.from(id));
+    const data = Buffer.concat([cipher.update(JSON.stringify(value)), cipher.final()]);
+    return Buffer.concat([iv, cipher.getAuthTag(), data]).toString("base64");
+  }
+
+  open<T>(sealed: string, id: string): T {
+    try {
+      const bytes = Buffer.from(sealed, "base64");
+      const decipher = createDecipheriv(CIPHER, this.#key, bytes.subarray(0, IV_BYTES), { authTagLength: TAG_BYTES });
+      decipher.setAAD(Buffer.from(id)).setAuthTag(bytes.subarray(IV_BYTES, IV_BYTES + TAG_BYTES));
+      const data = decipher.update(bytes.subarray(IV_BYTES + TAG_BYTES));
+      return JSON.parse(Buffer.concat([data, decipher.final()]).toString());
+    } catch (cause) {
+      const remedy = "To resume in another process, give both the same `secret` or TOOLSCRIPT_SECRET.";
+      throw new Error(`the paused script ${id} was changed, or sealed with another secret. ${remedy}`, { cause });
+    }
+  }
+}

@@ -1,0 +1,39 @@
+/** When the SDK's loop ends. */
+
+import type { StepResult, StopCondition, ToolSet, TypedToolCall } from "ai";
+import { isOwnCall, type ScriptOutput } from "./history.js";
+
+type Step = StepResult<ToolSet>;
+
+/** The calls that each result's script made. */
+export const nestedCalls = new WeakMap<ScriptOutput, TypedToolCall<ToolSet>[]>();
+
+const isOwnStep = (step: Step): boolean => step.toolCalls.some(({ toolCallId }) => isOwnCall(toolCallId));
+
+function scriptOutputs(step: Step): ScriptOutput[] {
+  return step.toolResults.filter(({ toolName }) => toolName === "exec").map(({ output }) => output as ScriptOutput);
+}
+
+/** Those that the model made. */
+export function realSteps(steps: readonly Step[]): Step[] {
+  return steps.filter((step) => !isOwnStep(step));
+}
+
+/** So that `hasToolCall` finds a call that a script made. */
+function withNestedCalls(step: Step): Step {
+  const calls = scriptOutputs(step).flatMap((output) => nestedCalls.get(output) ?? []);
+  return Object.create(step, { toolCalls: { value: [...step.toolCalls, ...calls] } });
+}
+
+export function stopCondition(conditions: readonly StopCondition<ToolSet>[]): StopCondition<ToolSet> {
+  return async ({ steps }) => {
+    const last = steps.at(-1)!;
+    const outputs = scriptOutputs(last);
+    if (outputs.some((output) => output.paused)) return false;
+    if (outputs.some((output) => output.terminal)) return true;
+    // The model has yet to see what a resumed script did.
+    if (isOwnStep(last)) return false;
+    const seen = realSteps(steps).map(withNestedCalls);
+    return (await Promise.all(conditions.map((condition) => condition({ steps: seen })))).some(Boolean);
+  };
+}

@@ -1,0 +1,15 @@
+import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
+
+export const PNG = Buffer.from(
+  "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==",
+  "base64",
+);
+
+/** Runs a module in a new process, beside the tests, and gives what it printed. It has to end by itself. */
+export function node(program, ...args) {
+  const options = { cwd: import.meta.dirname, encoding: "utf8", timeout: 60_000 };
+  const { status, stderr, stdout } = spawnSync(process.execPath, ["--input-type=module", "-e", program, ...args], options);
+  assert.deepEqual({ status, stderr }, { status: 0, stderr: "" });
+  return stdout.trim();
+}

@@ -1,0 +1,159 @@
+//! A run that a host's language steps.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures::channel::oneshot;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::hooks::{Inbox, Questions};
+use super::{Bell, Result, from_json, message, to_json};
+use crate::{Approval, Media, ModelOverride, Output, Report, Step};
+
+/// A call to make, or one that an approval hook is asked about.
+pub struct Call {
+    pub call: crate::Call,
+    pub args: Arc<Value>,
+    /// For a question, which of the session's hooks is asked.
+    pub hook: usize,
+    pub(super) reply: Mutex<Option<oneshot::Sender<Approval>>>,
+}
+
+impl Call {
+    fn new(call: crate::Call, args: Value) -> Self {
+        Self {
+            call,
+            args: Arc::new(args),
+            hook: 0,
+            reply: Mutex::default(),
+        }
+    }
+
+    /// Answers the question that this is.
+    pub fn reply(&self, approval: &str) -> Result<()> {
+        let approval = from_json(approval)?;
+        self.reply.lock().take().map(|reply| reply.send(approval));
+        Ok(())
+    }
+}
+
+pub enum Next {
+    Call(Call),
+    Question(Call),
+    /// The id of a call that needs approval, in a session with no hook.
+    Unasked(String),
+    Cancel(String),
+    Idle,
+    Done(Box<Report>),
+}
+
+/// What a result asks of the host.
+#[derive(Deserialize)]
+struct Wishes {
+    media: Vec<Media>,
+    terminate_turn: bool,
+    /// The empty string asks for the default model.
+    model_override: Option<String>,
+}
+
+pub fn with_wishes(output: Output, wishes: &str) -> Result<Output> {
+    let wishes: Wishes = from_json(wishes)?;
+    let mut output = wishes.media.into_iter().fold(output, Output::attach);
+    if wishes.terminate_turn {
+        output = output.terminate_turn();
+    }
+    Ok(match wishes.model_override {
+        None => output,
+        Some(model) if model.is_empty() => output.override_model(ModelOverride::Cleared),
+        Some(model) => output.override_model(ModelOverride::Set(model)),
+    })
+}
+
+pub struct Run {
+    run: crate::Run,
+    inbox: Inbox,
+    /// A step that came before it was asked for.
+    early: Option<Step>,
+    pub bell: Bell,
+}
+
+impl Run {
+    pub(super) fn new(run: crate::Run, questions: &Questions) -> Result<Self> {
+        let bell = Bell::default();
+        let inbox = questions.open(run.id(), bell.waker());
+        let inbox =
+            inbox.ok_or_else(|| format!("the run {} is being resumed already", run.id()))?;
+        Ok(Self {
+            run,
+            inbox,
+            early: None,
+            bell,
+        })
+    }
+
+    /// Hands the script to its worker, which then works while the host gets ready to poll.
+    pub(super) fn begin(mut self) -> Self {
+        let waker = self.bell.waker();
+        if let Poll::Ready(step) = self.run.poll_next(&mut Context::from_waker(&waker)) {
+            self.early = Some(step);
+        }
+        self
+    }
+
+    /// The next step, or `None` if the bell has to be waited for.
+    pub fn poll(&mut self) -> Option<Next> {
+        self.early.take().map(next).or_else(|| {
+            self.bell.poll(|cx| match self.inbox.take() {
+                Some(question) => Poll::Ready(Next::Question(question)),
+                None => self.run.poll_next(cx).map(next),
+            })
+        })
+    }
+
+    /// The caller polls next.
+    pub fn answer(&mut self, id: &str, output: Output) -> Result<()> {
+        self.bell.stop_waiting();
+        self.run.answer(id, Ok(output)).map_err(message)
+    }
+
+    /// The caller polls next.
+    pub fn fail(&mut self, id: &str, error: &str) -> Result<()> {
+        self.bell.stop_waiting();
+        self.run.answer(id, Err(from_json(error)?)).map_err(message)
+    }
+
+    pub fn decide(&mut self, id: &str, approval: &str) -> Result<()> {
+        self.run.decide(id, from_json(approval)?).map_err(message)
+    }
+
+    pub fn cancel(&mut self) {
+        self.run.cancel();
+    }
+
+    /// The calls that a restored run had given out, and has no results for.
+    pub fn outstanding(&mut self) -> Vec<Call> {
+        let steps = self.run.outstanding().into_iter();
+        let calls = steps.filter_map(|step| match step {
+            Step::Call { call, args } => Some(Call::new(call, args)),
+            _ => None,
+        });
+        calls.collect()
+    }
+
+    pub fn take_entries(&mut self) -> Result<String> {
+        to_json(&self.run.take_entries().map_err(message)?)
+    }
+}
+
+fn next(step: Step) -> Next {
+    match step {
+        Step::Call { call, args } => Next::Call(Call::new(call, args)),
+        Step::Approve { call, .. } => Next::Unasked(call.id()),
+        Step::Cancel(id) => Next::Cancel(id),
+        Step::Done(report) => Next::Done(report),
+        // No request here asks for `Timer` steps.
+        Step::Idle | Step::Timer { .. } => Next::Idle,
+    }
+}
