@@ -138,7 +138,7 @@ fn features(criterion: &mut Criterion) {
             )
         }),
         ("image_bytes", 10_000_000, &|n| {
-            format!("image('data:image/png;base64,' + 'AAAA'.repeat({n} / 3))")
+            format!("image('data:image/png;base64,iVBORw0KGgoA' + 'AAAA'.repeat({n} / 3 - 3))")
         }),
         ("store_and_load_keys", 10_000, &|n| {
             format!("for (let n = 0; n < {n}; n++) store(n, (load(n) ?? 0) + 1)")

@@ -61,14 +61,22 @@
   }
   function search(method, bytes, value, start, encoding) {
     if (typeof start === "string") [start, encoding] = [undefined, start];
-    return fromCodes(view(bytes))[method](
-      fromCodes(bytesOf(value, encoding)),
-      start < 0 ? bytes.length + start : start,
-    );
+    const wanted = fromCodes(bytesOf(value, encoding));
+    const from = start < 0 ? bytes.length + start : start;
+    if (from < 0 && wanted && method === "lastIndexOf") return -1;
+    return fromCodes(view(bytes))[method](wanted, from);
+  }
+  function checkRange(name, value, least, most) {
+    if (value < least || value > most) throw new RangeError(`the ${name} must be from ${least} to ${most}: ${value}`);
   }
 
   class Buffer extends Uint8Array {
+    constructor(value, encodingOrOffset, length) {
+      super(typeof value === "string" ? bytesOf(value, encodingOrOffset) : value, encodingOrOffset, length);
+    }
+
     static from(value, encodingOrOffset, length) {
+      if (value instanceof String) value = value.valueOf();
       if (typeof value === "string") return own(bytesOf(value, encodingOrOffset));
       if (value instanceof ArrayBuffer) return new Buffer(value, encodingOrOffset, length);
       const items = value?.type === "Buffer" ? value.data : value;
@@ -77,15 +85,16 @@
     }
 
     static alloc(size, fill = 0, encoding = undefined) {
-      return new Buffer(size).fill(fill, encoding);
+      return Buffer.allocUnsafe(size).fill(fill, encoding);
     }
 
     static allocUnsafe(size) {
+      if (typeof size !== "number") throw new TypeError("the size must be a number");
       return new Buffer(size);
     }
 
     static concat(list, length = list.reduce((sum, part) => sum + part.length, 0)) {
-      const whole = new Buffer(length);
+      const whole = Buffer.allocUnsafe(length);
       let at = 0;
       for (const part of list) {
         if (!(part instanceof Uint8Array)) throw new TypeError("Buffer.concat needs a list of Buffers");
@@ -115,6 +124,25 @@
       return codec(encoding).decode(view(this, Math.max(start, 0), Math.max(end, 0)));
     }
 
+    toLocaleString(encoding, start, end) {
+      return this.toString(encoding, start, end);
+    }
+
+    write(text, ...rest) {
+      const [at = 0, length = this.length] = rest.filter((item) => typeof item !== "string");
+      const chosen = codec(rest.find((item) => typeof item === "string"));
+      if (typeof text !== "string") throw new TypeError("write needs a string");
+      checkRange("offset", at, 0, this.length);
+      checkRange("length", length, 0, this.length);
+      const bytes = chosen.encode(text);
+      let count = Math.min(bytes.length, length, this.length - at);
+      // No part of a character is written.
+      if (chosen === utf16) count &= ~1;
+      if (chosen === ENCODINGS.utf8) while ((bytes[count] & 0xc0) === 0x80) count--;
+      this.set(bytes.subarray(0, count), at);
+      return count;
+    }
+
     toJSON() {
       return { type: "Buffer", data: Array.from(this) };
     }
@@ -123,8 +151,8 @@
       return this.subarray(start, end);
     }
 
-    compare(other) {
-      return Buffer.compare(this, other);
+    compare(other, otherStart, otherEnd, start, end) {
+      return Buffer.compare(view(this, start, end), view(other, otherStart, otherEnd));
     }
 
     equals(other) {
@@ -159,18 +187,69 @@
     }
   }
 
-  // `readUInt32BE` and the like.
-  const NUMBERS = { Float: "Float32", Double: "Float64", BigInt64: "BigInt64", BigUInt64: "BigUint64" };
-  for (const bits of [8, 16, 32])
-    Object.assign(NUMBERS, { [`Int${bits}`]: `Int${bits}`, [`UInt${bits}`]: `Uint${bits}` });
-  for (const [name, type] of Object.entries(NUMBERS)) {
-    for (const order of name.endsWith("8") ? [""] : ["BE", "LE"]) {
-      Object.defineProperty(Buffer.prototype, `read${name}${order}`, {
-        value(at = 0) {
-          return new DataView(this.buffer, this.byteOffset, this.length)[`get${type}`](at, order === "LE");
-        },
-      });
+  // `readUInt32BE`, `writeDoubleLE` and the like.
+  function defineMethod(name, value) {
+    for (const spelling of [name, name.replace("UInt", "Uint")]) {
+      Object.defineProperty(Buffer.prototype, spelling, { value, writable: true, configurable: true });
     }
+  }
+  function field(bytes, at, size) {
+    if (typeof size !== "number") throw new TypeError("the byte length must be a number");
+    checkRange("offset", at, 0, bytes.length - size);
+    return new DataView(bytes.buffer, bytes.byteOffset + at, size);
+  }
+
+  // With no `fixedSize`, the methods take the size as their last argument.
+  function defineInteger(name, fixedSize, isLittle) {
+    const isSigned = !name.includes("UInt");
+    const place = (size, index) => (isLittle ? index : size - 1 - index);
+    defineMethod(`read${name}`, function (at = 0, givenSize = undefined) {
+      const size = fixedSize ?? givenSize;
+      const bytes = field(this, at, size);
+      let value = 0n;
+      for (let index = size - 1; index >= 0; index--)
+        value = (value << 8n) | BigInt(bytes.getUint8(place(size, index)));
+      if (isSigned) value = BigInt.asIntN(8 * size, value);
+      return fixedSize === 8 ? value : Number(value);
+    });
+    defineMethod(`write${name}`, function (value, at = 0, givenSize = undefined) {
+      const size = fixedSize ?? givenSize;
+      const bytes = field(this, at, size);
+      const limit = 1n << BigInt(8 * size - isSigned);
+      checkRange("value", value, isSigned ? -limit : 0, limit - 1n);
+      let rest = fixedSize === 8 ? value : BigInt(Math.trunc(value) || 0);
+      for (let index = 0; index < size; index++, rest >>= 8n) bytes.setUint8(place(size, index), Number(rest & 255n));
+      return at + size;
+    });
+  }
+  function defineFloat(name, size, isLittle) {
+    defineMethod(`read${name}`, function (at = 0) {
+      return field(this, at, size)[`getFloat${8 * size}`](0, isLittle);
+    });
+    defineMethod(`write${name}`, function (value, at = 0) {
+      field(this, at, size)[`setFloat${8 * size}`](0, value, isLittle);
+      return at + size;
+    });
+  }
+
+  for (const kind of ["Int", "UInt"]) defineInteger(`${kind}8`, 1, true);
+  for (const order of ["BE", "LE"]) {
+    const isLittle = order === "LE";
+    for (const kind of ["Int", "UInt"]) {
+      defineInteger(`${kind}${order}`, undefined, isLittle);
+      defineInteger(`${kind}16${order}`, 2, isLittle);
+      defineInteger(`${kind}32${order}`, 4, isLittle);
+      defineInteger(`Big${kind}64${order}`, 8, isLittle);
+    }
+    defineFloat(`Float${order}`, 4, isLittle);
+    defineFloat(`Double${order}`, 8, isLittle);
+  }
+  for (const size of [2, 4, 8]) {
+    defineMethod(`swap${8 * size}`, function () {
+      if (this.length % size) throw new RangeError(`the length must be a multiple of ${size}`);
+      for (let at = 0; at < this.length; at += size) view(this, at, at + size).reverse();
+      return this;
+    });
   }
 
   return { Buffer };

@@ -268,9 +268,8 @@
   const parseExactly = (text) =>
     parse(text, (_, value, { source }) => {
       if (typeof value === "string") return value.toWellFormed();
-      if (typeof value !== "number" || `${value}` === source || !/^-?\d{16,20}$/.test(source)) return value;
-      const exact = BigInt(source);
-      return exact >= -(2n ** 63n) && exact < 2n ** 64n ? exact : value;
+      const losesDigits = typeof value === "number" && `${value}` !== source && /^-?\d{16,4000}$/.test(source);
+      return losesDigits ? BigInt(source) : value;
     });
 
   // MCP results. What few scripts need is in `results.js`.

@@ -4,10 +4,15 @@
 
   const STORED = "$toolscript$result";
   const EXCERPT_CHARS = 200;
+  const WRAPPERS = ["result", "content"];
 
   const isStructure = (value) => typeof value === "object" && value !== null;
-  const textOf = (block) => block.text ?? block.resource?.text;
-  const textsOf = (result) => result.content.map(textOf).filter((text) => typeof text === "string");
+  const textOf = (block) => block?.text ?? block?.resource?.text;
+  const blocksOf = (result) => (Array.isArray(result.content) ? result.content : []);
+  const textsOf = (result) =>
+    blocksOf(result)
+      .map(textOf)
+      .filter((text) => typeof text === "string");
 
   function tryParse(text, parse) {
     try {
@@ -33,45 +38,62 @@
     throw new SyntaxError(`json(): ${tool} gave text that is not JSON, so use .output. It starts: ${excerpt}`);
   }
 
-  // Some servers wrap what they say in an object of one member.
+  // Servers wrap what is not an object as `{result}` or `{content}`.
   function formsOf(structured) {
-    const members = isStructure(structured) ? Object.values(structured) : [];
-    return members.length === 1 ? [structured, members[0]] : [structured];
+    if (structured === undefined) return [];
+    const keys = isStructure(structured) ? Object.keys(structured) : [];
+    return keys.length === 1 && WRAPPERS.includes(keys[0]) ? [structured, structured[keys[0]]] : [structured];
   }
 
-  const wraps = (structured, text) => formsOf(structured).includes(text);
+  // In any order of keys.
+  function isEqual(a, b) {
+    if (!isStructure(a) || !isStructure(b)) return a === b;
+    const keys = Object.keys(a);
+    if (Array.isArray(a) !== Array.isArray(b) || keys.length !== Object.keys(b).length) return false;
+    return keys.every((key) => Object.hasOwn(b, key) && isEqual(a[key], b[key]));
+  }
 
-  // Whether the texts are the structured content again, as JSON.
-  function repeats(texts, structured, parse) {
-    const values = texts.map((text) => tryParse(text, parse) ?? text);
-    const said = [values, ...(values.length === 1 && values[0] !== texts[0] ? values : [])];
-    const written = said.map((value) => JSON.stringify(value));
-    return formsOf(structured).some((form) => written.includes(JSON.stringify(form)));
+  // A test for the texts that are the structured content again: as JSON, or as one block for each item.
+  function repetition(texts, forms, parse) {
+    const says = (text, value) => text === value || isEqual(tryParse(text, parse), value);
+    const isListed = (form) =>
+      Array.isArray(form) && form.length === texts.length && texts.every((text, index) => says(text, form[index]));
+    if (forms.some(isListed)) return () => true;
+    return (text) => forms.some((form) => says(text, form));
   }
 
   function mark(block) {
-    const { mimeType, data = block.resource?.blob } = { ...block.resource, ...block };
+    const { mimeType, uri, data = block?.resource?.blob } = { ...block?.resource, ...block };
     if (typeof data !== "string") return block;
     const show = /^(image|audio)\//.exec(mimeType)?.[1];
-    const size = `${mimeType ?? block.type}, ${Math.ceil((data.length * 3) / 4000)} kB`;
-    return show ? `[${size}: pass its block in .content to ${show}()]` : `[${size}, in .content]`;
+    const about = `${uri ? `${uri}, ` : ""}${mimeType ?? block.type}, ${Math.ceil((data.length * 3) / 4000)} kB`;
+    return show ? `[${about}: pass its block in .content to ${show}()]` : `[${about}, in .content]`;
   }
 
   // Its data, once. Where it stands alone, text is shown as it is.
   function shown(result, standsAlone, parse) {
-    const { content, structuredContent: structured } = result;
+    // The rest is what the script has added to it.
+    const { content, structuredContent: structured, ...added } = result;
+    if (content !== undefined && !Array.isArray(content)) added.content = content;
     const texts = textsOf(result);
+    const forms = formsOf(structured);
+    const joined = texts.length ? texts.join("\n") : undefined;
+    const isOnlyWrapped = forms.some((form) => form === joined || texts.includes(form));
+    const repeats = repetition(texts, isOnlyWrapped ? [] : forms, parse);
+    const asData = (text) => (!standsAlone && /^\s*[[{]/.test(text) && tryParse(text, parse)) || text;
     const parts = [];
-    if (structured !== undefined && (!texts.length || repeats(texts, structured, parse))) {
-      parts.push(structured);
-    } else {
-      const asData = (text) => (!standsAlone && /^\s*[[{]/.test(text) && tryParse(text, parse)) || text;
-      parts.push(...texts.map(asData));
-      if (structured !== undefined && !wraps(structured, texts.join("\n"))) parts.push(structured);
+    const marks = [];
+    for (const block of blocksOf(result)) {
+      const text = textOf(block);
+      if (typeof text !== "string") {
+        marks.push(mark(block));
+        continue;
+      }
+      if (block.resource?.uri) parts.push(`[${block.resource.uri}]`);
+      if (!repeats(text)) parts.push(asData(text));
     }
-    for (const block of content) if (typeof textOf(block) !== "string") parts.push(mark(block));
-    // What the script has added to it.
-    const { content: _content, structuredContent: _structured, ...added } = result;
+    if (structured !== undefined && !isOnlyWrapped) parts.push(structured);
+    for (const part of marks) parts.push(part);
     if (Object.keys(added).length) parts.push(added);
     if (parts.length < 2) return parts[0] ?? (standsAlone ? "[an empty result]" : "");
     return standsAlone

@@ -2,6 +2,9 @@
 
 use serde_json::Value;
 
+/// JSON of this size takes so long to read that no other work should wait for it.
+pub(crate) const BULKY_BYTES: usize = 512 << 10;
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct JsonSize {
     bytes: usize,

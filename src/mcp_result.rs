@@ -5,18 +5,26 @@ use std::borrow::Cow;
 use itertools::Itertools;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
 use crate::json_size::JsonSize;
 use crate::media::Media;
 
 /// JSON with more values than this is compared and shown as it was written.
 const PARSED_VALUES: usize = 100_000;
+/// Servers wrap what is not an object in an object with one of these keys.
+const WRAPPERS: [&str; 2] = ["result", "content"];
 
 /// `{content, structuredContent?}`.
 #[derive(Clone, Debug)]
-pub(crate) struct McpResult(String);
+pub(crate) struct McpResult {
+    json: String,
+    /// How many levels of arrays and objects.
+    pub depth: usize,
+    /// Its whole text, if that has been prepared. It then has no media.
+    prepared_text: Option<String>,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Parts<'a> {
@@ -32,6 +40,7 @@ pub(crate) struct Parts<'a> {
 struct Block {
     r#type: Option<String>,
     text: Option<String>,
+    uri: Option<String>,
     mime_type: Option<String>,
     #[serde(alias = "blob")]
     data: Option<String>,
@@ -58,24 +67,41 @@ impl Block {
 }
 
 impl McpResult {
+    fn new(json: String) -> Self {
+        Self {
+            depth: JsonSize::of(&json).depth,
+            json,
+            prepared_text: None,
+        }
+    }
+
     pub fn of_value(result: &Value) -> Self {
-        Self(result.to_string())
+        Self::new(result.to_string())
     }
 
     pub fn of_parts(parts: &Parts) -> Self {
-        Self(serde_json::to_string(parts).expect("text that is JSON can be written"))
+        Self::new(serde_json::to_string(parts).expect("text that is JSON can be written"))
     }
 
     pub fn json(&self) -> &str {
-        &self.0
+        &self.json
     }
 
     pub fn into_json(self) -> String {
-        self.0
+        self.json
     }
 
     fn parts(&self) -> Parts<'_> {
-        Parts::of(&self.0)
+        Parts::of(&self.json)
+    }
+
+    /// Does the work of `take_media` and `whole_text` ahead of time, unless it has media.
+    #[cfg(feature = "mcp")]
+    pub fn prepare_text(&mut self) {
+        let has_bytes = |block: &&RawValue| Block::read(block).data.is_some();
+        if !self.parts().content.iter().any(has_bytes) {
+            self.prepared_text = Some(self.whole_text().into_owned());
+        }
     }
 
     /// Its text blocks, or else its structured content.
@@ -89,36 +115,63 @@ impl McpResult {
 
     /// For a reader who gets nothing but text: with its other blocks, and its structured content
     /// unless the text has that already.
-    pub fn whole_text(&self) -> String {
+    pub fn whole_text(&self) -> Cow<'_, str> {
+        if let Some(text) = &self.prepared_text {
+            return text.into();
+        }
         let parts = self.parts();
-        let mut lines = parts.texts();
-        let structured = parts.structured.filter(|data| !is_said(data, &lines));
+        let structured = parts
+            .structured
+            .filter(|data| !is_said(data, &parts.texts()));
+        let (mut lines, mut marks) = (Vec::new(), Vec::new());
         for raw in &parts.content {
             let block = Block::read(raw);
             match block.media() {
-                None if block.text.is_some() => {}
-                None => lines.push(readable(raw).into()),
-                Some(media) => lines.push(format!(
-                    "[{} is left out: {}]",
-                    block.mime_type.or(block.r#type).unwrap_or("a block".into()),
-                    media.err().unwrap_or("only text can be shown here")
-                )),
+                None if block.text.is_some() => {
+                    lines.extend(block.uri.map(|uri| format!("[{uri}]")));
+                    lines.extend(block.text);
+                }
+                None => marks.push(readable(raw).into()),
+                Some(media) => {
+                    let kind = block.mime_type.or(block.r#type).unwrap_or("a block".into());
+                    marks.push(format!(
+                        "[{} is left out: {}]",
+                        block.uri.into_iter().chain([kind]).join(", "),
+                        media.err().unwrap_or("only text can be shown here")
+                    ));
+                }
             }
         }
+        lines.extend(marks);
         lines.extend(structured.map(|data| readable(data).into()));
-        lines.iter().filter(|line| !line.is_empty()).join("\n")
+        lines
+            .iter()
+            .filter(|line| !line.is_empty())
+            .join("\n")
+            .into()
     }
 
-    /// Takes out the blocks that are media.
+    /// Takes out the blocks that are media. A resource leaves a link in its place.
     pub fn take_media(&mut self) -> Vec<Media> {
-        let (mut parts, mut media) = (self.parts(), Vec::new());
-        for block in std::mem::take(&mut parts.content) {
-            match Block::read(block).media() {
-                Some(Ok(found)) => media.push(found),
-                _ => parts.content.push(block),
+        if self.prepared_text.is_some() {
+            return Vec::new();
+        }
+        let (mut parts, mut media, mut links) = (self.parts(), Vec::new(), Vec::new());
+        for raw in std::mem::take(&mut parts.content) {
+            let block = Block::read(raw);
+            let Some(Ok(found)) = block.media() else {
+                parts.content.push(raw);
+                continue;
+            };
+            media.push(found);
+            if let Some(uri) = block.uri {
+                links.extend(to_raw_value(
+                    &json!({ "type": "resource_link", "uri": uri }),
+                ));
             }
         }
         if !media.is_empty() {
+            parts.content.extend(links.iter().map(Box::as_ref));
             *self = Self::of_parts(&parts);
         }
         media
@@ -154,7 +207,7 @@ impl<'a> Parts<'a> {
     }
 }
 
-pub(crate) fn parse_if_small(json: &str) -> Option<Value> {
+fn parse_if_small(json: &str) -> Option<Value> {
     if JsonSize::of(json).values > PARSED_VALUES {
         return None;
     }
@@ -171,13 +224,19 @@ fn is_said(structured: &RawValue, texts: &[String]) -> bool {
     let Some(data) = parse_if_small(structured.get()) else {
         return texts.iter().any(|text| text == structured.get());
     };
-    // Some servers wrap what they say in an object of one member.
     let members = data.as_object().filter(|members| members.len() == 1);
-    let lone_member = members.and_then(|members| members.values().next());
+    let wrapped = members.and_then(|members| WRAPPERS.iter().find_map(|key| members.get(*key)));
+    let says = |text: &String, value: &Value| {
+        value == text || parse_if_small(text).as_ref() == Some(value)
+    };
+    let is_listed = |items: &Vec<Value>| {
+        !texts.is_empty()
+            && items.len() == texts.len()
+            && texts.iter().zip(items).all(|(text, item)| says(text, item))
+    };
     let joined = texts.join("\n");
-    texts.iter().chain([&joined]).any(|text| {
-        let said = parse_if_small(text);
-        let mut forms = std::iter::once(&data).chain(lone_member);
-        forms.any(|form| form == text || Some(form) == said.as_ref())
+    std::iter::once(&data).chain(wrapped).any(|form| {
+        texts.iter().chain([&joined]).any(|text| says(text, form))
+            || form.as_array().is_some_and(is_listed)
     })
 }

@@ -125,7 +125,7 @@ impl Output {
     /// For a reader who gets nothing but text.
     pub(crate) fn whole_text(&self) -> Cow<'_, str> {
         match &self.body {
-            Body::Mcp(result) => result.whole_text().into(),
+            Body::Mcp(result) => result.whole_text(),
             _ => self.text(),
         }
     }
@@ -278,6 +278,15 @@ impl ToolError {
     pub fn with_data(self, data: impl Into<Value>) -> Self {
         Self {
             data: Some(Arc::new(data.into())),
+            ..self
+        }
+    }
+
+    /// For an error whose data is over a limit.
+    pub(crate) fn without_its_data(self) -> Self {
+        Self {
+            message: self.message + "\nThe error's data is too large, and is left out.",
+            data: None,
             ..self
         }
     }

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
+use tokio::task::{AbortHandle, JoinHandle};
 
 use super::{Entry, View};
 use crate::clip;
@@ -60,6 +60,8 @@ pub(crate) struct Embeddings {
     vectors: Mutex<HashMap<Arc<str>, Vector>>,
     /// Held while tools are embedded.
     filling: tokio::sync::Mutex<()>,
+    /// The latest embedding of tools that a search gave up waiting for.
+    overdue: Mutex<Option<AbortHandle>>,
     failed_at: Mutex<Option<Instant>>,
 }
 
@@ -106,6 +108,7 @@ impl Embeddings {
             embedder: Box::new(embedder),
             vectors: Mutex::default(),
             filling: Default::default(),
+            overdue: Mutex::default(),
             failed_at: Mutex::default(),
         })
     }
@@ -174,6 +177,53 @@ impl Embeddings {
         Err(error)
     }
 
+    /// The query's vector, once each of the `candidates` has one too.
+    async fn meaning(
+        self: &Arc<Self>,
+        view: &View,
+        query: &str,
+        candidates: &[&Arc<Entry>],
+        background: &Handle,
+    ) -> Option<Vector> {
+        let are_embedded = || {
+            let vectors = self.vectors.lock();
+            candidates
+                .iter()
+                .all(|entry| vectors.contains_key(entry.meaning()))
+        };
+        let text = clip::head(query, DESCRIPTION_CHARS).replace('+', "");
+        let is_overdue = self
+            .overdue
+            .lock()
+            .as_ref()
+            .is_some_and(|filling| !filling.is_finished());
+        if text.trim().is_empty() || (is_overdue && !are_embedded()) {
+            return None;
+        }
+        let (embeddings, deadline) = (self.clone(), tokio::time::Instant::now() + SEARCH_WAITS);
+        let asking =
+            background.spawn(async move { embeddings.embed(vec![text], SEARCH_WAITS).await });
+        let meaning = tokio::time::timeout_at(deadline, asking)
+            .await
+            .ok()?
+            .ok()?
+            .ok()?
+            .pop()?;
+        // Vectors of another length are another model's.
+        self.vectors
+            .lock()
+            .retain(|_, vector| vector.len() == meaning.len());
+        if !are_embedded() {
+            let mut filling = self.prepare(view.clone(), background);
+            let Ok(filled) = tokio::time::timeout_at(deadline, &mut filling).await else {
+                *self.overdue.lock() = Some(filling.abort_handle());
+                return None;
+            };
+            filled.ok()?.ok()?;
+        }
+        Some(meaning)
+    }
+
     /// The view's tools, best first. `matches` are the built-in ranking's. `None` if the embedder
     /// fails or is slow.
     pub async fn rank(
@@ -190,19 +240,7 @@ impl Embeddings {
         } else {
             view.findable().collect()
         };
-        let (embeddings, texts) = (self.clone(), vec![query.replace('+', "")]);
-        let meaning = background.spawn(async move { embeddings.embed(texts, SEARCH_WAITS).await });
-        let is_embedded = |entry: &&Arc<Entry>| self.vectors.lock().contains_key(entry.meaning());
-        let filling =
-            (!candidates.iter().all(is_embedded)).then(|| self.prepare(view.clone(), background));
-        let ready = async {
-            let meaning = meaning.await.ok()?.ok()?.pop()?;
-            if let Some(filling) = filling {
-                filling.await.ok()?.ok()?;
-            }
-            Some(meaning)
-        };
-        let meaning = tokio::time::timeout(SEARCH_WAITS, ready).await.ok()??;
+        let meaning = self.meaning(view, query, &candidates, background).await?;
 
         let best_matches = &matches[..matches.len().min(KEYWORD_HITS)];
         let vectors = self.vectors.lock();

@@ -7,6 +7,7 @@ mod index;
 mod listed;
 mod names;
 pub(crate) mod own_args;
+mod patterns;
 pub(crate) mod portable;
 mod references;
 mod repair;

@@ -1,10 +1,19 @@
 //! A top-level tool's schema in a form that every provider takes: an object with properties, and
 //! no combinator at the top. Arguments are still checked against the tool's own schema.
 
+use std::collections::HashSet;
+
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
+
+use super::references::{self, Address, References};
 
 /// The property that holds the argument of a tool that does not take an object.
 const WRAPPER: &str = "input";
+/// The definition that holds the tool's own schema, for the references into it.
+const WHOLE: &str = "wholeArguments";
+/// These stay at the top, whatever becomes of the rest.
+const OF_THE_DOCUMENT: [&str; 4] = ["$schema", "$id", "$defs", "definitions"];
 const COMBINATORS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
 const REFUSED_AT_THE_TOP: [&str; 7] = ["oneOf", "anyOf", "allOf", "not", "enum", "const", "$ref"];
 
@@ -17,46 +26,112 @@ fn is_wrapped(schema: &Value) -> bool {
 pub(super) fn schema(own: &Value) -> Value {
     let mut schema = own.as_object().cloned().unwrap_or_default();
     if is_wrapped(own) {
-        let definitions = ["$defs", "definitions"].map(|key| schema.shift_remove_entry(key));
+        let shared = take(&mut schema, &OF_THE_DOCUMENT);
         let mut wrapper =
             json!({ "type": "object", "properties": { WRAPPER: schema }, "required": [WRAPPER] });
-        for (key, definitions) in definitions.into_iter().flatten() {
-            wrapper[key] = definitions;
+        for (key, value) in shared {
+            wrapper[key] = value;
         }
+        redirect(&mut wrapper, &format!("/properties/{WRAPPER}"));
         return wrapper;
     }
-    let refused: Map<String, Value> = REFUSED_AT_THE_TOP
+    let refused = take(&mut schema, &REFUSED_AT_THE_TOP);
+    let mut schema = Value::Object(schema);
+    schema["type"] = "object".into();
+    if refused.is_empty() {
+        schema["properties"] = own["properties"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default()
+            .into();
+        return schema;
+    }
+    let references = References::of(own);
+    let mut properties = Map::new();
+    for part in parts(own, &COMBINATORS, &references) {
+        for (name, property) in part["properties"].as_object().into_iter().flatten() {
+            add_alternative(properties.entry(name).or_insert(property.clone()), property);
+        }
+    }
+    let demands = parts(own, &["allOf"], &references).into_iter();
+    let required: Vec<&str> = demands
+        .filter_map(|part| part["required"].as_array())
+        .flatten()
+        .filter_map(Value::as_str)
+        .unique()
+        .sorted_by_key(|name| *name)
+        .collect();
+    let about = own["description"].as_str().unwrap_or_default();
+    let about = format!(
+        "{about} The arguments must also fit {}",
+        Value::Object(refused)
+    );
+    schema["description"] = about.trim_start().into();
+    schema["properties"] = properties.into();
+    if !required.is_empty() {
+        schema["required"] = required.into();
+    }
+    keep_references(&mut schema, own);
+    schema
+}
+
+fn take(schema: &mut Map<String, Value>, keywords: &[&str]) -> Map<String, Value> {
+    keywords
         .iter()
         .filter_map(|key| schema.shift_remove_entry(*key))
-        .collect();
-    schema.insert("type".into(), "object".into());
-    let mut properties = own["properties"].as_object().cloned().unwrap_or_default();
-    if !refused.is_empty() {
-        let branches = COMBINATORS
+        .collect()
+}
+
+/// `root`, and the schemas that it leads to by references and by these combinators.
+fn parts<'a>(root: &'a Value, combinators: &[&str], references: &References<'a>) -> Vec<&'a Value> {
+    let (mut found, mut next) = (vec![root], 0);
+    let mut seen = HashSet::from([root as Address]);
+    while let Some(&part) = found.get(next) {
+        let branches = combinators
             .iter()
-            .filter_map(|key| own[key].as_array())
+            .filter_map(|key| part[key].as_array())
             .flatten();
-        for branch in branches.chain([own]) {
-            let target = branch["$ref"]
-                .as_str()
-                .and_then(|path| own.pointer(path.strip_prefix('#')?));
-            for (name, property) in target.unwrap_or(branch)["properties"]
-                .as_object()
-                .into_iter()
-                .flatten()
-            {
-                add_alternative(properties.entry(name).or_insert(property.clone()), property);
-            }
-        }
-        let about = own["description"].as_str().unwrap_or_default();
-        let about = format!(
-            "{about} The arguments must also fit {}",
-            Value::Object(refused)
-        );
-        schema.insert("description".into(), about.trim_start().into());
+        let inner = branches.chain(references.target(part));
+        found.extend(inner.filter(|inner| seen.insert(*inner)));
+        next += 1;
     }
-    schema.insert("properties".into(), properties.into());
-    schema.into()
+    found
+}
+
+/// Defines `own` in `schema`, if a reference leads into it.
+fn keep_references(schema: &mut Value, own: &Value) {
+    let place = format!("/$defs/{WHOLE}");
+    if !redirect(schema, &place) {
+        return;
+    }
+    let mut whole = own.as_object().cloned().unwrap_or_default();
+    take(&mut whole, &OF_THE_DOCUMENT);
+    let mut whole = Value::Object(whole);
+    redirect(&mut whole, &place);
+    if !schema["$defs"].is_object() {
+        schema["$defs"] = json!({});
+    }
+    schema["$defs"][WHOLE] = whole;
+}
+
+/// Points the references into the tool's own schema at its new `place`. True if there are any.
+fn redirect(schema: &mut Value, place: &str) -> bool {
+    let mut has_any = false;
+    references::change_each(schema, &mut |_, members| {
+        let Some(Value::String(reference)) = members.get_mut("$ref") else {
+            return;
+        };
+        let mut steps = reference.split('/');
+        if steps.next() == Some("#")
+            && steps
+                .next()
+                .is_none_or(|key| !OF_THE_DOCUMENT.contains(&key))
+        {
+            reference.insert_str(1, place);
+            has_any = true;
+        }
+    });
+    has_any
 }
 
 fn add_alternative(known: &mut Value, other: &Value) {

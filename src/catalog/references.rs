@@ -3,12 +3,17 @@
 use std::collections::{HashMap, HashSet};
 use std::error::Error;
 
+use itertools::Itertools;
 use jsonschema::{Draft, Registry, Retrieve, Uri};
 use referencing::Resolver;
 use serde_json::{Map, Value};
 
 /// The base that the validator gives a schema with no `$id`.
 const BASE: &str = "json-schema:///";
+/// What a URI may hold as it is, beside letters, digits and escapes.
+const URI_SIGNS: &[u8] = b"-._~!$&'()*+,;=:@/?";
+/// A reference that leads nowhere.
+const DANGLING: &str = "#/x-toolscript-nowhere";
 /// Their values are data.
 const NOT_SCHEMAS: [&str; 4] = ["const", "enum", "default", "examples"];
 /// Their values are schemas by name.
@@ -50,23 +55,26 @@ impl<'a> References<'a> {
         if !schemas.iter().any(|schema| schema["$ref"].is_string()) {
             return Self::default();
         }
+        // The copy has the same schemas in the same order.
+        let mut copy = document.clone();
+        escape(&mut copy);
         let mut targets = Vec::new();
-        let draft = draft(document);
+        let draft = draft(&copy);
         let builder = Registry::new().retriever(NoDocuments).draft(draft);
         let registry = builder
-            .add(BASE, draft.create_resource_ref(document))
+            .add(BASE, draft.create_resource_ref(&copy))
             .and_then(|builder| builder.prepare());
         if let (Ok(registry), Ok(base)) = (&registry, jsonschema::uri::from_str(BASE)) {
-            resolve(document, &registry.resolver(base), draft, &mut targets);
+            resolve(&copy, &registry.resolver(base), draft, &mut targets);
         }
-        let own: HashMap<Address, &Value> = schemas
+        let copies = self::schemas(&copy)
             .into_iter()
-            .map(|schema| (schema as Address, schema))
-            .collect();
+            .map(|schema| schema as Address);
+        let own: HashMap<Address, &Value> = copies.zip(schemas).collect();
         Self(
             targets
                 .into_iter()
-                .filter_map(|(from, to)| Some((from, *own.get(&to)?)))
+                .filter_map(|(from, to)| Some((*own.get(&from)? as Address, *own.get(&to)?)))
                 .collect(),
         )
     }
@@ -80,6 +88,44 @@ impl<'a> References<'a> {
         let chain = std::iter::successors(Some(schema), |schema| self.target(schema));
         chain.take(16).last().unwrap_or(schema)
     }
+}
+
+/// Makes a URI of each `$ref` and `$id`, since one such as `#/$defs/Page[User]` would have the
+/// resolver refuse the whole document.
+pub(super) fn escape(document: &mut Value) {
+    let is_uri = |text: &str| jsonschema::uri::from_str(text).is_ok();
+    change_each(document, &mut |_, members| {
+        for keyword in ["$ref", "$dynamicRef", "$id"] {
+            let Some(Value::String(text)) = members.get_mut(keyword) else {
+                continue;
+            };
+            if is_uri(text) {
+                continue;
+            }
+            *text = text.splitn(2, '#').map(percent_encoded).join("#");
+            if is_uri(text) {
+                continue;
+            }
+            if keyword == "$ref" {
+                *text = DANGLING.into();
+            } else {
+                members.shift_remove(keyword);
+            }
+        }
+    });
+}
+
+fn percent_encoded(text: &str) -> String {
+    let (bytes, mut encoded) = (text.as_bytes(), String::new());
+    for (at, &byte) in bytes.iter().enumerate() {
+        let is_escape = matches!(bytes[at..], [b'%', a, b, ..] if a.is_ascii_hexdigit() && b.is_ascii_hexdigit());
+        if is_escape || byte.is_ascii_alphanumeric() || URI_SIGNS.contains(&byte) {
+            encoded.push(byte.into());
+        } else {
+            encoded += &format!("%{byte:02X}");
+        }
+    }
+    encoded
 }
 
 fn resolve(schema: &Value, outer: &Resolver, draft: Draft, targets: &mut Vec<(Address, Address)>) {

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use jsonschema::{Draft, PatternOptions, Validator};
 use serde_json::{Map, Value, json};
 
+use super::patterns::{self, Reading};
 use super::references::{self, Address, References};
 
 /// How many broken keywords are taken out before the whole schema counts as broken.
@@ -24,6 +25,17 @@ const UNENFORCED: [&str; 5] = [
 ];
 /// With one of these, a pattern needs backtracking, and so may give up.
 const BACKTRACKING: [&str; 6] = ["(?=", "(?!", "(?<=", "(?<!", r"\1", r"\k"];
+/// What these hold may be moved, renamed or taken out.
+const REARRANGED: [&str; 8] = [
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "not",
+    "if",
+    "then",
+    "else",
+    "patternProperties",
+];
 
 type Members = Map<String, Value>;
 
@@ -40,6 +52,8 @@ pub(super) fn compile(mut schema: Value) -> Option<Compiled> {
     if draft == Draft::Draft202012 {
         schema.as_object_mut()?.shift_remove("$schema");
     }
+    references::escape(&mut schema);
+    pin_targets(&mut schema);
     let (mut patterns, mut may_give_up) = (Vec::new(), false);
     references::change_each(&mut schema, &mut |_, members| {
         modernize(members, draft);
@@ -75,6 +89,53 @@ pub(super) fn compile(mut schema: Value) -> Option<Compiled> {
     None
 }
 
+/// Moves the schemas that references lead to into `definitions`, if their place may change.
+fn pin_targets(document: &mut Value) {
+    let schemas = references::schemas(document);
+    // Under another base, a pointer does not start at the top.
+    let has_own_base = |schema: &&Value| {
+        let id = schema["$id"].as_str().or(schema["id"].as_str());
+        id.is_some_and(|id| !id.starts_with('#'))
+    };
+    if schemas.iter().skip(1).any(has_own_base) {
+        return;
+    }
+    let references = References::of(document);
+    // The name of each such target, and of the target of each reference to one.
+    let (mut names, mut referrers) = (
+        HashMap::<Address, String>::new(),
+        HashMap::<Address, String>::new(),
+    );
+    for schema in schemas {
+        let mut steps = schema["$ref"].as_str().unwrap_or_default().split('/');
+        if steps.any(|step| REARRANGED.contains(&step))
+            && let Some(target) = references
+                .target(schema)
+                .filter(|target| target.is_object())
+        {
+            let unused = format!("x-toolscript-{}", names.len());
+            referrers.insert(schema, names.entry(target).or_insert(unused).clone());
+        }
+    }
+    let mut pinned = Members::new();
+    references::change_each(document, &mut |address, members| {
+        let pointer = |name: &String| Value::from(format!("#/definitions/{name}"));
+        if let Some(name) = referrers.get(&address) {
+            members.insert("$ref".into(), pointer(name));
+        }
+        if let Some(name) = names.get(&address) {
+            pinned.insert(name.clone(), std::mem::take(members).into());
+            members.insert("$ref".into(), pointer(name));
+        }
+    });
+    for (name, target) in pinned {
+        if !document["definitions"].is_object() {
+            document["definitions"] = json!({});
+        }
+        document["definitions"][name] = target;
+    }
+}
+
 /// Rewrites the older forms that real schemas mix into newer drafts.
 fn modernize(members: &mut Members, draft: Draft) {
     if members.get("nullable") == Some(&Value::Bool(true)) {
@@ -86,6 +147,8 @@ fn modernize(members: &mut Members, draft: Draft) {
             .filter_map(|key| members.shift_remove_entry(*key))
             .collect();
         members.insert("anyOf".into(), json!([{ "type": "null" }, rest]));
+        // Most validators ignore `nullable`.
+        members.insert(LOOSENED.into(), true.into());
     }
     for (flag, bound) in [
         ("exclusiveMinimum", "minimum"),
@@ -103,58 +166,31 @@ fn modernize(members: &mut Members, draft: Draft) {
 /// True if a pattern may give up.
 fn widen_patterns(members: &mut Members, rewritten: &mut Vec<(String, String)>) -> bool {
     let (mut is_loosened, mut may_give_up) = (false, false);
-    let mut widen = |pattern: &str| {
+    let mut read = |pattern: &str| {
         may_give_up |= BACKTRACKING.iter().any(|sign| pattern.contains(sign));
-        let wide = in_any_script(pattern);
+        let wide = patterns::rewrite(pattern, Reading::Wide);
+        let narrow = patterns::rewrite(pattern, Reading::Narrow);
+        is_loosened |= wide != narrow;
         if wide != pattern {
-            is_loosened = true;
             rewritten.push((wide.clone(), pattern.to_owned()));
         }
-        wide
+        (wide, narrow)
     };
     if let Some(Value::String(pattern)) = members.get_mut("pattern") {
-        *pattern = widen(pattern);
+        (*pattern, _) = read(pattern);
     }
     if let Some(Value::Object(patterned)) = members.get_mut("patternProperties") {
-        *patterned = std::mem::take(patterned)
-            .into_iter()
-            .map(|(pattern, schema)| (widen(&pattern), schema))
-            .collect();
+        for (pattern, schema) in std::mem::take(patterned) {
+            let (wide, narrow) = read(&pattern);
+            patterned.insert(narrow, schema);
+            // A key that only some validators match is neither additional nor checked.
+            patterned.entry(wide).or_insert(json!({}));
+        }
     }
     if is_loosened || may_give_up {
         members.insert(LOOSENED.into(), true.into());
     }
     may_give_up
-}
-
-/// `\w` and `\d` are ASCII in JavaScript, and any letter or digit in Python and Rust. Each is read
-/// in whichever way matches more.
-fn in_any_script(pattern: &str) -> String {
-    let (mut wide, mut characters) = (String::new(), pattern.chars().peekable());
-    // Inside a class: whether it is negated.
-    let mut class = None;
-    while let Some(character) = characters.next() {
-        match (character, class) {
-            ('\\', _) => {
-                let escaped = characters.next().unwrap_or('\\');
-                match (escaped, class) {
-                    ('w', None) => wide += r"[\p{L}\p{M}\p{N}_]",
-                    ('w', Some(false)) => wide += r"_\p{L}\p{M}\p{N}",
-                    ('d', None | Some(false)) => wide += r"\p{Nd}",
-                    ('W', Some(true)) => {
-                        wide += r"\p{C}\p{S}\p{Z}\p{Pd}\p{Ps}\p{Pe}\p{Pi}\p{Pf}\p{Po}"
-                    }
-                    _ => wide.extend(['\\', escaped]),
-                }
-                continue;
-            }
-            ('[', None) => class = Some(characters.peek() == Some(&'^')),
-            (']', Some(_)) => class = None,
-            _ => {}
-        }
-        wide.push(character);
-    }
-    wide
 }
 
 /// Takes out dangling references, and loosens what holds an inexact part. True if anything changed.

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::names;
+use crate::json_size::BULKY_BYTES;
 use crate::mcp_result::Parts;
 use crate::protocol::Shape;
 use crate::record::Encoded;
@@ -21,6 +23,11 @@ const TYPE_CHARS: usize = 700;
 /// How many of each tool's results are looked at: the latest small ones, and the first large ones.
 const SAMPLES: usize = 4;
 const SMALL_BYTES: usize = 8 << 10;
+/// This many members that are objects of one type are a table.
+const TABLE_ROWS: usize = 5;
+
+/// Whoever asks first works it out.
+type LazyType = Arc<LazyLock<ResultType, Box<dyn FnOnce() -> ResultType + Send>>>;
 
 /// What a session has seen of each tool's results.
 #[derive(Default)]
@@ -30,7 +37,7 @@ pub(crate) struct SeenResults(HashMap<String, Samples>);
 #[derive(Clone, Default)]
 pub(crate) struct Samples {
     small: Vec<Encoded>,
-    large: ResultType,
+    large: Option<LazyType>,
     large_count: usize,
 }
 
@@ -48,7 +55,7 @@ impl SeenResults {
             samples.small.push(value.clone());
         } else if samples.large_count < SAMPLES {
             samples.large_count += 1;
-            samples.large.add(value);
+            samples.add_large(value);
         }
     }
 
@@ -58,12 +65,37 @@ impl SeenResults {
 }
 
 impl Samples {
-    pub fn result_type(mut self) -> ResultType {
+    pub fn result_type(self) -> ResultType {
+        let mut result_type = known(self.large);
         for value in &self.small {
-            self.large.add(value);
+            result_type.add(value);
         }
-        self.large
+        result_type
     }
+
+    /// The type is worked out at once, so that the value need not be kept.
+    fn add_large(&mut self, value: &Encoded) {
+        let (earlier, sample) = (self.large.take(), value.clone());
+        let later: LazyType = Arc::new(LazyLock::new(Box::new(move || {
+            let mut result_type = known(earlier);
+            result_type.add(&sample);
+            result_type
+        })));
+        self.large = Some(later.clone());
+        let work_out = move || {
+            LazyLock::force(&later);
+        };
+        if value.text.len() < BULKY_BYTES {
+            work_out();
+        } else {
+            // The session's other runs wait for this step. With no thread, the first reader does it.
+            let _ = std::thread::Builder::new().spawn(work_out);
+        }
+    }
+}
+
+fn known(result_type: Option<LazyType>) -> ResultType {
+    result_type.map_or_else(ResultType::default, |lazy| ResultType::clone(&lazy))
 }
 
 #[derive(Clone, Default)]
@@ -122,6 +154,7 @@ struct Object {
     members: Vec<Member>,
     /// The members whose keys are data.
     others: Node,
+    others_count: usize,
     has_more: bool,
 }
 
@@ -132,13 +165,47 @@ struct Member {
     node: Node,
 }
 
-/// Whether a key is an id, an address, a path or a date, and so not part of a type.
-fn is_data(key: &str) -> bool {
+/// Whether a key is an id, a token, an address, a path, a date or a phrase, and so not part of a type.
+/// In a row of an array, a phrase is a column's heading.
+fn is_data(key: &str, is_in_row: bool) -> bool {
     let digits = key.bytes().filter(u8::is_ascii_digit).count();
     key.len() > 40
         || digits > 3
         || key.starts_with(|c: char| c.is_ascii_digit())
         || key.trim_start_matches('@').contains(['@', '/', '\\', '.'])
+        || (!is_in_row && key.contains(char::is_whitespace))
+        || is_token(key)
+}
+
+/// Whether a key ends in a long word whose letters and digits are mixed as no name's are.
+fn is_token(key: &str) -> bool {
+    let word = key.rsplit(|c: char| !c.is_ascii_alphanumeric()).next();
+    let word = word.unwrap_or_default().as_bytes();
+    if word.len() < 9 {
+        return false;
+    }
+    let count_pairs = |is_counted: fn(&u8, &u8) -> bool| {
+        word.iter()
+            .tuple_windows()
+            .filter(|(a, b)| is_counted(a, b))
+            .count()
+    };
+    // As camelCase is split.
+    let pieces = 1 + count_pairs(|a, b| {
+        a.is_ascii_digit() != b.is_ascii_digit()
+            || (a.is_ascii_lowercase() && b.is_ascii_uppercase())
+    });
+    if pieces >= 5 && word.len() < 3 * pieces {
+        return true;
+    }
+    let has_inner_digit = count_pairs(|a, b| a.is_ascii_digit() && b.is_ascii_uppercase()) > 0;
+    if !word.iter().any(u8::is_ascii_lowercase) {
+        return has_inner_digit;
+    }
+    let has_prefix = word.len() < key.trim_start_matches(['_', '$', '@']).len();
+    has_prefix
+        && (has_inner_digit
+            || count_pairs(|a, b| a.is_ascii_uppercase() && b.is_ascii_uppercase()) > 0)
 }
 
 impl Node {
@@ -147,6 +214,7 @@ impl Node {
         let reading = Reading {
             node: &mut merged,
             depth: DEPTH,
+            is_item: false,
             budget: &mut { NODES },
         };
         let mut reader = serde_json::Deserializer::from_str(json);
@@ -212,11 +280,13 @@ impl Object {
             .map(|member| member.node.written(depth))
             .collect();
         let others = self.others.alternatives(depth).join(" | ");
-        // Many members of one type are a table, whose keys are data too.
+        let named_count: usize = self.members.iter().map(|member| member.count).sum();
+        // Many members of one type are a table, whose keys are data too. So are a few among more
+        // whose keys are data.
         let is_table = types.iter().all_equal()
             && (self.has_more
-                || (types.len() >= 3 && types[0].starts_with("{ "))
-                || types.first() == Some(&others));
+                || (types.len() >= TABLE_ROWS && types[0].starts_with("{ "))
+                || (self.others_count > named_count && types.first() == Some(&others)));
         if is_table && let Some(row) = types.first() {
             return format!("{{ [key: string]: {row} }}");
         }
@@ -237,8 +307,9 @@ impl Object {
     }
 
     /// Where the value of this key belongs, unless there are too many.
-    fn node_for(&mut self, key: String) -> Option<&mut Node> {
-        if is_data(&key) {
+    fn node_for(&mut self, key: String, is_row: bool) -> Option<&mut Node> {
+        if is_data(&key, is_row) {
+            self.others_count += 1;
             return Some(&mut self.others);
         }
         let position = self.members.iter().position(|member| member.key == key);
@@ -263,6 +334,8 @@ impl Object {
 struct Reading<'a> {
     node: &'a mut Node,
     depth: usize,
+    /// The value is in an array.
+    is_item: bool,
     /// How many more values are looked at.
     budget: &'a mut usize,
 }
@@ -323,6 +396,7 @@ impl<'de> Visitor<'de> for Reading<'_> {
             let item = Reading {
                 node,
                 depth: self.depth - 1,
+                is_item: true,
                 budget: self.budget,
             };
             if items.next_element_seed(item)?.is_none() {
@@ -342,9 +416,10 @@ impl<'de> Visitor<'de> for Reading<'_> {
         let object = self.node.object.get_or_insert_default();
         object.count += 1;
         while let Some(key) = next {
-            match object.node_for(key) {
+            match object.node_for(key, self.is_item) {
                 Some(node) => members.next_value_seed(Reading {
                     node,
+                    is_item: false,
                     depth: self.depth - 1,
                     budget: self.budget,
                 })?,

@@ -339,7 +339,7 @@ fn describe(fault: &ValidationError, patterns: &[(String, String)]) -> String {
     let path = steps.collect::<String>();
     let mut problem = fault.masked_with(shown(fault.instance())).to_string();
     for (rewritten, original) in patterns {
-        problem = problem.replace(rewritten, original);
+        problem = problem.replace(&format!("\"{rewritten}\""), &format!("\"{original}\""));
     }
     format!(
         "args{}: {}",

@@ -238,6 +238,7 @@ impl<'js> Writer<'_, 'js> {
                 name => self.not_json(&name, format!("{name}, which JSON cannot hold"))?,
             },
             Type::BigInt => match string(value)? {
+                digits if self.purpose == Purpose::Store => self.push(&digits)?,
                 digits if digits.parse::<i64>().is_ok() || digits.parse::<u64>().is_ok() => {
                     self.push(&digits)?
                 }

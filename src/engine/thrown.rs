@@ -31,18 +31,22 @@ impl<'js> Engine<'js> {
         // A getter may run while callees are judged, so the state must not be borrowed.
         let script = std::mem::take(&mut self.run.borrow_mut().script);
         let offset = script.frames(&frames).next().map(|(_, offset)| offset);
-        // From a built-in, the message is about one of its arguments.
-        let is_the_script_s = frames
-            .lines()
-            .next()
-            .is_some_and(|frame| !frame.ends_with("(native)"));
         if let Some(what @ ("not a function" | "not a constructor")) =
             message.strip_prefix("TypeError: ")
-            && let Some(offset) = offset.filter(|_| is_the_script_s)
-            && let Some(callees) =
-                script.callees(source, offset, |path| self.is_global_function(path))
         {
-            message = format!("TypeError: {callees} is {what}");
+            let frame = frames.lines().next().unwrap_or_default().trim();
+            // From a built-in, the message is about one of its arguments.
+            let subject = match frame.strip_suffix(" (native)") {
+                Some(built_in) => built_in
+                    .strip_prefix("at ")
+                    .map(|name| format!("the argument of {name}")),
+                None => offset.and_then(|offset| {
+                    script.callees(source, offset, |path| self.is_global_function(path))
+                }),
+            };
+            if let Some(subject) = subject {
+                message = format!("TypeError: {subject} is {what}");
+            }
         }
         let mut run = self.run.borrow_mut();
         run.script = script;

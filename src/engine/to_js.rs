@@ -48,7 +48,7 @@ impl<'js> Engine<'js> {
     }
 }
 
-/// What becomes of a 64-bit integer that a Number would print back with other digits.
+/// What becomes of an integer that a Number would print back with other digits.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Integers {
     /// A BigInt.
@@ -177,6 +177,10 @@ impl<'js, 'de> Visitor<'de> for Builder<'_, 'js, 'de> {
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Built<'js, E> {
+        // Only the slower parser has the digits.
+        if self.integers == Integers::Exact && value.abs() >= i64::MAX as f64 {
+            return Err(E::custom("it may be an integer of over 64 bits"));
+        }
         Ok(Value::new_float(self.ctx.clone(), value))
     }
 

@@ -134,6 +134,12 @@ impl Desk {
 }
 
 impl Attendance {
+    /// From now on, any request may ask this call's questions.
+    pub fn leave(&self) {
+        self.desk.attended.lock().remove(&self.id);
+        self.desk.changed.notify_waiters();
+    }
+
     /// The next question of this call, or of a run that has yielded.
     pub async fn next_question(&self) -> Question {
         loop {
@@ -164,8 +170,7 @@ impl Attendance {
 
 impl Drop for Attendance {
     fn drop(&mut self) {
-        self.desk.attended.lock().remove(&self.id);
-        self.desk.changed.notify_waiters();
+        self.leave();
     }
 }
 

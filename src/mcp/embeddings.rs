@@ -1,10 +1,12 @@
 //! An OpenAI-compatible embeddings endpoint.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
@@ -64,6 +66,15 @@ impl Endpoint {
         })
     }
 
+    /// An answer may repeat the URL or a header, with or without a scheme such as `Bearer`.
+    fn redact(&self, text: String) -> String {
+        let values = self.config.headers.values();
+        let secrets = values.filter_map(|value| value.split_whitespace().next_back());
+        let text = cause::redact(text, Some(&self.config.url));
+        let longest_first = secrets.sorted_by_key(|secret| Reverse(secret.len()));
+        longest_first.fold(text, |text, secret| text.replace(secret, "…"))
+    }
+
     async fn request(&self, texts: Vec<String>) -> Result<Vec<Vec<f32>>, String> {
         let body = json!({ "model": self.config.model, "input": texts });
         let request = self
@@ -74,18 +85,22 @@ impl Endpoint {
         let response = request
             .send()
             .await
-            .map_err(|error| cause::innermost(&error))?;
+            .map_err(|error| self.redact(cause::innermost(&error)))?;
         let status = response.status();
         if !status.is_success() {
             let page = response.text().await.unwrap_or_default();
-            // An error page may repeat the key that it refuses.
-            let page = if status.as_u16() == 401 { "" } else { &page };
-            return Err(format!("HTTP {status} {}", clip::line(page, 200)));
+            // Some show a part of the key that they refuse, which cannot be told from other text.
+            let page = if status.as_u16() == 401 {
+                String::new()
+            } else {
+                self.redact(page)
+            };
+            return Err(format!("HTTP {status} {}", clip::line(&page, 200)));
         }
         let mut answer: Answer = response
             .json()
             .await
-            .map_err(|error| cause::innermost(&error))?;
+            .map_err(|error| self.redact(cause::innermost(&error)))?;
         answer.data.sort_by_key(|item| item.index);
         Ok(answer.data.into_iter().map(|item| item.embedding).collect())
     }
@@ -94,10 +109,7 @@ impl Endpoint {
 impl Embedder for Endpoint {
     fn embed(&self, texts: Vec<String>) -> BoxFuture<'_, Result<Vec<Vec<f32>>, ToolError>> {
         let embedding = async move {
-            let vectors = self
-                .request(texts)
-                .await
-                .map_err(|why| cause::redact(why, Some(&self.config.url)));
+            let vectors = self.request(texts).await;
             let problem = vectors.as_ref().err().map(|why| {
                 format!("search.embeddings failed, so search goes by words alone: {why}")
             });

@@ -6,6 +6,8 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use rmcp::ErrorData;
 use rmcp::model::{CancelledNotification, ErrorCode, GetExtensions, JsonRpcMessage, RequestId};
 use rmcp::service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage};
@@ -16,6 +18,7 @@ use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader, Empty};
 use tokio_util::sync::CancellationToken;
 
+use super::bulky;
 use super::replies::{self, CallReply};
 use super::sending::Sending;
 use super::strays::Strays;
@@ -39,6 +42,8 @@ pub(super) struct Lines<Role: ServiceRole, R, W: AsyncWrite> {
     max_bytes: usize,
     /// Kept here, since `receive` may be dropped in the middle of a line.
     line: Vec<u8>,
+    /// Likewise for the line that is being decoded.
+    decoding: Option<BoxFuture<'static, Decoded<Role>>>,
     overflow: Option<Envelope>,
     strays: Strays,
     /// The calls that wait for their replies.
@@ -59,6 +64,7 @@ impl<Role: ServiceRole, R: AsyncRead, W: AsyncWrite + Send + Unpin + 'static> Li
             writing: Arc::default(),
             max_bytes,
             line: Vec::new(),
+            decoding: None,
             overflow: None,
             strays: Strays::default(),
             calls: HashMap::new(),
@@ -151,6 +157,37 @@ where
 {
     async fn read_message(&mut self) -> Option<RxJsonRpcMessage<Role>> {
         loop {
+            match self.decode_next().await? {
+                Decoded::Message(message) => return Some(message),
+                Decoded::Reply(CallReply { id, response }) => {
+                    let call = self.strays.ours(Some(&id));
+                    if let Some(sending) = call.and_then(|id| self.calls.get(&id)) {
+                        sending.deliver(response);
+                    }
+                    if let Ok(stand_in) = parse_mended(&replies::stand_in(&id)) {
+                        return Some(stand_in);
+                    }
+                }
+                Decoded::Unfinished(envelope) => self.overflow = Some(envelope),
+                Decoded::Unusable(Envelope { id: None, .. }, _) => {}
+                Decoded::Unusable(envelope, error) if envelope.has_method => {
+                    let refusal = ErrorData::invalid_request(error.message, None);
+                    tokio::spawn(
+                        self.output
+                            .send(JsonRpcMessage::error(refusal, envelope.id)),
+                    );
+                }
+                Decoded::Unusable(envelope, error) if envelope.is_rpc => {
+                    return Some(JsonRpcMessage::error(error, envelope.id));
+                }
+                Decoded::Unusable(..) => {}
+            }
+        }
+    }
+
+    /// `None` at the end of the input.
+    async fn decode_next(&mut self) -> Option<Decoded<Role>> {
+        if self.decoding.is_none() {
             let room = self.max_bytes.saturating_sub(self.line.len()) as u64 + 1;
             let read = (&mut self.input)
                 .take(room)
@@ -161,72 +198,56 @@ where
                 self.ended.cancel();
                 return None;
             }
-            if line.len() > self.max_bytes && !line.ends_with(b"\n") {
-                self.overflow = Some(self.overflow.take().unwrap_or_default().scan(&line));
-                continue;
-            }
-            let (envelope, code, problem) = match self.overflow.take() {
-                Some(envelope) => (
-                    envelope,
-                    TOO_LONG,
-                    format!("the message is over {} bytes", self.max_bytes),
-                ),
-                None => match self.interpret(&mend(&line)) {
-                    Ok(message) => return Some(message),
-                    Err((code, problem)) => (Envelope::default(), code, problem),
-                },
-            };
-            match envelope.scan(&line) {
-                Envelope {
-                    id: id @ Some(_),
-                    has_method: true,
-                    ..
-                } => {
-                    let refusal =
-                        JsonRpcMessage::error(ErrorData::invalid_request(problem, None), id);
-                    tokio::spawn(self.output.send(refusal));
-                }
-                Envelope {
-                    id: id @ Some(_),
-                    is_rpc: true,
-                    ..
-                } => {
-                    return Some(JsonRpcMessage::error(
-                        ErrorData::new(code, problem, None),
-                        id,
-                    ));
-                }
-                _ => {}
-            }
+            let (overflow, max_bytes) = (self.overflow.take(), self.max_bytes);
+            let decoding = bulky::run(line.len(), move || Decoded::of(&line, overflow, max_bytes));
+            self.decoding = Some(decoding.boxed());
         }
+        let decoded = self.decoding.as_mut()?.await;
+        self.decoding = None;
+        Some(decoded)
     }
+}
 
-    fn interpret(&mut self, line: &str) -> Result<RxJsonRpcMessage<Role>, (ErrorCode, String)> {
-        let reply = Role::IS_CLIENT.then(|| CallReply::read(line)).flatten();
-        let message = match reply {
-            Some(CallReply { id, response }) => {
-                if let Some(sending) = self
-                    .strays
-                    .ours(Some(&id))
-                    .and_then(|id| self.calls.get(&id))
-                {
-                    sending.deliver(response);
-                }
-                parse_mended(&replies::stand_in(&id))
-            }
-            None => {
-                check_size(line).map_err(|problem| (TOO_LONG, problem))?;
-                parse_mended(line)
-            }
+enum Decoded<Role: ServiceRole> {
+    Message(RxJsonRpcMessage<Role>),
+    Reply(CallReply),
+    /// A part of a line that is too long.
+    Unfinished(Envelope),
+    Unusable(Envelope, ErrorData),
+}
+
+impl<Role: ServiceRole> Decoded<Role> {
+    /// `overflow` is what came before, if `line` is the rest of one that is too long.
+    fn of(line: &[u8], overflow: Option<Envelope>, max_bytes: usize) -> Self {
+        if line.len() > max_bytes && !line.ends_with(b"\n") {
+            return Self::Unfinished(overflow.unwrap_or_default().scan(line));
+        }
+        let unusable = |envelope: Envelope, code, problem: String| {
+            Self::Unusable(envelope.scan(line), ErrorData::new(code, problem, None))
         };
-        message.map_err(|error| {
-            let problem = if error.is_data() {
-                "it is not JSON-RPC".into()
-            } else {
-                error.to_string()
-            };
-            (UNREADABLE, problem)
-        })
+        if let Some(envelope) = overflow {
+            return unusable(
+                envelope,
+                TOO_LONG,
+                format!("the message is over {max_bytes} bytes"),
+            );
+        }
+        let text = mend(line);
+        if Role::IS_CLIENT
+            && let Some(reply) = CallReply::read(&text)
+        {
+            return Self::Reply(reply);
+        }
+        if let Err(problem) = check_size(&*text) {
+            return unusable(Envelope::default(), TOO_LONG, problem);
+        }
+        match parse_mended(&text) {
+            Ok(message) => Self::Message(message),
+            Err(error) if error.is_data() => {
+                unusable(Envelope::default(), UNREADABLE, "it is not JSON-RPC".into())
+            }
+            Err(error) => unusable(Envelope::default(), UNREADABLE, error.to_string()),
+        }
     }
 }
 

@@ -11,6 +11,7 @@
 //! ```
 
 mod approval;
+mod bulky;
 mod cause;
 mod config;
 mod connection;

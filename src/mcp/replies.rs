@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::mcp_result::{McpResult, Parts, parse_if_small};
+use super::lines;
+use crate::mcp_result::{McpResult, Parts};
 use crate::output::{Body, Response};
 use crate::{Output, ToolError};
 
@@ -115,12 +116,15 @@ impl CallResult<'_> {
             reason if reason.is_empty() => ToolError::from("the tool failed, and gave no reason"),
             reason => reason.into(),
         };
-        Some(Err(
-            match parts.structured.and_then(|data| parse_if_small(data.get())) {
-                Some(data) => error.with_data(data),
-                None => error,
-            },
-        ))
+        let Some(data) = parts.structured else {
+            return Some(Err(error));
+        };
+        if lines::check_size(data.get()).is_ok()
+            && let Ok(data) = serde_json::from_str::<Value>(data.get())
+        {
+            return Some(Err(error.with_data(data)));
+        }
+        Some(Err(error.without_its_data()))
     }
 }
 

@@ -1,9 +1,8 @@
 //! One client's `tools/call` requests: run, report progress, ask for approval, answer.
 
 use std::collections::BTreeMap;
-use std::ops::RangeTo;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -21,13 +20,16 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::approval::{Attendance, Desk, Hold, Question};
 use super::pending;
 use super::progress::{Progress, Subject};
-use crate::catalog::WAIT;
-use crate::{Media, Report, Session, SessionBuilder};
+use crate::catalog::{EXEC, WAIT};
+use crate::{Ending, Media, Report, Session, SessionBuilder};
 
 /// How long a run waits for a stateless client to come back with an answer.
 const PARKED_FOR: Duration = Duration::from_secs(15 * 60);
-/// How long a request is held up before it takes the calls that were parked before it for abandoned.
-const ABANDONED_AFTER: Duration = Duration::from_secs(3);
+/// How long such a run may hold up others. A client cannot say that it has given up on a question,
+/// and a person may be slow to answer.
+const GIVES_WAY_AFTER: Duration = Duration::from_secs(5 * 60);
+/// How often it is looked at from then on.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// How often one request is sent back with questions before its run yields. Clients give up at 10.
 const ROUNDS: usize = 8;
 /// How long a run gets to yield then. It cannot if its session does not, or has no room.
@@ -48,7 +50,7 @@ struct Parked {
     ongoing: Ongoing,
     questions: Vec<Question>,
     /// After `ongoing`, so that a run is cancelled before it is let go.
-    _hold: Hold,
+    hold: Option<Hold>,
 }
 
 /// A top-level call. Dropping it cancels a run that has not yielded.
@@ -60,6 +62,7 @@ struct Ongoing {
     /// How often it has been sent back with questions.
     rounds: usize,
     must_yield: CancellationToken,
+    /// Only for giving way, until this is dropped.
     cancel: CancellationToken,
     _cancel_on_drop: DropGuard,
 }
@@ -90,10 +93,7 @@ impl Client {
     ) -> Result<CallToolResponse, ErrorData> {
         let mut progress = Progress::new(&self.session, &context);
         let name = request.name.to_string();
-        // Coming back with answers says nothing of the client's other calls.
-        let is_new = request.request_state.is_none();
-        let earlier_tickets = ..self.counter.load(Relaxed);
-        let mut ongoing = if is_new {
+        let mut ongoing = if request.request_state.is_none() {
             self.begin(request)
         } else {
             self.unpark(request)?
@@ -108,10 +108,12 @@ impl Client {
             () = progress.follow(subject) => None,
             Some(report) = &mut ongoing.report => {
                 progress.finish(subject).await;
+                if ongoing.cancel.is_cancelled() && *report.ending() == Ending::Cancelled {
+                    return Ok(result_of_giving_way(report).into());
+                }
                 return Ok(result(&report).into());
             }
             question = self.ask(&ongoing.attendance, &context) => Some(question),
-            () = self.clear_the_way(earlier_tickets), if is_new && is_stateless(&context) => None,
         };
         let question =
             question.ok_or_else(|| ErrorData::internal_error("the request was cancelled", None))?;
@@ -209,27 +211,51 @@ impl Client {
         });
     }
 
-    /// Never returns. A client cannot say that it has given up on a parked call, but one that makes
-    /// a new call instead has. If that is held up, the earlier scripts are cancelled.
-    async fn clear_the_way(&self, tickets: RangeTo<u64>) {
-        loop {
-            tokio::time::sleep(ABANDONED_AFTER).await;
-            if !self.session.has_held_up_run() {
-                continue;
+    /// Has a parked call give way if it holds up another run. False if it is not parked any more.
+    fn clear_the_way(&self, ticket: u64) -> bool {
+        let mut all_parked = self.parked.lock();
+        let Some(Parked {
+            ongoing,
+            questions,
+            hold,
+        }) = all_parked.get_mut(&ticket)
+        else {
+            return false;
+        };
+        if !self.session.has_held_up_run() {
+            return true;
+        }
+        let is_in_the_way =
+            |question: &mut Question| self.session.is_holding_up(question.call.run_id());
+        let given_up: Vec<Question> = questions.extract_if(.., is_in_the_way).collect();
+        // A run that has yielded goes on, and its questions are filed again for other requests.
+        for Question { call, .. } in &given_up {
+            if call.parent_id() == Some(&ongoing.attendance.id) {
+                // It stays parked, so that a client which does come back gets the report.
+                ongoing.cancel.cancel();
+                ongoing.attendance.leave();
+                *hold = None;
+            } else if ongoing.awaited.as_deref() == Some(call.run_id()) {
+                *hold = None;
             }
-            self.parked.lock().retain(|ticket, parked| {
-                if !tickets.contains(ticket) {
-                    return true;
-                }
-                // A yielded run goes on, and its questions are filed again.
-                parked.questions.clear();
-                if parked.ongoing.awaited.is_some() {
-                    return false;
-                }
-                // It stays, so that a client which does come back gets the report.
-                parked.ongoing.cancel.cancel();
-                true
-            });
+        }
+        true
+    }
+
+    /// Sees to it that a parked call neither holds up others for long, nor stays for ever.
+    async fn watch(client: Weak<Self>, ticket: u64) {
+        let clearing = async {
+            tokio::time::sleep(GIVES_WAY_AFTER).await;
+            while client
+                .upgrade()
+                .is_some_and(|client| client.clear_the_way(ticket))
+            {
+                tokio::time::sleep(CHECK_EVERY).await;
+            }
+        };
+        let _ = tokio::time::timeout(PARKED_FOR, clearing).await;
+        if let Some(client) = client.upgrade() {
+            client.redeem(ticket);
         }
     }
 
@@ -256,7 +282,7 @@ impl Client {
             })
             .collect();
         let held = ongoing.awaited.as_ref().unwrap_or(&ongoing.attendance.id);
-        let _hold = self.desk.hold(held.clone());
+        let hold = Some(self.desk.hold(held.clone()));
         // Its calls in flight and its limits need a driver, which a yielded run has already.
         if ongoing.awaited.is_none() {
             ongoing.report = tokio::spawn(ongoing.report)
@@ -268,14 +294,10 @@ impl Client {
             Parked {
                 ongoing,
                 questions,
-                _hold,
+                hold,
             },
         );
-        let client = Arc::downgrade(self);
-        tokio::spawn(async move {
-            tokio::time::sleep(PARKED_FOR).await;
-            client.upgrade().map(|client| client.redeem(ticket))
-        });
+        tokio::spawn(Self::watch(Arc::downgrade(self), ticket));
         InputRequiredResult::new(Some(requests), Some(state))
     }
 
@@ -322,6 +344,22 @@ fn media_block(media: &Media) -> ContentBlock {
         Ok(mime_type) => ContentBlock::image(media.base64(), mime_type),
         Err(why) => ContentBlock::text(media.left_out(why)),
     }
+}
+
+fn result_of_giving_way(mut report: Report) -> CallToolResult {
+    report.text += &format!(
+        "\nIts request for approval had no answer for {} minutes, and another run was waiting for it.",
+        GIVES_WAY_AFTER.as_secs() / 60
+    );
+    if report.name == EXEC {
+        report.text += &format!(
+            " To go on, send it again with reuse: \"{}\".",
+            report.run_id
+        );
+    }
+    let mut result = result(&report);
+    result.is_error = Some(!report.has_retained && report.media.is_empty());
+    result
 }
 
 fn result(report: &Report) -> CallToolResult {

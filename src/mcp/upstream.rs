@@ -9,11 +9,14 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use wildmatch::WildMatchPattern;
 
+use super::bulky;
 use super::config::{Policy, ServerConfig, ToolConfig};
 use super::connection::Connection;
 use super::launch::Surroundings;
 use super::replies::Listing;
 use super::sending::Sending;
+use crate::json_size::BULKY_BYTES;
+use crate::output::Body;
 use crate::{Call, Exposure, Output, Tool, ToolError, ToolErrorKind};
 
 /// How long a server is waited for, unless `startup_ms` says. A slower one joins later.
@@ -370,11 +373,14 @@ impl Upstream {
             );
             return Err(ToolError::new(ToolErrorKind::Denied, message));
         }
-        let Value::Object(args) = args else {
-            return Err(ToolError::new(
-                ToolErrorKind::InvalidArguments,
-                "an MCP tool takes an object",
-            ));
+        let args = match args {
+            Value::Object(args) => args,
+            // Its schema says that it takes nothing.
+            Value::Null => Default::default(),
+            _ => {
+                let message = "an MCP tool takes an object";
+                return Err(ToolError::new(ToolErrorKind::InvalidArguments, message));
+            }
         };
         let sending = Sending::new(call);
         let calling = async {
@@ -393,8 +399,24 @@ impl Upstream {
             .run_until_cancelled(calling)
             .await
         {
-            Some(response) => response,
+            Some(response) => Ok(prepared(response?, sending.call.tool()).await),
             None => Err(sending.cancelled()),
         }
+    }
+}
+
+/// Writes the text of a large result that the model will read, which the run would do on its thread.
+async fn prepared(mut output: Output, tool: &Tool) -> Output {
+    let is_read_as_text = tool.traits().retained || tool.traits().exposure == Exposure::Direct;
+    match output.body {
+        Body::Mcp(mut result) if is_read_as_text && result.json().len() >= BULKY_BYTES => {
+            let preparing = bulky::run(result.json().len(), move || {
+                result.prepare_text();
+                result
+            });
+            output.body = Body::Mcp(preparing.await);
+            output
+        }
+        _ => output,
     }
 }

@@ -15,10 +15,10 @@ use rmcp::transport::streamable_http_client::{
 };
 use sse_stream::{Sse, SseStream};
 
-use super::lines;
 use super::replies::{self, CallReply};
 use super::sending::Sending;
 use super::web::{self, WebError};
+use super::{bulky, lines};
 use crate::clip;
 
 /// How much of an error page is shown.
@@ -92,7 +92,7 @@ impl WebCall {
             }
             body.extend(chunk);
         }
-        Ok(self.intercept(&body))
+        Ok(self.clone().intercept(body).await)
     }
 
     fn events(self, response: Response) -> StreamableHttpPostResponse {
@@ -101,10 +101,15 @@ impl WebCall {
         let chunks = response.bytes_stream().try_take_while(move |chunk| {
             future::ok(read.fetch_add(chunk.len(), Relaxed) + chunk.len() <= self.max_bytes)
         });
-        let events = SseStream::from_bytes_stream(chunks).map_ok(move |mut event| {
+        let events = SseStream::from_bytes_stream(chunks).and_then(move |mut event| {
             reset.store(0, Relaxed);
-            event.data = event.data.map(|data| call.intercept(data.as_bytes()));
-            web::address_event(event, &call.id)
+            let call = call.clone();
+            async move {
+                if let Some(data) = event.data.take() {
+                    event.data = Some(call.clone().intercept(data.into_bytes()).await);
+                }
+                Ok(web::address_event(event, &call.id))
+            }
         });
         let overflow = stream::once(async move {
             let has_overflowed = event_bytes.load(Relaxed) > self.max_bytes;
@@ -117,7 +122,11 @@ impl WebCall {
     }
 
     /// Gives a result to the call, and returns what rmcp should see of the message.
-    fn intercept(&self, message: &[u8]) -> String {
+    async fn intercept(self, message: Vec<u8>) -> String {
+        bulky::run(message.len(), move || self.take_result(&message)).await
+    }
+
+    fn take_result(&self, message: &[u8]) -> String {
         let message = lines::mend(message);
         if let Some(reply) = CallReply::read(&message) {
             self.sending.deliver(reply.response);

@@ -15,6 +15,8 @@ use crate::record::Undelivered;
 const OUTPUT_RESERVE: usize = 1000;
 /// A note that is cut further than this says nothing.
 const SHORTEST_NOTE: usize = 100;
+/// How much of the error, and of the way to go on, is repeated before retained context.
+const SUMMARY_CHARS: usize = 800;
 /// Room for the host's empty first line, and for the line breaks between the parts.
 const FRAME_CHARS: usize = 24;
 
@@ -132,6 +134,11 @@ impl Draft<'_> {
             300.min(note_room - noted(&notes))
         };
         let mut room = budget - noted(&notes) - notice_reserve - reserve;
+        let summary = self
+            .summary(&notes)
+            .filter(|summary| clip::length(summary) <= room / 2);
+        let summary = summary.unwrap_or_default();
+        room -= clip::length(&summary);
         let (mut entries, mut left_out) = (Vec::new(), Vec::new());
         for (&call, entry) in retained {
             match entry
@@ -170,7 +177,15 @@ impl Draft<'_> {
             _ => format!("{output}{notes}"),
         };
         if !entries.is_empty() || retained::resembles_line(&text) {
-            text = retained::line(&entries) + if text.is_empty() { "" } else { "\n" } + &text;
+            let entry_chars: usize = entries.iter().map(|entry| clip::length(entry) + 1).sum();
+            let may_be_cut = entry_chars + clip::length(&text) > report_room;
+            let summary = if may_be_cut && !entries.is_empty() {
+                &summary
+            } else {
+                ""
+            };
+            text =
+                retained::line(summary, &entries) + if text.is_empty() { "" } else { "\n" } + &text;
         }
         // Some providers refuse a blank text.
         if text.trim().is_empty() {
@@ -188,6 +203,26 @@ impl Draft<'_> {
             left_out,
             names_ids: was_cut || ledger.is_some(),
         }
+    }
+
+    /// The error and the id in brief, for a client that cuts the text inside its retained context.
+    fn summary(&self, notes: &[String]) -> Option<String> {
+        let goes_on = matches!(
+            self.ending,
+            Ending::Failed(_) | Ending::Cancelled | Ending::Yielded
+        );
+        if !goes_on || self.report_chars.is_none() || self.undelivered.retained.is_empty() {
+            return None;
+        }
+        let (ending, others) = notes.split_first()?;
+        let advice = others
+            .iter()
+            .flat_map(|note| note.lines())
+            .rfind(|line| line.contains("reuse: \""));
+        let mut parts = std::iter::once(ending.as_str())
+            .chain(advice)
+            .map(|part| clip::middle(part, SUMMARY_CHARS));
+        Some(retained::ending_member(&parts.join("\n")))
     }
 
     fn needs_ledger(&self, is_silent: bool) -> bool {

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const KEY: &str = "toolResults";
+/// Where there is such a member, it comes first.
+const ENDING_KEY: &str = "ending";
 
 /// The output of a retained tool, as it reached the model.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +37,9 @@ impl Retained {
             .lines()
             .next()
             .unwrap_or_default();
-        let is_ours = line.starts_with(&format!("{{\"{KEY}\":"));
+        let is_ours = [KEY, ENDING_KEY]
+            .iter()
+            .any(|key| line.starts_with(&format!("{{\"{key}\":")));
         let line = is_ours
             .then(|| serde_json::from_str::<Line>(line).ok())
             .flatten();
@@ -44,20 +48,29 @@ impl Retained {
 
     /// The entry as JSON that no reader takes for more than one line.
     pub(crate) fn encode(name: &str, args: Value, output: String) -> String {
-        let json = serde_json::to_string(&Self {
+        one_line(&Self {
             name: name.into(),
             args,
             output,
         })
-        .unwrap_or_default();
-        json.replace('\u{85}', "\\u0085")
-            .replace('\u{2028}', "\\u2028")
-            .replace('\u{2029}', "\\u2029")
     }
 }
 
-pub(super) fn line(entries: &[&str]) -> String {
-    format!("{{\"{KEY}\":[{}]}}", entries.join(","))
+fn one_line(value: &impl Serialize) -> String {
+    let json = serde_json::to_string(value).unwrap_or_default();
+    json.replace('\u{85}', "\\u0085")
+        .replace('\u{2028}', "\\u2028")
+        .replace('\u{2029}', "\\u2029")
+}
+
+/// The member that says how the run ended, with its comma.
+pub(super) fn ending_member(ending: &str) -> String {
+    format!("\"{ENDING_KEY}\":{},", one_line(&ending))
+}
+
+/// `ending` is empty, or from [`ending_member`].
+pub(super) fn line(ending: &str, entries: &[&str]) -> String {
+    format!("{{{ending}\"{KEY}\":[{}]}}", entries.join(","))
 }
 
 /// Whether a reader, however lenient, could take the start of `text` for the host's line.

@@ -6,7 +6,6 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::clip;
-use crate::json_size::JsonSize;
 use crate::limits::{Limits, VALUE_DEPTH};
 use crate::output::{Body, Output, Response, ToolError, ToolErrorKind, nests_deeper};
 use crate::protocol::Shape;
@@ -52,9 +51,9 @@ pub(super) fn outcome(
             if error
                 .data()
                 .is_some_and(|data| nests_deeper(data, VALUE_DEPTH))
-                || error.bytes() > limits.value_bytes
+                || (error.data.is_some() && error.bytes() > limits.value_bytes)
             {
-                error.data = None;
+                error = error.without_its_data();
             }
             Outcome::Failed(error)
         }
@@ -70,7 +69,7 @@ fn encode(
 ) -> Result<Success, ToolError> {
     match &output.body {
         Body::Mcp(result) => {
-            if JsonSize::of(result.json()).depth > VALUE_DEPTH {
+            if result.depth > VALUE_DEPTH {
                 return Err(too_deep());
             }
         }
@@ -88,6 +87,23 @@ fn encode(
     if retained_args.is_some() || audience == Audience::Model {
         output.detach_media();
     }
+    let terminates_turn = output.terminates_turn || tool.traits().terminal;
+    let check_size = |text: &str| {
+        if text.len() <= limits.value_bytes || terminates_turn {
+            return Ok(());
+        }
+        let message = format!(
+            "{} ran, but its result has {} bytes (value_bytes is {})",
+            tool.name(),
+            text.len(),
+            limits.value_bytes
+        );
+        Err(ToolError::new(ToolErrorKind::TooLarge, message))
+    };
+    // Before any work is spent on it.
+    if let (Body::Mcp(result), Audience::Script) = (&output.body, audience) {
+        check_size(result.json())?;
+    }
     let retained = retained_args
         .map(|args| Retained::encode(tool.name(), args, output.whole_text().into_owned()));
     let value = match audience {
@@ -99,16 +115,7 @@ fn encode(
             Body::Json(json) => Encoded::new(Shape::Json, json),
         },
     };
-    let terminates_turn = output.terminates_turn || tool.traits().terminal;
-    if value.text.len() > limits.value_bytes && !terminates_turn {
-        let message = format!(
-            "{} ran, but its result has {} bytes (value_bytes is {})",
-            tool.name(),
-            value.text.len(),
-            limits.value_bytes
-        );
-        return Err(ToolError::new(ToolErrorKind::TooLarge, message));
-    }
+    check_size(&value.text)?;
     Ok(Success {
         value,
         retained: retained.map(Arc::new),

@@ -251,6 +251,13 @@ impl Scheduler {
         self.runs.keys().any(|&key| self.blocker(key).is_some())
     }
 
+    /// Whether a run waits for a call of the one with this id.
+    #[cfg(feature = "mcp")]
+    pub fn is_holding_up(&self, run: &str) -> bool {
+        let mut blockers = self.runs.keys().filter_map(|&key| self.blocker(key));
+        blockers.any(|(id, _)| **id == *run)
+    }
+
     fn give_up(&mut self, key: RunKey, tickets: impl IntoIterator<Item = Ticket>) {
         for ticket in tickets {
             for set in ticket.sets() {

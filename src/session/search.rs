@@ -44,7 +44,7 @@ async fn find(session: &State, view: &View, request: SearchRequest<'_>) -> Found
             request.limit
         },
     );
-    if let Some(embeddings) = embeddings.as_ref().filter(|_| !query.is_empty())
+    if let Some(embeddings) = embeddings
         && let Some(fused) = embeddings
             .rank(view, query, &hits, &runtime.background.handle())
             .await

@@ -360,6 +360,12 @@ async fn the_report_says_when_calls_waited_for_want_of_a_hint() {
 #[tokio::test]
 async fn search_uses_an_embeddings_endpoint_and_reports_one_that_fails() {
     let embed = async |headers: axum::http::HeaderMap, axum::Json(request): axum::Json<Value>| {
+        if headers["authorization"] == "Bearer wrong-scope" {
+            return Err((
+                axum::http::StatusCode::FORBIDDEN,
+                "wrong-scope may not embed",
+            ));
+        }
         if headers["authorization"] != "Bearer right" || request["model"] != "tiny" {
             return Err((axum::http::StatusCode::UNAUTHORIZED, "bad key: wrong"));
         }
@@ -383,7 +389,11 @@ async fn search_uses_an_embeddings_endpoint_and_reports_one_that_fails() {
         )
         .into_future(),
     );
-    for (key, found) in [("right", "tools.grow("), ("wrong", "No tool matches")] {
+    for (key, found, problem) in [
+        ("right", "tools.grow(", ""),
+        ("wrong", "No tool matches", "HTTP 401"),
+        ("wrong-scope", "No tool matches", "may not embed"),
+    ] {
         let embeddings = json!({ "url": url, "model": "tiny", "headers": { "Authorization": format!("Bearer {key}") } });
         let server = entry("handshake", json!({ "prefix": "" }));
         let gateway =
@@ -397,7 +407,8 @@ async fn search_uses_an_embeddings_endpoint_and_reports_one_that_fails() {
             .await;
         assert!(report.text().starts_with(found), "{}", report.text());
         let problems = || gateway.problems().borrow().concat();
-        eventually(|| problems().contains("HTTP 401") == (key == "wrong")).await;
+        eventually(|| problems().contains(problem)).await;
+        assert_eq!(problems().contains("HTTP"), key != "right");
         assert!(!problems().contains("wrong"));
     }
 }

@@ -416,3 +416,74 @@ async fn a_failure_s_structured_content_is_its_error_s_data() {
         "5"
     );
 }
+
+#[tokio::test]
+async fn a_failure_s_large_data_arrives_or_is_said_to_be_left_out() {
+    let gateway = raw("").await;
+    let session = gateway.session_builder().build();
+    for (count, expected) in [(120_000, "120000"), (2_100_000, "true")] {
+        let script = format!(
+            r#"const members = `"result":{{"isError":true,"structuredContent":{{"n":[${{"1,".repeat({count} - 1)}}1]}}}}`;
+            tools.say({{members}}).catch(error => error.data?.n.length ?? error.message.endsWith("data is too large, and is left out."))"#
+        );
+        assert_eq!(session.exec(script).await.text(), expected);
+    }
+}
+
+#[test]
+fn only_a_large_result_is_read_on_another_thread_than_the_runtime_s() {
+    for kind in ["stdio", "application/json", "text/event-stream"] {
+        let threads = Arc::new(AtomicUsize::new(0));
+        let started = threads.clone();
+        let mut tokio = tokio::runtime::Builder::new_current_thread();
+        tokio.enable_all().on_thread_start(move || {
+            started.fetch_add(1, Relaxed);
+        });
+        tokio.build().unwrap().block_on(async {
+            let before = if kind == "text/event-stream" {
+                "data: "
+            } else {
+                ""
+            };
+            let large = move |id: &Value| {
+                (
+                    [("content-type", kind)],
+                    format!("{before}{}\n\n", numbers(id, 300_000)),
+                )
+                    .into_response()
+            };
+            let gateway = if kind == "stdio" {
+                raw("").await
+            } else {
+                on_http(false, large).await.1
+            };
+            let session = gateway.session_builder().build();
+            assert!(
+                !session
+                    .exec("await tools.say({slow: true})")
+                    .await
+                    .is_error()
+            );
+            assert_eq!(threads.load(Relaxed), 0, "{kind}");
+            let script = "(await tools.say({numbers: 300000})).json().n.length";
+            assert_eq!(session.exec(script).await.text(), "300000");
+            assert_ne!(threads.load(Relaxed), 0, "{kind}");
+        });
+    }
+}
+
+#[tokio::test]
+async fn a_tool_whose_schema_is_null_can_be_called() {
+    let server = entry(
+        "raw",
+        json!({ "prefix": "", "approval": "allow", "args": ["null"] }),
+    );
+    let config = json!({ "mcpServers": { "m": server }, "tools": { "say": { "direct": true } } });
+    let gateway = start(config).await.unwrap();
+    let report = gateway
+        .session_builder()
+        .build()
+        .call("say", json!({}))
+        .await;
+    assert_eq!(report.text(), "The tool gave no output.");
+}

@@ -64,14 +64,7 @@ async fn a_script_gets_through_more_approvals_than_a_client_has_rounds() {
         let client = over_streams(&gateway().await, era).await;
         let script =
             "let last; for (let n = 0; n < 25; n++) last = await tools.count(); last.output";
-        let mut report = exec(&client, script).await;
-        while report.starts_with("Still running") {
-            report = text(
-                &client,
-                call("wait", "run", report.split('"').nth(1).unwrap()),
-            )
-            .await;
-        }
+        let report = rest_of(&client, exec(&client, script).await).await;
         assert_eq!(
             (report.as_str(), client.service().heard.lock().len()),
             ("25", 25)
@@ -301,29 +294,94 @@ async fn a_server_that_approves_all_asks_nobody_and_keeps_denials() {
     assert_eq!(exec(&client, script).await, r#"["1","denied"]"#);
 }
 
-#[tokio::test]
-async fn a_run_whose_caller_has_gone_starts_nothing_more_and_gives_way() {
+async fn skip_seconds(seconds: u64) {
+    tokio::time::pause();
+    tokio::time::advance(std::time::Duration::from_secs(seconds)).await;
+    tokio::time::resume();
+    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+}
+
+/// A stateless client of two servers, whose tools start with `a_` and `b_`.
+async fn client_of_two() -> Client {
     let [_, stateless] = eras();
-    let server = entry("handshake", json!({ "prefix": "" }));
-    let rules = json!({ "count": { "approval": "allow", "read_only": true } });
-    let gateway = crate::gateway::start(json!({ "mcpServers": { "m": server }, "tools": rules }))
-        .await
-        .unwrap();
-    let client = over_streams(&gateway, stateless).await;
-    let script = "setTimeout(() => tools.count(), 2000); await tools.filler1({say: 'abandoned'}); await tools.count()";
-    let abandoned = call("exec", "source", script);
-    let state = ask_once(&client, &abandoned).await;
-    assert_eq!(
-        exec(
-            &client,
-            "await tools.filler2(); (await tools.count()).output"
+    let server = |prefix| entry("handshake", json!({ "prefix": prefix }));
+    let config = json!({ "mcpServers": { "a": server("a_"), "b": server("b_") }, "limits": { "yield_ms": 500 } });
+    over_streams(&crate::gateway::start(config).await.unwrap(), stateless).await
+}
+
+/// Waits for a run that has yielded until it ends.
+async fn rest_of(client: &Client, mut report: String) -> String {
+    for _ in 0..20 {
+        if !report.starts_with("Still running") {
+            break;
+        }
+        report = text(
+            client,
+            call("wait", "run", report.split('"').nth(1).unwrap()),
         )
-        .await,
-        "1"
+        .await;
+    }
+    report
+}
+
+#[tokio::test]
+async fn a_person_who_takes_a_while_to_answer_keeps_the_run() {
+    let client = client_of_two().await;
+    let first = call("exec", "source", "(await tools.a_count()).output");
+    let state = ask_once(&client, &first).await;
+    let later = exec(&client, "(await tools.a_count()).output").await;
+    assert_has(&later, &["waits for a_count"]);
+    let wait = call("wait", "run", later.split('"').nth(1).unwrap());
+    let a_while = async {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        skip_seconds(120).await;
+    };
+    let (later, ()) = tokio::join!(text(&client, wait), a_while);
+    let first = text(&client, first.with_request_state(state)).await;
+    assert_eq!(rest_of(&client, first).await, "1");
+    assert_eq!(rest_of(&client, later).await, "2");
+}
+
+#[tokio::test]
+async fn only_an_unanswered_run_that_holds_up_another_gives_way_and_it_says_why() {
+    let client = client_of_two().await;
+    let [blocker, bystander] = ["a", "b"].map(|server| {
+        call(
+            "exec",
+            "source",
+            &format!("(await tools.{server}_count()).output"),
+        )
+    });
+    let states = [
+        ask_once(&client, &blocker).await,
+        ask_once(&client, &bystander).await,
+    ];
+    let later = exec(&client, "(await tools.a_count()).output").await;
+    skip_seconds(301).await;
+    assert_eq!(rest_of(&client, later).await, "1");
+
+    let answer = text(&client, bystander.with_request_state(&states[1])).await;
+    assert_eq!(rest_of(&client, answer).await, "1");
+    let mut retry = blocker.clone();
+    let late = json!(
+        client
+            .call_tool(blocker.with_request_state(&states[0]))
+            .await
+            .unwrap()
     );
-    assert!(!client.service().heard.lock().concat().contains("abandoned"));
-    let late = text(&client, abandoned.with_request_state(state)).await;
-    assert_has(&late, &["cancelled", "2 not started"]);
+    let why = late["content"][0]["text"].as_str().unwrap();
+    assert_has(
+        why,
+        &["1 not started", "no answer for 5 minutes", "reuse: \""],
+    );
+    assert_eq!(late["isError"], true);
+    let id = why.rsplit('"').nth(1).unwrap();
+    retry
+        .arguments
+        .as_mut()
+        .unwrap()
+        .insert("reuse".into(), id.into());
+    assert_eq!(rest_of(&client, text(&client, retry).await).await, "2");
 }
 
 #[tokio::test]

@@ -268,6 +268,9 @@ pub fn plain_result(request: &Value, cursor: &str) -> Value {
             "protocolVersion": "2025-06-18", "capabilities": { "tools": {} }, "serverInfo": { "name": "m", "version": "1" },
             "instructions": "Dates are day first.",
         }),
+        Some("tools/list") if cursor == "null" => {
+            json!({ "tools": [{ "name": "say", "inputSchema": { "type": "null" } }] })
+        }
         Some("tools/list") => {
             json!({ "tools": [{ "name": "bare", "inputSchema": 5 }, { "name": "say" }, { "name": "view", "_meta": { "ui": { "visibility": ["app"] } } }], "nextCursor": cursor })
         }

@@ -533,3 +533,148 @@ async fn a_direct_tool_has_a_name_that_every_provider_takes() {
         (6, "docs_find", "plain-name")
     );
 }
+
+/// The cases in which the schema of `a` does not accept the first value and refuse the second.
+async fn misjudged(cases: Vec<(Value, Value, Value)>) -> Vec<String> {
+    let mut wrong = Vec::new();
+    for (schema, valid, invalid) in cases {
+        let session = with_schema(json!({ "properties": { "a": schema } }));
+        let script = format!(
+            "Promise.all([{valid}, {invalid}].map(a => tools.t({{a}}).then(() => 'sent', error => error.kind)))"
+        );
+        let report = session.exec(script).await;
+        if report.text() != r#"["sent","invalid_arguments"]"# {
+            wrong.push(format!("{schema}: {}", report.text()));
+        }
+    }
+    wrong
+}
+
+#[tokio::test]
+async fn a_reference_that_is_not_escaped_is_followed() {
+    for name in ["Page[User]", "Page<User>", "My Type", "用户", "100%"] {
+        let session = with_schema(json!({
+            "$defs": { name: { "type": "boolean" } },
+            "properties": { "a": { "$ref": format!("#/$defs/{name}") }, "b": { "$ref": "http://[" } },
+        }));
+        let script = "Promise.all([{a: true, b: 1}, {a: 1}].map(args => tools.t(args).then(() => 'sent', error => error.kind)))";
+        assert_eq!(
+            session.exec(script).await.text(),
+            r#"["sent","invalid_arguments"]"#,
+            "{name}"
+        );
+        assert_has(&signature(&session).await, &["boolean"]);
+    }
+}
+
+#[tokio::test]
+async fn rewriting_a_schema_causes_no_refusal_and_keeps_its_references() {
+    let nullable = |kind: &str| json!({ "type": kind, "nullable": true });
+    let into = |x: Value, path: &str| json!({ "properties": { "x": x, "y": { "$ref": format!("#/properties/a/properties/x/{path}") } } });
+    let either =
+        json!({ "nullable": true, "anyOf": [{ "type": "string" }, { "type": "integer" }] });
+    let loosened = json!({ "oneOf": [{ "format": "date" }, { "type": "string" }] });
+    let cases = vec![
+        (
+            json!({ "oneOf": [nullable("string"), { "type": "null" }] }),
+            json!(null),
+            json!(1),
+        ),
+        (
+            json!({ "oneOf": [nullable("string"), nullable("array")] }),
+            json!(null),
+            json!(1),
+        ),
+        (
+            json!({ "not": nullable("string"), "maximum": 0 }),
+            json!(null),
+            json!(1),
+        ),
+        (
+            into(either.clone(), "anyOf/0"),
+            json!({ "y": "s" }),
+            json!({ "y": null }),
+        ),
+        (
+            into(either, "anyOf/1"),
+            json!({ "y": 1, "x": 1 }),
+            json!({ "y": "s" }),
+        ),
+        (
+            into(loosened, "oneOf/1"),
+            json!({ "y": "s" }),
+            json!({ "y": 1 }),
+        ),
+    ];
+    assert_eq!(misjudged(cases).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_pattern_accepts_what_javascript_or_python_would_and_is_still_enforced() {
+    let patterns = [
+        (r"^[.-\w]+$", "a-b.c", "a b"),
+        (r"^[+-\w]+$", "a-+", "a<b;"),
+        (r"^[\w-.]+$", "a-b.é", "a b!"),
+        (r"^(?!\d)\w+$", "٣a", "1a"),
+        (r"^(?!\W)(a|\S)\w$", "éé", "-a"),
+        (r"^[a-z]+$", "abc\n", "abc\n\n"),
+        (r"^[\w.-]{1,64}@[\w.-]{1,255}$", "é@b.c", "a b!"),
+        (r"^\w{3,64}(\.\w{1,64}){0,8}$", "abc.d", "a b!"),
+    ];
+    let mut cases: Vec<_> = patterns
+        .into_iter()
+        .map(|(pattern, valid, invalid)| {
+            (json!({ "pattern": pattern }), json!(valid), json!(invalid))
+        })
+        .collect();
+    for (pattern, key) in [(r"^\w+$", "a"), (r"^\W+$", "-")] {
+        let schema = json!({ "patternProperties": { pattern: { "type": "integer" } } });
+        cases.push((schema, json!({ "é": "x" }), json!({ key: "x" })));
+    }
+    assert_eq!(misjudged(cases).await, [""; 0]);
+}
+
+#[test]
+fn a_direct_tool_s_schema_keeps_its_properties_its_required_keys_and_its_references() {
+    let offered = |schema: Value| {
+        let direct = tool("zz", "", schema)
+            .with_traits(|traits| traits.exposure = toolscript::Exposure::Direct);
+        let definitions = Runtime::builder()
+            .tool(direct)
+            .build()
+            .unwrap()
+            .session()
+            .definitions();
+        definitions
+            .iter()
+            .find(|definition| definition.name == "zz")
+            .unwrap()
+            .input_schema
+            .clone()
+    };
+    let by = |key: &str| json!({ "properties": { key: { "type": "string" } }, "required": [key] });
+    let all = offered(json!({
+        "allOf": [{ "allOf": [by("a")] }, { "$ref": "#/$defs/b" }, { "anyOf": [by("c"), { "$ref": "#" }] }],
+        "$defs": { "b": by("b") },
+    }));
+    assert_eq!(all["required"], json!(["a", "b"]));
+    assert_eq!(all["properties"].as_object().unwrap().len(), 3);
+
+    let target = |schema: &Value, from: &Value| {
+        schema
+            .pointer(&from["$ref"].as_str().unwrap()[1..])
+            .cloned()
+    };
+    let one = offered(
+        json!({ "oneOf": [by("a"), { "properties": { "b": { "$ref": "#/oneOf/0/properties/a" } } }] }),
+    );
+    assert_eq!(
+        target(&one, &one["properties"]["b"]),
+        Some(json!({ "type": "string" }))
+    );
+    let list = offered(json!({ "type": "array", "items": { "$ref": "#" } }));
+    assert_eq!(
+        target(&list, &list["properties"]["input"]["items"]).unwrap()["type"],
+        "array"
+    );
+}

@@ -6,8 +6,8 @@ use toolscript::{Output, Runtime, Session, Tool, ToolError};
 use crate::rig::{PIXEL, assert_has};
 
 /// `say` gives an MCP result with the `texts`, `blocks` and `structured` that it is called with.
-fn session() -> Session {
-    let say = Tool::raw("say", "", json!({}), |args, _| async move {
+fn say() -> Tool {
+    Tool::raw("say", "", json!({}), |args, _| async move {
         let list = |key: &str| args[key].as_array().cloned().unwrap_or_default();
         let texts = list("texts")
             .into_iter()
@@ -16,7 +16,11 @@ fn session() -> Session {
             texts.chain(list("blocks")).collect(),
             args.get("structured").cloned(),
         ))
-    });
+    })
+    .with_mcp_result()
+}
+
+fn session() -> Session {
     let echo = Tool::raw("echo", "", json!({}), |args, _| async move {
         Ok(Output::new(args["value"].clone()))
     });
@@ -24,7 +28,7 @@ fn session() -> Session {
         Err(ToolError::from("no").with_data(args))
     });
     Runtime::builder()
-        .tools([say.with_mcp_result(), echo, fail])
+        .tools([say(), echo, fail])
         .build()
         .unwrap()
         .session()
@@ -168,12 +172,14 @@ async fn a_signature_learns_the_type_of_results_and_none_of_their_values() {
             "{ [key: string]: number }",
         ),
         (
-            vec![json!({ "secret": { "n": 1 }, "b": { "n": 2 }, "c": { "n": 3 } })],
+            vec![
+                json!({ "secret": { "n": 1 }, "b": { "n": 2 }, "c": { "n": 3 }, "d": { "n": 4 }, "e": { "n": 5 } }),
+            ],
             "{ [key: string]: { n: number } }",
         ),
         (
-            vec![json!(r#"{"a b": 9007199254740993}"#)],
-            r#"string /* JSON of { "a b": number | bigint } */"#,
+            vec![json!(r#"{"a-b": 9007199254740993}"#)],
+            r#"string /* JSON of { "a-b": number | bigint } */"#,
         ),
         (
             vec![json!("{\"n\": \"secret\"}")],
@@ -231,7 +237,18 @@ async fn an_error_names_what_is_not_a_function() {
             &[&format!("TypeError: {callee} is not a function")],
         );
     }
-    assert_has(&text("[1].map(3)").await, &["TypeError: not a function"]);
+    for (script, method) in [
+        ("[1].map(undefined)", "map"),
+        ("const o = {}; text([1].map(o.fn))", "map"),
+        ("[1].sort(1)", "sort"),
+    ] {
+        assert_has(
+            &text(script).await,
+            &[&format!(
+                "TypeError: the argument of {method} is not a function"
+            )],
+        );
+    }
 }
 
 #[tokio::test]
@@ -296,4 +313,153 @@ async fn our_own_arguments_are_read_as_models_send_them() {
             .text(),
         &["inputs: invalid type"],
     );
+}
+
+#[tokio::test]
+async fn a_learnt_type_keeps_the_keys_that_are_names_and_hides_those_that_are_data() {
+    let first = json!({ "first": "a" });
+    for (value, expected) in [
+        (
+            json!({ "id": "a", "title": "b", "@odata.etag": "c" }),
+            "{ id: string; title: string; [key: string]: any }",
+        ),
+        (
+            json!({ "name": first, "billing": first, "shipping": first }),
+            "{ name: { first: string }; billing: { first: string }; shipping: { first: string } }",
+        ),
+        (
+            json!({ "sessions": { "sk_live_abcdefXYZ": 1 } }),
+            "{ sessions: { [key: string]: number } }",
+        ),
+        (
+            json!({ "NffrFeUfNVkHib": 1, "U02ABCDEF": 2 }),
+            "{ [key: string]: number }",
+        ),
+        (
+            json!({ "Carol Smith": 5, "Al Ng": 1, "bob": 2 }),
+            "{ [key: string]: number }",
+        ),
+        (
+            json!({ "diagnosis: HIV": [2] }),
+            "{ [key: string]: number[] }",
+        ),
+        (
+            json!([{ "First Name": "a" }]),
+            r#"{ "First Name": string }[]"#,
+        ),
+        (
+            json!({ "sha256Hash": 1, "avatarURL": 1, "user_firstName": 1, "ec2InstanceId": 1 }),
+            "{ sha256Hash: number; avatarURL: number; user_firstName: number; ec2InstanceId: number }",
+        ),
+    ] {
+        assert_has(
+            &learnt("echo", &[json!({ "value": value })]).await,
+            &[&format!("Promise<{expected}>")],
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_result_loses_nothing_and_repeats_nothing_in_a_script_or_at_top_level() {
+    let direct = say().with_traits(|traits| traits.exposure = toolscript::Exposure::Direct);
+    let direct = Runtime::builder().tool(direct).build().unwrap().session();
+    let resource =
+        |resource: Value| json!({ "blocks": [{ "type": "resource", "resource": resource }] });
+    let mut wrong = Vec::new();
+    for (args, once) in [
+        (
+            json!({ "texts": ["boom"], "structured": { "error": "boom" } }),
+            vec![r#"{"error":"boom"}"#],
+        ),
+        (
+            json!({ "texts": ["Found 2", r#"{"a":[1,2]}"#], "structured": { "a": [1, 2] } }),
+            vec!["Found 2", "[1,2]"],
+        ),
+        (
+            json!({ "texts": [r#"{"b":2,"a":1}"#], "structured": { "a": 1, "b": 2 } }),
+            vec![r#""a":1"#],
+        ),
+        (
+            json!({ "texts": [r#"{"a":1}"#, r#"{"a":2}"#], "structured": { "result": [{ "a": 1 }, { "a": 2 }] } }),
+            vec![r#""a":1"#, r#""a":2"#],
+        ),
+        (
+            resource(json!({ "uri": "file:///a.txt", "text": "AAA" })),
+            vec!["file:///a.txt", "AAA"],
+        ),
+        (
+            resource(
+                json!({ "uri": "file:///c.pdf", "mimeType": "application/pdf", "blob": "AAAA" }),
+            ),
+            vec!["file:///c.pdf"],
+        ),
+        (
+            resource(
+                json!({ "uri": "file:///d.png", "mimeType": "image/png", "blob": PIXEL.split(',').nth(1) }),
+            ),
+            vec!["file:///d.png"],
+        ),
+    ] {
+        for printed in [
+            text(&format!("tools.say({args})")).await,
+            text(&format!("[await tools.say({args})]")).await,
+            direct.call("say", args.clone()).await.text().into(),
+        ] {
+            if once.iter().any(|part| printed.matches(part).count() != 1) {
+                wrong.push(printed);
+            }
+        }
+    }
+    assert_eq!(wrong, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_result_that_the_script_has_changed_can_be_printed() {
+    let script = "const r = await tools.say({texts: ['hi'], structured: {ok: true}});
+        r.content = [null]; text(r); r.content = 'mine'; text(r); delete r.content; text(r)";
+    assert_eq!(
+        text(script).await,
+        "{\"ok\":true}\nnull\n{\"ok\":true}\n{\"content\":\"mine\"}\n{\"ok\":true}"
+    );
+}
+
+#[tokio::test]
+async fn json_keeps_the_digits_of_an_integer_of_any_size() {
+    let numbers =
+        "[123456789012345678901234567890,-9223372036854775809,1e+30,100000000000000000000]";
+    let script = format!(
+        "store('k', (await tools.say({{texts: ['{numbers}']}})).json()); text(load('k'), load('k').map(n => typeof n).join())"
+    );
+    assert_eq!(
+        text(&script).await,
+        format!("{numbers} bigint,bigint,number,number")
+    );
+}
+
+#[tokio::test]
+async fn a_buffer_gives_node_s_answers() {
+    for (script, expected) in [
+        (
+            "`${new Buffer('abc')}${new Buffer('6869', 'hex')}${Buffer.from(new String('ab'))}`",
+            "abchiab",
+        ),
+        (
+            "const b = Buffer.alloc(4); [b.write('aé€', 0), b.write('ff', 3, 'hex'), b.toString('hex')]",
+            r#"[3,1,"61c3a9ff"]"#,
+        ),
+        (
+            "const b = Buffer.alloc(7); b.writeIntLE(-2, b.writeUInt32BE(258), 3); [b.toString('hex'), b.readUint8(3), b.readIntLE(4, 3)]",
+            r#"["00000102feffff",2,-2]"#,
+        ),
+        (
+            "try { Buffer.alloc(1).writeUInt8(256) } catch (error) { text(error.name) }",
+            "RangeError",
+        ),
+        (
+            "const b = Buffer.from('abc'); [b.compare(Buffer.from('xabc'), 1), b.lastIndexOf('a', -100), b.toLocaleString()]",
+            r#"[0,-1,"abc"]"#,
+        ),
+    ] {
+        assert_eq!(text(script).await, expected);
+    }
 }

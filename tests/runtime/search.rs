@@ -222,3 +222,57 @@ async fn the_built_in_order_stands_if_the_embedder_fails_or_is_slow() {
         );
     }
 }
+
+#[tokio::test]
+async fn search_by_meaning_outlasts_a_blank_query_a_long_one_and_a_change_of_model() {
+    let length = Arc::new(Mutex::new(2));
+    let current = length.clone();
+    let embedder = move |texts: Vec<String>| {
+        let vector = |text: &String| {
+            if text.trim().is_empty() || text.len() > 3000 {
+                return Err(ToolError::from("bad input"));
+            }
+            let mut vector = vec![0.1; *current.lock()];
+            vector[0] = f32::from(text.contains("rain") || text.contains("umbrella"));
+            Ok(vector)
+        };
+        std::future::ready(texts.iter().map(vector).collect::<Result<Vec<_>, _>>())
+    };
+    let session = Runtime::builder()
+        .tools(library())
+        .embedder(embedder)
+        .build()
+        .unwrap()
+        .session();
+    for query in ["+", "+ +", &"word ".repeat(900)] {
+        names(&session, query).await;
+        assert_has(&names(&session, "umbrella").await, &["forecast,"]);
+    }
+    *length.lock() = 3;
+    assert_has(&names(&session, "umbrella").await, &["forecast,"]);
+}
+
+#[tokio::test]
+async fn only_one_search_waits_for_a_batch_that_hangs() {
+    let queries = Arc::<Mutex<Vec<String>>>::default();
+    let log = queries.clone();
+    let embedder = move |texts: Vec<String>| {
+        let log = log.clone();
+        async move {
+            if texts.len() > 1 {
+                std::future::pending::<()>().await;
+            }
+            log.lock().extend(texts);
+            Ok(vec![vec![1.0]])
+        }
+    };
+    let session = Runtime::builder()
+        .tools(library())
+        .embedder(embedder)
+        .build()
+        .unwrap()
+        .session();
+    assert_eq!(names(&session, "undo").await, "refund");
+    assert_eq!(names(&session, "send").await, "bill");
+    assert_eq!(*queries.lock(), ["undo"]);
+}
