@@ -50,9 +50,11 @@ pub(super) fn rewrite(pattern: &str, mut reading: Reading) -> String {
     let (mut rewritten, mut previous, mut rest) = (String::new(), "", pattern);
     // How the pattern is read outside each open group, and outside the open class.
     let (mut outside_groups, mut outside_class) = (Vec::new(), None);
+    let mut is_class_empty = false;
     while !rest.is_empty() {
         let (token, after) = split_token(rest);
         let mut text = token.to_owned();
+        let opens_class = token == "[" && outside_class.is_none();
         match (token, outside_class) {
             _ if let Some(ascii) = ascii_part(token) => {
                 text = ascii.to_owned();
@@ -66,6 +68,10 @@ pub(super) fn rewrite(pattern: &str, mut reading: Reading) -> String {
             ("-", Some(_)) if is_class(previous) || is_class(split_token(after).0) => {
                 text = r"\-".into();
             }
+            // They are word boundaries only in Rust.
+            (r"\<" | r"\>", _) => text = token[1..].into(),
+            // In Python it is the class's first character. In JavaScript the class matches nothing.
+            ("]", Some(_)) if is_class_empty => text = r"\]".into(),
             ("]", Some(outside)) => (reading, outside_class) = (outside, None),
             ("[", None) => {
                 outside_class = Some(reading);
@@ -80,7 +86,7 @@ pub(super) fn rewrite(pattern: &str, mut reading: Reading) -> String {
             _ => {}
         }
         rewritten += &text;
-        (previous, rest) = (token, after);
+        (previous, rest, is_class_empty) = (token, after, opens_class);
     }
     rewritten
 }

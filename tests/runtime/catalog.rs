@@ -615,6 +615,8 @@ async fn a_pattern_accepts_what_javascript_or_python_would_and_is_still_enforced
         (r"^[.-\w]+$", "a-b.c", "a b"),
         (r"^[+-\w]+$", "a-+", "a<b;"),
         (r"^[\w-.]+$", "a-b.é", "a b!"),
+        (r"^[]\w]+$", "a]", "a!"),
+        (r"^\<a\>$", "<a>", "a"),
         (r"^(?!\d)\w+$", "٣a", "1a"),
         (r"^(?!\W)(a|\S)\w$", "éé", "-a"),
         (r"^[a-z]+$", "abc\n", "abc\n\n"),
