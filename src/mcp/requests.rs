@@ -222,9 +222,6 @@ impl Client {
         else {
             return false;
         };
-        if !self.session.has_held_up_run() {
-            return true;
-        }
         let is_in_the_way =
             |question: &mut Question| self.session.is_holding_up(question.call.run_id());
         let given_up: Vec<Question> = questions.extract_if(.., is_in_the_way).collect();

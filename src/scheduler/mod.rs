@@ -246,11 +246,6 @@ impl Scheduler {
         })
     }
 
-    #[cfg(feature = "mcp")]
-    pub fn has_held_up_run(&self) -> bool {
-        self.runs.keys().any(|&key| self.blocker(key).is_some())
-    }
-
     /// Whether a run waits for a call of the one with this id.
     #[cfg(feature = "mcp")]
     pub fn is_holding_up(&self, run: &str) -> bool {

@@ -123,11 +123,3 @@ impl Suspect {
         Err(Failure::new(FailureKind::Deadlock, message))
     }
 }
-
-#[cfg(feature = "mcp")]
-impl super::Session {
-    /// Whether a run waits for a call of the one with this id.
-    pub(crate) fn is_holding_up(&self, run: &str) -> bool {
-        self.state.shared.lock().scheduler.is_holding_up(run)
-    }
-}

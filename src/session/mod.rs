@@ -260,10 +260,10 @@ impl Session {
             .is_some_and(|entry| entry.tool.traits().read_only)
     }
 
-    /// Whether any run waits for a call of another.
+    /// Whether a run waits for a call of the one with this id.
     #[cfg(feature = "mcp")]
-    pub(crate) fn has_held_up_run(&self) -> bool {
-        self.state.shared.lock().scheduler.has_held_up_run()
+    pub(crate) fn is_holding_up(&self, run: &str) -> bool {
+        self.state.shared.lock().scheduler.is_holding_up(run)
     }
 
     /// Listens to this session's runs from now on.

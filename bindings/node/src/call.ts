@@ -54,7 +54,10 @@ export class ToolError extends Error {
   /** The call may have taken effect all the same, as after a lost connection. */
   readonly outcomeUnknown: boolean;
 
-  constructor(message: string, options: { data?: unknown; kind?: ErrorKind; outcomeUnknown?: boolean; cause?: unknown } = {}) {
+  constructor(
+    message: string,
+    options: { data?: unknown; kind?: ErrorKind; outcomeUnknown?: boolean; cause?: unknown } = {},
+  ) {
     super(message, options);
     this.data = options.data;
     this.kind = options.kind ?? "failed";

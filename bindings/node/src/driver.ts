@@ -21,7 +21,15 @@ export interface PutAway {
   calls: string[];
 }
 
-type CallMembers = [id: string, tool: string, args: unknown, runId: string, parentId: string | null, needsApproval: boolean, readOnly: boolean];
+type CallMembers = [
+  id: string,
+  tool: string,
+  args: unknown,
+  runId: string,
+  parentId: string | null,
+  needsApproval: boolean,
+  readOnly: boolean,
+];
 
 type Step =
   | [kind: "call", call: CallMembers]

@@ -30,7 +30,9 @@ export class Events implements AsyncIterableIterator<Event>, Disposable {
 
   next(): Promise<IteratorResult<Event, undefined>> {
     // A stream has one waiter at a time.
-    return (this.#latest = this.#latest.then(() => this.#next()));
+    const next = this.#latest.then(() => this.#next());
+    this.#latest = next;
+    return next;
   }
 
   async #next(): Promise<IteratorResult<Event, undefined>> {

@@ -139,5 +139,10 @@ export class Report {
 
 /** What to append to the conversation for the reports of one model turn. Each call needs the model's `id`. */
 export function messages(provider: Provider, reports: readonly Report[]): any[] {
-  return JSON.parse(addon.messages(provider, reports.map((report) => report.json)));
+  return JSON.parse(
+    addon.messages(
+      provider,
+      reports.map((report) => report.json),
+    ),
+  );
 }

@@ -9,8 +9,22 @@ import { prepare, type Handler, type Tools } from "./tool.js";
 import { coreForm, encode, refuseUnknown } from "./values.js";
 
 const LIMITS = [
-  "cpuMs", "wallMs", "memoryMb", "sourceBytes", "valueBytes", "calls", "concurrency", "outputChars", "responseChars",
-  "reportChars", "mediaItems", "mediaBytes", "graceMs", "storeBytes", "recordBytes", "workers",
+  "cpuMs",
+  "wallMs",
+  "memoryMb",
+  "sourceBytes",
+  "valueBytes",
+  "calls",
+  "concurrency",
+  "outputChars",
+  "responseChars",
+  "reportChars",
+  "mediaItems",
+  "mediaBytes",
+  "graceMs",
+  "storeBytes",
+  "recordBytes",
+  "workers",
 ] as const;
 
 /** What one run may use. */
@@ -99,7 +113,7 @@ export class Runtime<Schemas = Record<string, any>> implements AsyncDisposable {
 }
 
 async function embed(batches: Stream, runtime: WeakRef<NativeRuntime>, embedder: Embedder): Promise<void> {
-  for (let texts; (texts = await nextValue<string[]>(batches, false)); ) {
+  for (let texts; (texts = await nextValue<string[]>(batches, false));) {
     let result;
     try {
       result = encode({ Ok: (await embedder(texts)).map((vector) => Array.from(vector)) }, "vectors");

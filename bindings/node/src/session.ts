@@ -78,9 +78,14 @@ export class Session {
    * Continues a paused run, in any session or process with the same tools. `decisions` go by the ids of
    * `checkpoint.pending`. A call that gets none stays put off.
    */
-  async resume(checkpoint: Checkpoint, decisions: Record<string, Approval>, { signal }: { signal?: AbortSignal } = {}): Promise<Report> {
+  async resume(
+    checkpoint: Checkpoint,
+    decisions: Record<string, Approval>,
+    { signal }: { signal?: AbortSignal } = {},
+  ): Promise<Report> {
     const encoded = Object.entries(decisions).map(([id, decision]) => {
-      if (!checkpoint.pending.some((call) => call.id === id)) throw new TypeError(`no call "${id}" waits for a decision`);
+      if (!checkpoint.pending.some((call) => call.id === id))
+        throw new TypeError(`no call "${id}" waits for a decision`);
       return [id, encodeApproval(decision)] as const;
     });
     const run = this.native.resume(checkpoint.toJSON(), ...enclosingCall());
@@ -90,7 +95,8 @@ export class Session {
 
   #drive(run: native.Run, signal: AbortSignal | undefined): Promise<Report> {
     const [own, shared] = [this.#own, this.#runtime.handlers];
-    const handler: Handler = (call) => (own.get(call.tool) ?? this.#inherited.get(call.tool) ?? shared.get(call.tool))!(call);
+    const handler: Handler = (call) =>
+      (own.get(call.tool) ?? this.#inherited.get(call.tool) ?? shared.get(call.tool))!(call);
     return drive(run, { handler, hooks: this.#hooks, signal }) as Promise<Report>;
   }
 

@@ -44,8 +44,21 @@ export interface Traits {
 }
 
 const MEMBERS = [
-  "description", "inputSchema", "outputSchema", "deferred", "exposure", "barrier", "terminal", "exclusive", "group",
-  "readOnly", "retained", "needsApproval", "unvalidated", "timeoutMs", "hints",
+  "description",
+  "inputSchema",
+  "outputSchema",
+  "deferred",
+  "exposure",
+  "barrier",
+  "terminal",
+  "exclusive",
+  "group",
+  "readOnly",
+  "retained",
+  "needsApproval",
+  "unvalidated",
+  "timeoutMs",
+  "hints",
 ] satisfies (keyof Tool)[];
 
 export interface Tool<Schema = any> extends Traits {

@@ -23,14 +23,24 @@ test("the hook decides", async () => {
 test("a gated tool is denied without a hook, and a child cannot allow what its parent denies", async () => {
   const log = [];
   assert.match((await shop(log).exec(PAY)).text, /^denied/);
-  assert.match((await shop(log, ({ tool }) => tool !== "pay").child({ approve: () => true }).exec(PAY)).text, /^denied/);
+  assert.match(
+    (
+      await shop(log, ({ tool }) => tool !== "pay")
+        .child({ approve: () => true })
+        .exec(PAY)
+    ).text,
+    /^denied/,
+  );
   assert.deepEqual(log, ["price", "price"]);
 });
 
 test("a run resumes in a new process with no call repeated", async () => {
   const session = shop([], askLater);
   const { checkpoint } = await session.exec(PAY);
-  assert.deepEqual(checkpoint.pending.map(({ tool, args }) => [tool, args]), [["pay", { cents: 550 }]]);
+  assert.deepEqual(
+    checkpoint.pending.map(({ tool, args }) => [tool, args]),
+    [["pay", { cents: 550 }]],
+  );
   await assert.rejects(session.resume(checkpoint, { other: true }), /no call "other" waits/);
   const program = `
     import { Checkpoint } from "toolscript";

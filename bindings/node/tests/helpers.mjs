@@ -9,7 +9,11 @@ export const PNG = Buffer.from(
 /** Runs a module in a new process, beside the tests, and gives what it printed. It has to end by itself. */
 export function node(program, ...args) {
   const options = { cwd: import.meta.dirname, encoding: "utf8", timeout: 60_000 };
-  const { status, stderr, stdout } = spawnSync(process.execPath, ["--input-type=module", "-e", program, ...args], options);
+  const { status, stderr, stdout } = spawnSync(
+    process.execPath,
+    ["--input-type=module", "-e", program, ...args],
+    options,
+  );
   assert.deepEqual({ status, stderr }, { status: 0, stderr: "" });
   return stdout.trim();
 }

@@ -14,7 +14,10 @@ test("each tool has its caller's async context", async () => {
   const runtime = new Runtime({ tools: { who: { execute: () => user.getStore() } } });
   const script = "const first = await tools.who(); await new Promise(r => setTimeout(r, 5)); first + await tools.who()";
   const reports = await Promise.all(["a", "b"].map((name) => user.run(name, () => runtime.session().exec(script))));
-  assert.deepEqual(reports.map(({ text }) => text), ["aa", "bb"]);
+  assert.deepEqual(
+    reports.map(({ text }) => text),
+    ["aa", "bb"],
+  );
 });
 
 test("a signal cancels the run and its tools", async () => {
@@ -27,7 +30,9 @@ test("a signal cancels the run and its tools", async () => {
     },
   };
   const session = new Runtime({ tools: { slow, after: { execute: () => log.push("after") } } }).session();
-  const report = await session.exec("try { await tools.slow() } finally { await tools.after() }", { signal: controller.signal });
+  const report = await session.exec("try { await tools.slow() } finally { await tools.after() }", {
+    signal: controller.signal,
+  });
   assert.deepEqual([report.ending, log], ["cancelled", ["stopped"]]);
   for (let round = 0; round < 50; round++) {
     assert.equal((await session.exec("await tools.after()", { signal: controller.signal })).ending, "cancelled");
@@ -36,7 +41,10 @@ test("a signal cancels the run and its tools", async () => {
 });
 
 test("no run keeps the event loop from its timers", async () => {
-  const session = new Runtime({ tools: { now: { execute: () => 1 }, soon: { execute: async () => 1 } }, limits: patient }).session();
+  const session = new Runtime({
+    tools: { now: { execute: () => 1 }, soon: { execute: async () => 1 } },
+    limits: patient,
+  }).session();
   for (const script of ["for (;;);", "for (;;) await tools.now()", "for (;;) await tools.soon()"]) {
     assert.equal((await session.exec(script, { signal: AbortSignal.timeout(50) })).ending, "cancelled");
   }

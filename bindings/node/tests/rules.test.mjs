@@ -27,7 +27,9 @@ const sessionWith = (log, traits) => new Runtime({ tools: logged(log, traits) })
 
 test("a goal proposal is a barrier", async () => {
   const log = [];
-  await sessionWith(log, { a: {}, b: {}, update_goal: {}, c: {} }).exec("await Promise.all([tools.a(), tools.b(), tools.update_goal(), tools.c()])");
+  await sessionWith(log, { a: {}, b: {}, update_goal: {}, c: {} }).exec(
+    "await Promise.all([tools.a(), tools.b(), tools.update_goal(), tools.c()])",
+  );
   assert.deepEqual(log.slice(0, 2), ["start a", "start b"]);
   assert.deepEqual(log.slice(4), ["start update_goal", "end update_goal", "start c", "end c"]);
 });
@@ -40,7 +42,9 @@ test("a deferred schema is loaded by search", async () => {
 
 test("no script can catch a terminal proposal", async () => {
   const log = [];
-  const report = await sessionWith(log, { finish: { terminal: true }, after: {} }).exec("try { await tools.finish() } finally { await tools.after() }");
+  const report = await sessionWith(log, { finish: { terminal: true }, after: {} }).exec(
+    "try { await tools.finish() } finally { await tools.after() }",
+  );
   assert.deepEqual([report.terminatesTurn, log], [true, ["start finish", "end finish"]]);
 });
 
@@ -48,21 +52,32 @@ test("scopes only narrow", async () => {
   const runtime = new Runtime({ tools: logged([], { fs_read: {}, fs_write: {}, net: {} }) });
   const session = runtime.session({ allow: ["fs_*"], tools: { fs_read: { execute: () => "replaced" } } });
   const child = session.child({ allow: ["fs_*", "net"], deny: ["fs_write"] });
-  assert.equal((await child.exec("ALL_TOOLS.map(tool => tool.name).filter(name => name != 'tool_search').join()")).text, "fs_read");
+  assert.equal(
+    (await child.exec("ALL_TOOLS.map(tool => tool.name).filter(name => name != 'tool_search').join()")).text,
+    "fs_read",
+  );
   assert.equal((await child.exec("await tools.fs_read()")).text, "replaced");
   runtime.setTools(logged([], { fs_new: {} }));
   assert.equal((await child.exec("await tools.fs_new()")).text, "fs_new");
 });
 
 test("a barrier can run a sub-agent's script", async () => {
-  const delegate = { barrier: true, execute: async () => (await setTimeout(1), await session.exec("await tools.leaf()")).text };
-  const session = new Runtime({ tools: { delegate, ...logged([], { leaf: { barrier: true } }) }, limits: { wallMs: 1900 } }).session();
+  const delegate = {
+    barrier: true,
+    execute: async () => (await setTimeout(1), await session.exec("await tools.leaf()")).text,
+  };
+  const session = new Runtime({
+    tools: { delegate, ...logged([], { leaf: { barrier: true } }) },
+    limits: { wallMs: 1900 },
+  }).session();
   assert.equal((await session.exec("await tools.delegate()")).text, "leaf");
 });
 
 test("events come while the run goes on", async () => {
   const seen = Promise.withResolvers();
-  const session = new Runtime({ tools: { work: { execute: (_, { progress }) => (progress("halfway"), seen.promise) } } }).session();
+  const session = new Runtime({
+    tools: { work: { execute: (_, { progress }) => (progress("halfway"), seen.promise) } },
+  }).session();
   const events = session.events();
   const run = session.exec("text('hello'); await tools.work()", { id: "call_1" });
   const heard = [];
@@ -71,8 +86,17 @@ test("events come while the run goes on", async () => {
     if (event.kind === "call_progress") seen.resolve();
     if (event.kind === "call_ended") break;
   }
-  const expected = ["output hello", "call_queued work", "call_started work", "call_progress halfway", "call_ended work"];
-  assert.deepEqual(heard, expected.map((line) => `call_1 ${line}`));
+  const expected = [
+    "output hello",
+    "call_queued work",
+    "call_started work",
+    "call_progress halfway",
+    "call_ended work",
+  ];
+  assert.deepEqual(
+    heard,
+    expected.map((line) => `call_1 ${line}`),
+  );
   assert.equal((await run).isError, false);
 });
 
@@ -105,8 +129,12 @@ test("the store, inputs and reuse", async () => {
 });
 
 test("an embedder finds a tool by meaning", async () => {
-  const embedder = async (texts) => texts.map((text) => Float32Array.from(/automobile|car/.test(text) ? [1, 0] : [0, 1]));
-  const runtime = new Runtime({ tools: logged([], { weather: { deferred: true }, automobile: { deferred: true } }), embedder });
+  const embedder = async (texts) =>
+    texts.map((text) => Float32Array.from(/automobile|car/.test(text) ? [1, 0] : [0, 1]));
+  const runtime = new Runtime({
+    tools: logged([], { weather: { deferred: true }, automobile: { deferred: true } }),
+    embedder,
+  });
   assert.match((await runtime.session().call("tool_search", { query: "car", limit: 1 })).text, /Handles automobile/);
 });
 
@@ -116,7 +144,15 @@ test("MCP servers come from a configuration file, and do not keep the process al
   const [inner, mcp] = [join(folder, "inner.json"), join(folder, "mcp.json")];
   const command = fileURLToPath(new URL("toolscript", import.meta.resolve("toolscript")));
   writeFileSync(inner, JSON.stringify({ mcpServers: {} }));
-  writeFileSync(mcp, JSON.stringify({ mcpServers: { demo: { command, args: ["serve", "--config", inner] }, gone: { command: "no-such-program" } } }));
+  writeFileSync(
+    mcp,
+    JSON.stringify({
+      mcpServers: {
+        demo: { command, approval: "allow", args: ["serve", "--config", inner] },
+        gone: { command: "no-such-program" },
+      },
+    }),
+  );
   const script = "await tools.mcp__demo__exec({source: '6 * 7'})";
   const runtime = await new Runtime({ mcp }).ready();
   assert.equal((await runtime.session().exec(script)).text, "42");

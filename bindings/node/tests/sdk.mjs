@@ -17,7 +17,9 @@ export function scripted(...turns) {
     const turn = prompt.filter(({ role }) => role === "assistant").length;
     if (turn >= turns.length) {
       const { content } = prompt.findLast(({ role }) => role === "tool");
-      const text = content.map(({ output }) => (output.type === "content" ? output.value[0].text : output.value)).join("|");
+      const text = content
+        .map(({ output }) => (output.type === "content" ? output.value[0].text : output.value))
+        .join("|");
       return { content: [{ type: "text", text }], finishReason: { unified: "stop" }, usage, warnings: [] };
     }
     const content = [turns[turn]].flat().map((call, index) => {
@@ -27,12 +29,22 @@ export function scripted(...turns) {
     return { content, finishReason: { unified: "tool-calls" }, usage, warnings: [] };
   }
   const streamed = (part) =>
-    part.type === "text" ? [{ type: "text-start", id: "1" }, { type: "text-delta", id: "1", delta: part.text }, { type: "text-end", id: "1" }] : part;
+    part.type === "text"
+      ? [
+          { type: "text-start", id: "1" },
+          { type: "text-delta", id: "1", delta: part.text },
+          { type: "text-end", id: "1" },
+        ]
+      : part;
   return new MockLanguageModelV4({
     doGenerate: async (options) => reply(options),
     async doStream(options) {
       const { content, finishReason } = reply(options);
-      return { stream: simulateReadableStream({ chunks: [...content.flatMap(streamed), { type: "finish", finishReason, usage }] }) };
+      return {
+        stream: simulateReadableStream({
+          chunks: [...content.flatMap(streamed), { type: "finish", finishReason, usage }],
+        }),
+      };
     },
   });
 }
@@ -45,7 +57,10 @@ export function shop(log, ...turns) {
     model: scripted(...(turns.length > 0 ? turns : [PAY])),
     tools: {
       price: simple(() => (log.push("price"), 550), { description: "The price in cents." }),
-      pay: tool({ inputSchema: z.object({ cents: z.number() }), execute: ({ cents }) => (log.push(`pay ${cents}`), "paid") }),
+      pay: tool({
+        inputSchema: z.object({ cents: z.number() }),
+        execute: ({ cents }) => (log.push(`pay ${cents}`), "paid"),
+      }),
     },
     toolApproval: { pay: "user-approval" },
     stopWhen: isStepCount(5),
@@ -55,6 +70,10 @@ export function shop(log, ...turns) {
 
 /** The messages after a JSON round trip, with an answer to each question. */
 export function answered(before, result, decide = () => ({ approved: true })) {
-  const content = result.asked.map(({ approvalId, toolCall }) => ({ type: "tool-approval-response", approvalId, ...decide(toolCall) }));
+  const content = result.asked.map(({ approvalId, toolCall }) => ({
+    type: "tool-approval-response",
+    approvalId,
+    ...decide(toolCall),
+  }));
   return JSON.parse(JSON.stringify([...before, ...result.messages, { role: "tool", content }]));
 }

@@ -9,7 +9,9 @@ const giving = (value) => sessionWith({ get: { execute: () => value } });
 
 test("a Zod schema describes and parses the arguments", async () => {
   const inputSchema = z.object({ a: z.number().describe("The first one"), b: z.number().default(1) });
-  const session = sessionWith({ add: { description: "Adds", inputSchema, outputSchema: z.number(), execute: async ({ a, b }) => a + b } });
+  const session = sessionWith({
+    add: { description: "Adds", inputSchema, outputSchema: z.number(), execute: async ({ a, b }) => a + b },
+  });
   assert.match(session.definitions()[0].description, /The first one[^]*a: number[^]*b\?: number[^]*Promise<number>/);
   assert.equal((await session.exec("await tools.add({a: 40})")).text, "41");
 });
@@ -27,14 +29,25 @@ test("invalid arguments never reach the tool", async () => {
 test("a 64-bit integer goes there and back", async () => {
   for (const id of [2n ** 53n + 1n, -(2n ** 63n), 2n ** 64n - 1n]) {
     let seen;
-    const tools = { get: { execute: () => ({ id }) }, put: { inputSchema: { type: "object" }, execute: (args) => void (seen = args.id) } };
+    const tools = {
+      get: { execute: () => ({ id }) },
+      put: { inputSchema: { type: "object" }, execute: (args) => void (seen = args.id) },
+    };
     await sessionWith(tools).exec("await tools.put(await tools.get())");
     assert.equal(seen, id);
   }
 });
 
 test("common values cross", async () => {
-  const value = { when: new Date(0), map: new Map([[1, new Set(["a"])]]), gone: undefined, text: "é😀\0\ud800", own: new (class { x = 1; })() };
+  const value = {
+    when: new Date(0),
+    map: new Map([[1, new Set(["a"])]]),
+    gone: undefined,
+    text: "é😀\0\ud800",
+    own: new (class {
+      x = 1;
+    })(),
+  };
   const expected = { when: "1970-01-01T00:00:00.000Z", map: { 1: ["a"] }, text: "é😀\0\ufffd", own: { x: 1 } };
   assert.deepEqual(JSON.parse((await giving(value).exec("JSON.stringify(await tools.get())")).text), expected);
   assert.equal((await giving(undefined).exec("String(await tools.get())")).text, "null");
@@ -61,8 +74,14 @@ test("a value that cannot cross is named", async () => {
 
 test("a definition that cannot be used is named", () => {
   const execute = () => {};
-  assert.throws(() => sessionWith({ when: { inputSchema: z.object({ at: z.date() }), execute } }), /tool "when": its schema cannot be made/);
-  assert.throws(() => sessionWith({ pay: { needsAproval: true, execute } }), /tool "pay": "needsAproval" is not one of/);
+  assert.throws(
+    () => sessionWith({ when: { inputSchema: z.object({ at: z.date() }), execute } }),
+    /tool "when": its schema cannot be made/,
+  );
+  assert.throws(
+    () => sessionWith({ pay: { needsAproval: true, execute } }),
+    /tool "pay": "needsAproval" is not one of/,
+  );
   assert.throws(() => sessionWith({ pay: { needsApproval: () => true, execute } }), /tool "pay".*needs_approval/);
   assert.throws(() => sessionWith({ pay: {} }), /tool "pay" has no execute/);
   assert.throws(() => new Runtime({ limits: { cpu: 1 } }), /"cpu" is not one of/);

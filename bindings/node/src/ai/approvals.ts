@@ -8,7 +8,10 @@ import { finalOutput, parse } from "./nested.js";
 import { OWN_TOOLS, type SdkOptions } from "./options.js";
 
 /** Nobody is asked about `exec` itself. A call that has paused a script is not made unasked, whatever is said of it now. */
-export function approvalForOwnSteps({ tools, toolApproval }: SdkOptions): ToolApprovalConfiguration<ToolSet, Record<string, unknown>> {
+export function approvalForOwnSteps({
+  tools,
+  toolApproval,
+}: SdkOptions): ToolApprovalConfiguration<ToolSet, Record<string, unknown>> {
   return async (request) => {
     if (OWN_TOOLS.includes(request.toolCall.toolName)) return "not-applicable";
     const status = await resolveToolApproval({ ...request, tools, toolApproval });
@@ -18,7 +21,11 @@ export function approvalForOwnSteps({ tools, toolApproval }: SdkOptions): ToolAp
 }
 
 /** The arguments are the sealed ones, and the script gets the result from here: it takes neither from the messages. */
-export async function executeApproved(name: string, call: ToolExecutionOptions<unknown>, invocation: Invocation): Promise<unknown> {
+export async function executeApproved(
+  name: string,
+  call: ToolExecutionOptions<unknown>,
+  invocation: Invocation,
+): Promise<unknown> {
   const waiting = pausedScripts(call.messages, invocation.seal)
     .flatMap(({ pause }) => pause.calls)
     .find(({ id, tool }) => nestedCallId(id) === call.toolCallId && tool === name);

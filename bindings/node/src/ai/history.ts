@@ -66,7 +66,8 @@ type Part = { type: string; toolCallId?: string; toolName?: string; output?: Mod
 
 const partsOf = (message: Message): readonly Part[] => (typeof message.content === "string" ? [] : message.content);
 const isOwnPart = (part: Part): boolean => isOwnCall(part.toolCallId ?? "");
-const isScriptResult = (part: Part): boolean => part.type === "tool-result" && ["exec", "tool_search"].includes(part.toolName ?? "");
+const isScriptResult = (part: Part): boolean =>
+  part.type === "tool-result" && ["exec", "tool_search"].includes(part.toolName ?? "");
 
 /** A user interface gives a result back as plain JSON, and not as `toModelOutput` made it. */
 function scriptOutputOf({ output }: Part): ScriptOutput | undefined {
@@ -81,13 +82,16 @@ export function toModelOutput(output: ScriptOutput): ModelOutput {
 
 function forProvider({ text, isError, media = [] }: ScriptOutput): ModelOutput {
   if (media.length === 0) return { type: isError ? "error-text" : "text", value: text };
-  const files = media.map(({ mediaType, data }) => ({ type: "file", mediaType, data: { type: "data", data } }) as const);
+  const files = media.map(
+    ({ mediaType, data }) => ({ type: "file", mediaType, data: { type: "data", data } }) as const,
+  );
   return { type: "content", value: [{ type: "text", text }, ...files] };
 }
 
 /** The parts since the model or the person last spoke. */
 function latestParts(messages: readonly Message[]): Part[] {
-  const isSpeech = (message: Message) => message.role === "user" || (message.role === "assistant" && !partsOf(message).some(isOwnPart));
+  const isSpeech = (message: Message) =>
+    message.role === "user" || (message.role === "assistant" && !partsOf(message).some(isOwnPart));
   return messages.slice(messages.findLastIndex(isSpeech) + 1).flatMap(partsOf);
 }
 
@@ -101,10 +105,21 @@ export function pausedScripts(messages: readonly ModelMessage[], seal: Seal): Pa
   const scripts = [...latest].flatMap(([id, part]) => {
     const sealed = scriptOutputOf(part)?.paused;
     const round = Number(RESUME.exec(part.toolCallId!)?.[1] ?? 0) + 1;
-    return sealed ? [{ id, resumeId: `toolscript-resume-${round}-${id}`, pause: seal.open<Pause>(sealed, part.toolCallId!), results }] : [];
+    return sealed
+      ? [
+          {
+            id,
+            resumeId: `toolscript-resume-${round}-${id}`,
+            pause: seal.open<Pause>(sealed, part.toolCallId!),
+            results,
+          },
+        ]
+      : [];
   });
   if (scripts.length === 0 && nested.length > 0 && nested.at(-1) === parts.findLast(isOwnPart)) {
-    throw new Error("a script's call was answered, but the script is not in these messages: keep the result of its `exec` call");
+    throw new Error(
+      "a script's call was answered, but the script is not in these messages: keep the result of its `exec` call",
+    );
   }
   return scripts;
 }

@@ -20,7 +20,10 @@ interface Conversation {
   specs: string[];
 }
 
-function conversationOf({ runtime = (defaultRuntime ??= new Runtime()), conversation: id }: CodeModeOptions): Conversation {
+function conversationOf({
+  runtime = (defaultRuntime ??= new Runtime()),
+  conversation: id,
+}: CodeModeOptions): Conversation {
   const fresh = () => ({ session: runtime.session({ allow: [] }).native, specs: [] });
   if (id === undefined) return fresh();
   const latest = conversations.get(runtime) ?? new Map<string, Conversation>();
@@ -75,9 +78,11 @@ export class Invocation {
     const all = await Promise.all(
       tools.map(async ({ name, description, inputSchema }) => {
         const { outputSchema, toModelOutput } = this.tool(name)!;
-        const output = outputSchema && !toModelOutput ? ((await asSchema(outputSchema).jsonSchema) as JsonSchema) : undefined;
+        const output =
+          outputSchema && !toModelOutput ? ((await asSchema(outputSchema).jsonSchema) as JsonSchema) : undefined;
         const traits = this.own.traits?.[name] ?? {};
-        if ("needsApproval" in traits) throw new TypeError(`tool "${name}": use toolApproval in place of the trait needsApproval`);
+        if ("needsApproval" in traits)
+          throw new TypeError(`tool "${name}": use toolApproval in place of the trait needsApproval`);
         const spec = specify(name, { description, inputSchema, outputSchema: output, deferred, ...traits });
         return { name, spec, exposure: JSON.parse(addon.exposure(spec)) as string };
       }),

@@ -16,7 +16,11 @@ export function offerExec({ invocation }: Step): LanguageModelMiddleware {
       const own = (JSON.parse(invocation.session.definitions()) as Declared[]).map(
         ({ name, description, inputSchema }) => ({ type: "function", name, description, inputSchema }) as const,
       );
-      return { ...params, tools: [...own, ...tools.filter(({ name }) => !taken.has(name))], prompt: withoutOwnSteps(params.prompt) };
+      return {
+        ...params,
+        tools: [...own, ...tools.filter(({ name }) => !taken.has(name))],
+        prompt: withoutOwnSteps(params.prompt),
+      };
     },
   };
 }

@@ -19,7 +19,11 @@ import type { Step } from "./options.js";
 type ToolCall = TypedToolCall<ToolSet>;
 type Execution = ToolExecutionOptions<unknown>;
 
-export async function parse({ options }: Invocation, call: Pause["calls"][number], { messages }: Execution): Promise<ToolCall> {
+export async function parse(
+  { options }: Invocation,
+  call: Pause["calls"][number],
+  { messages }: Execution,
+): Promise<ToolCall> {
   const parsed = await parseToolCall({
     toolCall: { type: "tool-call", toolCallId: nestedCallId(call.id), toolName: call.tool, input: call.args },
     tools: options.tools,
@@ -68,18 +72,31 @@ export function denied(reason: string | undefined): ToolError {
 }
 
 /** Runs `execute` between the callbacks, and in the telemetry's context. */
-async function observed({ options, callId }: Invocation, toolCall: ToolCall, { messages, context }: Execution, execute: () => Promise<unknown>): Promise<unknown> {
+async function observed(
+  { options, callId }: Invocation,
+  toolCall: ToolCall,
+  { messages, context }: Execution,
+  execute: () => Promise<unknown>,
+): Promise<unknown> {
   const telemetry = options.telemetry ?? options.experimental_telemetry;
   const { includeRuntimeContext, includeToolsContext } = telemetry ?? {};
   const dispatcher = createRestrictedTelemetryDispatcher({ telemetry, includeRuntimeContext, includeToolsContext });
-  const onStart = mergeCallbacks(options.onToolExecutionStart ?? options.experimental_onToolCallStart, dispatcher.onToolExecutionStart);
-  const onEnd = mergeCallbacks(options.onToolExecutionEnd ?? options.experimental_onToolCallFinish, dispatcher.onToolExecutionEnd);
+  const onStart = mergeCallbacks(
+    options.onToolExecutionStart ?? options.experimental_onToolCallStart,
+    dispatcher.onToolExecutionStart,
+  );
+  const onEnd = mergeCallbacks(
+    options.onToolExecutionEnd ?? options.experimental_onToolCallFinish,
+    dispatcher.onToolExecutionEnd,
+  );
   const event = { callId, toolCall, messages, toolContext: context };
   await onStart(event as never);
   const began = performance.now();
-  const end = (result: object) => onEnd({ ...event, toolOutput: { ...toolCall, ...result }, toolExecutionMs: performance.now() - began } as never);
+  const end = (result: object) =>
+    onEnd({ ...event, toolOutput: { ...toolCall, ...result }, toolExecutionMs: performance.now() - began } as never);
   try {
-    const output = await (dispatcher.executeTool?.({ ...event, toolCallId: toolCall.toolCallId, execute } as never) ?? execute());
+    const output = await (dispatcher.executeTool?.({ ...event, toolCallId: toolCall.toolCallId, execute } as never) ??
+      execute());
     await end({ type: "tool-result", output });
     return output;
   } catch (error) {
@@ -115,5 +132,7 @@ function mediaOf(part: { type: string; mediaType?: string; data?: unknown }): Me
   const data = tagged?.type === "data" ? tagged.data : part.data;
   if (!part.mediaType || !/^(image|audio)\//.test(part.mediaType)) return undefined;
   if (typeof data === "string") return { mimeType: part.mediaType, data: Buffer.from(data, "base64") };
-  return data instanceof Uint8Array || data instanceof ArrayBuffer ? { mimeType: part.mediaType, data: new Uint8Array(data) } : undefined;
+  return data instanceof Uint8Array || data instanceof ArrayBuffer
+    ? { mimeType: part.mediaType, data: new Uint8Array(data) }
+    : undefined;
 }

@@ -10,7 +10,12 @@ import { approveAndExecute, denied, forScript, parse } from "./nested.js";
 import type { Step } from "./options.js";
 import { nestedCalls } from "./stopping.js";
 
-export function runScript(name: string, input: unknown, execution: ToolExecutionOptions<unknown>, step: Step): Promise<ScriptOutput> {
+export function runScript(
+  name: string,
+  input: unknown,
+  execution: ToolExecutionOptions<unknown>,
+  step: Step,
+): Promise<ScriptOutput> {
   const paused = step.paused.find(({ resumeId }) => resumeId === execution.toolCallId);
   if (!paused && isOwnCall(execution.toolCallId)) throw new Error("no paused script has this id");
   return new Script(step, execution, paused).run(name, input);
@@ -33,7 +38,9 @@ class Script {
     const pause = this.paused?.pause;
     // In a later invocation the session may be new too.
     if (pause && session.exportStore() === "{}") session.importStore(pause.store);
-    const run = pause ? session.restore(pause.journal, ...enclosingCall()) : session.call(name, encode(input, "args"), toolCallId, ...enclosingCall());
+    const run = pause
+      ? session.restore(pause.journal, ...enclosingCall())
+      : session.call(name, encode(input, "args"), toolCallId, ...enclosingCall());
     const handler = (call: Call) => this.#handle(call);
     const outcome = await drive(run, { handler, hooks: [], signal, outstanding: pause && run.outstanding() });
     const output = outcome instanceof Report ? this.#finish(outcome) : this.#putAway(outcome, session.exportStore());
@@ -43,7 +50,10 @@ class Script {
 
   #finish(report: Report): ScriptOutput {
     this.step.invocation.own.onReport?.(report);
-    const media = report.media.map(({ mimeType, data }) => ({ mediaType: mimeType, data: Buffer.from(data).toString("base64") }));
+    const media = report.media.map(({ mimeType, data }) => ({
+      mediaType: mimeType,
+      data: Buffer.from(data).toString("base64"),
+    }));
     return {
       text: report.text,
       ...(report.isError && { isError: true }),
@@ -64,7 +74,9 @@ class Script {
   }
 
   async #handle(call: Call): Promise<unknown> {
-    const { input, output } = this.paused?.pause.calls.some(({ id }) => id === call.id) ? this.#answered(call) : await this.#make(call);
+    const { input, output } = this.paused?.pause.calls.some(({ id }) => id === call.id)
+      ? this.#answered(call)
+      : await this.#make(call);
     this.#last = { toolName: call.tool, output };
     return forScript(this.step.invocation.tool(call.tool)!, nestedCallId(call.id), input, output);
   }
