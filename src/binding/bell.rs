@@ -89,6 +89,8 @@ impl Bell {
     /// Most runs never need a door, so this can wait until a poll has given nothing.
     pub fn connect(&self, door: &Door, ticket: u32) {
         *self.0.door.lock() = Some((door.clone(), ticket));
+        // It may have rung since that poll, under an earlier ticket.
+        self.0.is_awaited.store(true, SeqCst);
         self.ring_if_woken();
     }
 

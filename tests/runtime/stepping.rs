@@ -659,3 +659,15 @@ async fn next_can_be_raced_against_the_host_s_own_work() {
     };
     assert_eq!(report.text(), "1,2,3");
 }
+
+#[test]
+fn arguments_may_be_json_text() {
+    let session = session();
+    let answer = |args| finish(&mut session.start(Request::call_with_json("exec", args)));
+    assert_eq!(answer(r#"{"source": "6 * 7"}"#).text(), "42");
+    assert!(
+        answer(r#"{"source": "#)
+            .text()
+            .contains("the arguments are not JSON")
+    );
+}

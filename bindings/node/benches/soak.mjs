@@ -58,7 +58,8 @@ for (let done = 1; done <= 5; done++) {
   samples.push(await usage());
   console.log((done * RUNS) / 5, JSON.stringify(samples.at(-1)));
 }
+// The first half fills caches and grows the heap to its working size.
 const grown = Object.keys(ALLOWED_GROWTH).filter(
-  (name) => samples.at(-1)[name] - samples[0][name] > ALLOWED_GROWTH[name],
+  (name) => samples.at(-1)[name] - samples[2][name] > ALLOWED_GROWTH[name],
 );
 assert.deepEqual(grown, []);

@@ -1,5 +1,7 @@
 /** One call of a tool, and what the tool can give back. */
 
+import { refuseUnknown } from "./values.js";
+
 /** A call as its tool, or an approval hook, sees it. */
 export interface Call {
   /** Unique, and the same after a resume, so it serves as an idempotency key. */
@@ -40,7 +42,11 @@ export class Output {
   constructor(
     readonly value: unknown,
     readonly wishes: Wishes = {},
-  ) {}
+  ) {
+    refuseUnknown(wishes, ["media", "terminateTurn", "modelOverride"], "Output");
+    if (wishes.media?.some(({ data }) => !(data instanceof Uint8Array)))
+      throw new TypeError("Output: a medium's data must be bytes");
+  }
 }
 
 export type ErrorKind = "failed" | "invalid_arguments" | "denied" | "timeout" | "too_large";

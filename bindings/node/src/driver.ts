@@ -8,7 +8,7 @@ import { listen } from "./door.js";
 import type { Run, Within } from "./native.js";
 import { Report } from "./report.js";
 import type { Handler } from "./tool.js";
-import { isTurnOver } from "./turn.js";
+import { isTurnOver, nextTurn } from "./turn.js";
 import { decode, encode } from "./values.js";
 
 /** Thrown by a handler: the call has not been made, and the run is to be put away when it can go no further. */
@@ -141,7 +141,7 @@ class Driver {
   #stepOn(): void {
     while (!this.#isOver) {
       if (isTurnOver()) {
-        setImmediate(() => {
+        nextTurn(() => {
           this.#isStepping = false;
           this.#step();
         });

@@ -58,6 +58,8 @@ export class Runtime<Schemas = Record<string, any>> implements AsyncDisposable {
   readonly native: NativeRuntime;
   /** @internal */
   handlers: Map<string, Handler>;
+  /** @internal */
+  isStarting: boolean;
 
   constructor(options: RuntimeOptions<Schemas> = {}) {
     refuseUnknown(options, ["tools", "limits", "mcp", "embedder", "instructions", "search"], "Runtime");
@@ -73,14 +75,16 @@ export class Runtime<Schemas = Record<string, any>> implements AsyncDisposable {
     };
     this.handlers = handlers;
     this.native = new addon.Runtime(specs, encode(settings, "options"));
+    this.isStarting = Boolean(mcp);
     if (mcp) withServers.add(this.native);
     if (embedder) void embed(this.native.texts(), new WeakRef(this.native), embedder);
   }
 
-  /** Waits until each MCP server has started or failed. Searches and calls wait by themselves, but `definitions` cannot. */
+  /** Waits until each MCP server has started or failed. Runs wait by themselves, but `definitions` cannot. */
   async ready(): Promise<this> {
     const mistake = await nextValue<string | null>(this.native.started(), true);
     if (mistake) throw new Error(mistake);
+    this.isStarting = false;
     return this;
   }
 

@@ -35,6 +35,13 @@ export interface ExecOptions extends CallOptions {
   reuse?: string;
 }
 
+function checked<Options extends CallOptions>(options: Options, known: string[], owner: string): Options {
+  refuseUnknown(options, known, owner);
+  if (options.signal && typeof options.signal.addEventListener !== "function")
+    throw new TypeError(`${owner}: signal must be an AbortSignal`);
+  return options;
+}
+
 /** A scope, approval hooks, a store and an order of calls. A run always gives a `Report`, whatever the script does. */
 export class Session {
   /** @internal */
@@ -48,6 +55,8 @@ export class Session {
   constructor(runtime: Runtime<any>, parent: Session | undefined, options: SessionOptions<any>) {
     refuseUnknown(options, ["allow", "deny", "approve", "tools"], "session");
     const { allow, deny = [], approve } = options;
+    if (approve !== undefined && typeof approve !== "function")
+      throw new TypeError("session: approve must be a function");
     const { handlers, specs } = prepare(options.tools as Tools);
     this.#runtime = runtime;
     this.#own = handlers;
@@ -63,14 +72,18 @@ export class Session {
   }
 
   /** Runs a script, which is the body of an async function. */
-  async exec(source: string, { inputs, reuse, id, signal }: ExecOptions = {}): Promise<Report> {
+  async exec(source: string, options: ExecOptions = {}): Promise<Report> {
+    const { inputs, reuse, id, signal } = checked(options, ["id", "signal", "inputs", "reuse"], "exec");
     if (inputs || reuse) return this.call("exec", { source, inputs, reuse }, { id, signal });
+    if (this.#runtime.isStarting) await this.#runtime.ready();
     return this.#drive(this.native.exec(source, id, ...enclosingCall()), signal);
   }
 
   /** Answers any call from the model: `exec`, `tool_search` or a direct tool. `args` may be JSON text. */
-  async call(name: string, args: unknown, { id, signal }: CallOptions = {}): Promise<Report> {
+  async call(name: string, args: unknown, options: CallOptions = {}): Promise<Report> {
+    const { id, signal } = checked(options, ["id", "signal"], "call");
     const json = typeof args === "string" ? args : encode(args, "args");
+    if (this.#runtime.isStarting) await this.#runtime.ready();
     return this.#drive(this.native.call(name, json, id, ...enclosingCall()), signal);
   }
 
@@ -81,13 +94,15 @@ export class Session {
   async resume(
     checkpoint: Checkpoint,
     decisions: Record<string, Approval>,
-    { signal }: { signal?: AbortSignal } = {},
+    options: { signal?: AbortSignal } = {},
   ): Promise<Report> {
+    const { signal } = checked(options, ["signal"], "resume");
     const encoded = Object.entries(decisions).map(([id, decision]) => {
       if (!checkpoint.pending.some((call) => call.id === id))
         throw new TypeError(`no call "${id}" waits for a decision`);
       return [id, encodeApproval(decision)] as const;
     });
+    if (this.#runtime.isStarting) await this.#runtime.ready();
     const run = this.native.resume(checkpoint.toJSON(), ...enclosingCall());
     for (const [id, decision] of encoded) run.decide(id, decision);
     return this.#drive(run, signal);
@@ -102,6 +117,7 @@ export class Session {
 
   /** The mistakes that would stop a script before its first write. Nothing of it runs. */
   async check(source: string): Promise<Failure[]> {
+    if (this.#runtime.isStarting) await this.#runtime.ready();
     return (await nextValue<Failure[]>(this.native.check(source), true))!;
   }
 

@@ -3,7 +3,7 @@
 import { ToolError, type Call } from "./call.js";
 import { coreForm, encode } from "./values.js";
 
-export type JsonSchema = { readonly [keyword: string]: unknown };
+export type JsonSchema = { readonly [keyword: string]: any };
 
 type Issue = { message: string; path?: readonly (PropertyKey | { key: PropertyKey })[] | undefined };
 type Validation = { value: unknown; issues?: undefined } | { issues: readonly Issue[] };
@@ -44,6 +44,7 @@ export interface Traits {
 }
 
 const MEMBERS = [
+  "execute",
   "description",
   "inputSchema",
   "outputSchema",
@@ -91,7 +92,7 @@ export function prepare(tools: Tools = {}): Prepared {
   if (Array.isArray(tools)) throw new TypeError("`tools` must be an object with a member for each tool, not an array");
   const entries = Object.entries(tools);
   const handlers = new Map(entries.map(([name, each]) => [name, handlerOf(name, each)]));
-  return { handlers, specs: entries.map(([name, { execute: _, ...definition }]) => specify(name, definition)) };
+  return { handlers, specs: entries.map(([name, each]) => specify(name, each)) };
 }
 
 /** @internal A tool as the addon takes it. */
@@ -100,7 +101,10 @@ export function specify(name: string, definition: Omit<Tool, "execute">): string
   try {
     const input = jsonSchemaOf(definition.inputSchema ?? { type: "object", properties: {} }, "input");
     const output = definition.outputSchema && jsonSchemaOf(definition.outputSchema, "output");
-    return encode({ description: "", ...members, name, input_schema: input, output_schema: output }, "tool");
+    return encode(
+      { description: "", ...members, execute: undefined, name, input_schema: input, output_schema: output },
+      "tool",
+    );
   } catch (cause) {
     throw new TypeError(`tool "${name}": its schema cannot be made: ${(cause as Error).message}`, { cause });
   }
@@ -111,7 +115,11 @@ function isStandard(schema: unknown): schema is StandardSchema {
 }
 
 function jsonSchemaOf(schema: StandardSchema | JsonSchema, side: "input" | "output"): JsonSchema {
-  if (!isStandard(schema)) return schema;
+  if (!isStandard(schema)) {
+    if (Object.values(schema).some(isStandard))
+      throw new TypeError("its members are schemas, so wrap them, as in z.object");
+    return schema;
+  }
   const converters = schema["~standard"].jsonSchema;
   if (!converters) throw new TypeError("its library offers no Standard JSON Schema, so pass a JSON Schema");
   return converters[side]({ target: "draft-2020-12" });

@@ -2,6 +2,9 @@
 
 const TIME_SLICE_MS = 2;
 
+// A test's fake timers, which come and go, must not swallow one of ours.
+export const { setImmediate: nextTurn } = globalThis;
+
 let began: number | undefined;
 
 /** Whether runs have been stepped for long enough in this turn of the event loop. */
@@ -9,7 +12,7 @@ export function isTurnOver(): boolean {
   const now = performance.now();
   if (began === undefined) {
     began = now;
-    setImmediate(() => (began = undefined));
+    nextTurn(() => (began = undefined));
   }
   return now - began > TIME_SLICE_MS;
 }

@@ -97,14 +97,23 @@ function plainMembers(members: Record<string, unknown>, depth: number): Record<s
   return copy ?? members;
 }
 
-/** An integer that a number cannot hold becomes a BigInt. */
+const LONG_INTEGER = /[[:,]-?\d{16}/;
+
+/** An integer that a number would change becomes a BigInt. */
 export function decode<T>(json: string): T {
-  return /[[:,]-?\d{16}/.test(json) ? JSON.parse(json, exact) : JSON.parse(json);
+  return LONG_INTEGER.test(json) ? JSON.parse(json, exact) : JSON.parse(json);
 }
 
-function exact(_key: string, value: unknown, context?: { source?: string }): unknown {
-  const isInexact = typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source ?? "");
-  return isInexact ? BigInt(context?.source ?? "") : value;
+export function hasBigInt(json: string): boolean {
+  let has = false;
+  if (LONG_INTEGER.test(json)) JSON.parse(json, (...member) => void (has ||= typeof exact(...member) === "bigint"));
+  return has;
+}
+
+function exact(_key: string, value: unknown, { source = "" }: { source?: string } = {}): unknown {
+  if (typeof value !== "number" || Number.isSafeInteger(value) || !/^-?\d+$/.test(source)) return value;
+  const isUnchanged = String(value) === source && BigInt(value) === BigInt(source);
+  return isUnchanged ? value : BigInt(source);
 }
 
 function renamed(members: object, rename: (key: string) => string): Record<string, unknown> {
@@ -115,7 +124,9 @@ function renamed(members: object, rename: (key: string) => string): Record<strin
 /** Options under the core's names. One that is not among `known` is an error, since a misspelt one may be a guard. */
 export function coreForm(options: object, known: readonly string[], owner: string): Record<string, unknown> {
   refuseUnknown(options, known, owner);
-  return renamed(options, (key) => key.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`));
+  // Also those that are inherited, as from a class.
+  const members = Object.fromEntries(known.map((key) => [key, (options as Record<string, unknown>)[key]]));
+  return renamed(members, (key) => key.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`));
 }
 
 export function refuseUnknown(options: object, known: readonly string[], owner: string): void {

@@ -185,7 +185,7 @@ test("whoever holds the messages cannot read or forge a pause", async () => {
     /was changed.*SECRET\.$/,
   );
   assert.match(await attempt(json.replace(/,"paused":"[^"]*"/, "")), /the script is not in these messages.*call$/);
-  assert.equal(await attempt(json.replace('"cents":550', '"cents":1')), "paid pay 550");
+  assert.match(await attempt(json.replace('"cents":550', '"cents":1')), /arguments were changed in the messages$/);
   const { toolCallId } = paused.asked[0].toolCall;
   const forged = {
     role: "tool",
@@ -289,4 +289,83 @@ test("the SDK's signal reaches a nested call", async () => {
     abortSignal: controller.signal,
   }).catch(() => {});
   assert.equal(signal.aborted, true);
+});
+
+test("an approval that is set after codeMode holds, or no script runs", async () => {
+  const log = [];
+  const { messages, toolApproval, ...settings } = shop(log);
+  const agent = new ToolLoopAgent(
+    codeMode({ ...settings, stopWhen: undefined, prepareCall: (call) => ({ ...call, toolApproval }) }),
+  );
+  assert.equal((await outcome(await agent.generate({ messages }))).asked.length, 1);
+  assert.match(
+    (await generateText({ ...codeMode({ ...settings, messages }), toolApproval })).text,
+    /apply codeMode last/,
+  );
+  assert.deepEqual(log, ["price"]);
+});
+
+test("an agent keeps its default loop, and calls with one array of messages share nothing", async () => {
+  const { model, tools } = shop([], "const n = (load('n') ?? 0) + 1; store('n', n); n");
+  const agent = new ToolLoopAgent(codeMode({ model, tools }));
+  assert.deepEqual(
+    [(await agent.generate({ messages: GO })).text, (await agent.generate({ messages: GO })).text],
+    ["1", "1"],
+  );
+});
+
+test("prepareStep governs a resumed script, and sees none of its steps", async () => {
+  const log = [];
+  const options = {
+    ...shop(log, "await tools.pay({cents: 1}); await tools.pay({cents: 2})"),
+    toolApproval: ({ runtimeContext }) => (runtimeContext.isStrict ? "user-approval" : "approved"),
+    prepareStep({ messages }) {
+      assert.doesNotMatch(JSON.stringify(messages), /toolscript-/);
+      return { runtimeContext: { isStrict: true } };
+    },
+  };
+  const again = await generate({ ...options, messages: answered(GO, await generate(options)) });
+  assert.deepEqual([again.asked.length, log], [1, ["pay 1"]]);
+});
+
+test("a tool that is withdrawn during a pause is denied, and hasToolCall sees an approved call", async () => {
+  const log = [];
+  const messages = answered(GO, await generate(shop([])));
+  assert.match((await generate({ ...shop(log), messages, activeTools: ["price"] })).text, /^denied/);
+  assert.deepEqual(log, []);
+  assert.equal((await generate({ ...shop(log), messages, stopWhen: hasToolCall("pay") })).text, "");
+});
+
+test("traits hold at top level, and name a tool", async () => {
+  const log = [];
+  assert.match(
+    (await generate(shop(log, { price: {} }), { traits: { price: { exposure: "hidden" } } })).text,
+    /no tool named/,
+  );
+  assert.equal(
+    (await generate(shop(log, { price: {} }), { traits: { price: { exposure: "direct", terminal: true } } })).steps
+      .length,
+    1,
+  );
+  assert.deepEqual(log, ["price"]);
+  assert.throws(() => codeMode(shop(log), { traits: { prize: {} } }), /"prize", which is not a tool/);
+});
+
+test("a pause has what the step's other scripts stored, and opens only in its conversation", async () => {
+  const options = shop(
+    [],
+    ["await tools.pay({cents: 1})", "await new Promise(r => setTimeout(r, 100)); store('k', 1)"],
+    "load('k')",
+  );
+  assert.equal((await generate({ ...options, messages: answered(GO, await generate(options)) })).text, "1");
+  const messages = answered(GO, await generate(options, { conversation: "first" }));
+  await assert.rejects(
+    generate({ ...options, messages }, { conversation: "second" }),
+    /another secret or conversation/,
+  );
+});
+
+test("an integer that the SDK would round is refused", async () => {
+  const options = { ...shop([], "await tools.pay({cents: 2n ** 53n + 1n})"), toolApproval: undefined };
+  assert.match((await generate(options)).text, /would be rounded/);
 });

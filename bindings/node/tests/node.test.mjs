@@ -96,3 +96,22 @@ test("the worker is confined", { skip: process.platform !== "linux" }, () => {
     console.log(readFileSync("/proc/" + parseInt(children) + "/status", "utf8"), session);`;
   assert.match(node(program), /Seccomp:\t2/);
 });
+
+test("fake timers do not hang later runs", () => {
+  const program = `
+    import { mock } from "node:test";
+    import { Runtime } from "toolscript";
+    const session = new Runtime().session();
+    mock.timers.enable();
+    await session.exec("1");
+    mock.timers.reset();
+    console.log((await session.exec("await new Promise(r => setTimeout(r, 10)); 2")).text);`;
+  assert.equal(node(`process.removeAllListeners("warning"); ${program}`), "2");
+});
+
+test("a wait that is woken many times loses no wake-up", async () => {
+  const runtime = new Runtime({ limits: { workers: 1 } });
+  const source = "let n = 0;" + "n++;".repeat(2000);
+  const checks = await Promise.all(Array.from({ length: 100 }, () => runtime.session().check(source)));
+  assert.deepEqual(checks.flat(), []);
+});

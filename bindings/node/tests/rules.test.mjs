@@ -148,18 +148,18 @@ test("MCP servers come from a configuration file, and do not keep the process al
     mcp,
     JSON.stringify({
       mcpServers: {
-        demo: { command, approval: "allow", args: ["serve", "--config", inner] },
+        demo: { command, args: ["serve", "--config", inner] },
         gone: { command: "no-such-program" },
       },
     }),
   );
   const script = "await tools.mcp__demo__exec({source: '6 * 7'})";
   const runtime = await new Runtime({ mcp }).ready();
-  assert.equal((await runtime.session().exec(script)).text, "42");
+  assert.equal((await runtime.session({ approve: () => true }).exec(script)).text, "42");
   assert.match(runtime.problems.join(), /no-such-program/);
   await runtime[Symbol.asyncDispose]();
   assert.equal((await runtime.session().exec("1")).isError, true);
   const program = `import { Runtime } from "toolscript";
-    console.log((await new Runtime({ mcp: process.argv[1] }).session().exec(process.argv[2])).text)`;
+    console.log((await new Runtime({ mcp: process.argv[1] }).session({ approve: () => true }).exec(process.argv[2])).text)`;
   assert.equal(node(program, mcp, script), "42");
 });

@@ -103,3 +103,25 @@ test("what a tool throws is a ToolError in the script, and the host keeps it", a
   assert.equal(report.exceptions.get(report.calls[0].id), thrown);
   assert.equal((await session.exec("await tools.pay().catch(e => e.data.balance)")).text, "3");
 });
+
+test("bad options are refused before anything runs, and an inherited trait counts", async () => {
+  class Gated {
+    get needsApproval() {
+      return true;
+    }
+    execute() {
+      assert.fail("it ran");
+    }
+  }
+  const session = sessionWith({ gated: new Gated() });
+  assert.equal((await session.exec("await tools.gated().catch(e => e.kind)")).text, "denied");
+  await assert.rejects(session.exec("1", { signal: new AbortController() }), /must be an AbortSignal/);
+  await assert.rejects(session.exec("1", { abortSignal: 1 }), /"abortSignal" is not one of/);
+  assert.throws(() => session.child({ approve: false }), /must be a function/);
+  assert.throws(() => sessionWith({ add: { inputSchema: { n: z.number() }, execute() {} } }), /z\.object/);
+});
+
+test("a large round number stays a number", async () => {
+  const kind = { inputSchema: z.object({ n: z.number() }), execute: ({ n }) => typeof n };
+  assert.equal((await sessionWith({ kind }).exec("await tools.kind({n: 1e16})")).text, "number");
+});

@@ -26,4 +26,8 @@ const result = await generateText(
 );
 result.text.trim();
 streamText(codeMode({ model: "m", tools, prompt: "go", onChunk: ({ chunk }) => void chunk.type }, { runtime }));
-await new ToolLoopAgent(codeMode({ model: "m", tools })).generate({ prompt: "go" });
+// @ts-expect-error A misspelt option is no agent's setting either.
+await generateText(codeMode({ model: "m", tools, prompt: "go", toolAproval: {} }));
+await new ToolLoopAgent(codeMode({ model: "m", tools, toolApproval: { add: "user-approval" } })).generate({
+  prompt: "go",
+});

@@ -70,7 +70,8 @@ async def main(runs: int) -> None:
         await asyncio.gather(*(make_runs(runtime, runs // 5 // CALLERS) for _ in range(CALLERS)))
         samples.append(usage())
         print(done * runs // 5, samples[-1])
-    grown = [name for name, allowed in ALLOWED_GROWTH.items() if samples[-1][name] - samples[0][name] > allowed]
+    # The first half fills caches, such as that of the JSON parser.
+    grown = [name for name, allowed in ALLOWED_GROWTH.items() if samples[-1][name] - samples[2][name] > allowed]
     sys.exit(f"these grew: {', '.join(grown)}" if grown else 0)
 
 

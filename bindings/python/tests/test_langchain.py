@@ -338,6 +338,7 @@ def guard(state, runtime): ...
         ([CodeMode(), HumanInTheLoopMiddleware({"pay": True})], 'interrupt_mode="per_call"'),
         ([HumanInTheLoopMiddleware({"pay": True}, interrupt_mode="per_call"), CodeMode()], "list CodeMode before"),
         ([CodeMode(), ToolCallLimitMiddleware(tool_name="pay", run_limit=1)], "would pass it unchecked"),
+        ([CodeMode(), HumanInTheLoopMiddleware({"exec": True}, interrupt_mode="per_call")], "name the tools"),
         ([CodeMode(), guard], r"unaffected=\['guard'\]"),
     ],
 )
@@ -349,3 +350,58 @@ def test_a_set_up_that_would_bypass_a_check_is_refused(middleware, message):
 def test_a_hook_that_checks_nothing_can_be_named():
     agent = create_agent(Model(turns=["1"]), [], middleware=[CodeMode(unaffected=["guard"]), guard])
     assert answer(agent.invoke(GO)) == "1"
+
+
+def test_messages_that_a_tool_adds_follow_the_scripts_result(invoke):
+    def note(runtime: ToolRuntime) -> Command:
+        """Notes."""
+        return Command(update={"messages": [ToolMessage("noted", tool_call_id=runtime.tool_call_id), ("user", "see")]})
+
+    model = Model(turns=["(await Promise.all([tools.note(), tools.note()])).join()"])
+    assert answer(invoke(create_agent(model, [note], middleware=[CodeMode()]), GO)) == "noted,noted|see|see"
+
+
+def test_a_pause_outlasts_a_structured_response_in_the_same_turn():
+    class Total(BaseModel):
+        cents: int
+
+    ask = tool("ask", description="Asks.")(lambda: interrupt("sure?"))
+    model, output = Model(turns=[["await tools.ask()", ("Total", {"cents": 1})]]), ToolStrategy(Total)
+    agent = create_agent(model, [ask], middleware=[CodeMode()], response_format=output, checkpointer=InMemorySaver())
+    assert agent.invoke(GO, THREAD)["__interrupt__"][0].value == "sure?"
+    assert answer(agent.invoke(Command(resume="yes"), THREAD)) == "yes"
+
+
+@pytest.mark.parametrize(
+    ("value", "printed"), [([{"type": "text", "text": "a", "id": 1}], '"id":1'), ({"n": float("nan")}, "['n'] is nan")]
+)
+def test_a_result_never_changes_silently(value, printed):
+    get = tool("get", description="Gets.")(lambda: value)
+    assert printed in answer(
+        create_agent(Model(turns=["await tools.get()"]), [get], middleware=[CodeMode()]).invoke(GO)
+    )
+
+
+def test_a_hidden_tool_cannot_be_called_by_name():
+    get = tool("get", description="Gets.")(lambda: pytest.fail("it ran"))
+    middleware = [CodeMode(traits={"get": {"exposure": "hidden"}})]
+    assert "no tool named" in answer(create_agent(Model(turns=[("get", {})]), [get], middleware=middleware).invoke(GO))
+
+
+async def test_a_cancelled_script_is_not_run_again():
+    started = asyncio.Event()
+
+    async def slow() -> None:
+        """Waits."""
+        assert not started.is_set()
+        started.set()
+        await asyncio.Event().wait()
+
+    agent = create_agent(
+        Model(turns=["await tools.slow()"]), [slow], middleware=[CodeMode()], checkpointer=InMemorySaver()
+    )
+    run = asyncio.create_task(agent.ainvoke(GO, THREAD))
+    await started.wait()
+    run.cancel()
+    await asyncio.wait([run])
+    assert "was not run again" in answer(await agent.ainvoke(None, THREAD))

@@ -1,6 +1,7 @@
 """The capability, in real agents with scripted models."""
 
 import asyncio
+import copy
 import json
 from dataclasses import dataclass
 
@@ -29,7 +30,8 @@ from pydantic_ai import (
     UsageLimits,
     UserError,
 )
-from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, HandleDeferredToolCalls
+from pydantic_ai.conversation_store import InMemoryConversationStore
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from test_rules import PNG
 from toolscript.pydantic_ai import CodeMode
@@ -335,3 +337,41 @@ async def test_a_direct_tool_stays_at_top_level():
     agent = shop([], [("price", {}), "await tools.price()"], traits={"price": {"exposure": "direct"}})
     direct, nested = (await agent.run("go")).output.split("|", 1)
     assert direct == "550" and "550" not in nested
+
+
+@pytest.mark.parametrize("in_a_store", [False, True])
+async def test_a_history_that_is_only_appended_to_repeats_no_call(in_a_store):
+    log, store = [], InMemoryConversationStore()
+    first = "await Promise.all([1, 2].map(cents => tools.pay({cents}))); await tools.pay({cents: 3})"
+    agent = shop(log, [first, "await tools.pay({cents: 4})"])
+    result, history = await agent.run("go", conversation_id="c"), []
+    while isinstance(result.output, DeferredToolRequests) and len(log) < 5:
+        history += ModelMessagesTypeAdapter.validate_json(result.new_messages_json())
+        past = {"message_history": copy.deepcopy(history)}
+        if in_a_store:
+            await store.save(result.conversation)
+            past = {"conversation": await store.load("c")}
+        results = DeferredToolResults(approvals={result.output.approvals[-1].tool_call_id: True})
+        result = await agent.run(deferred_tool_results=results, **past)
+    assert (result.output, log) == ("paid|paid", ["pay 4", "pay 2", "pay 1", "pay 3"])
+
+
+async def test_a_pause_from_elsewhere_brings_its_store():
+    turns = ["store('k', (load('k') ?? 0) + 1)", "await tools.pay({cents: 1}); load('k')"]
+    here, there = shop([], *turns), shop([], *turns)
+    await here.run("go", conversation_id="c")
+    await there.run("go", conversation_id="c")
+    paused = await there.run("go", conversation_id="c")
+    assert (await resume(here, paused, approvals={paused.output.approvals[0].tool_call_id: True})).output == "2"
+
+
+async def test_a_wrapper_outside_code_mode_is_refused():
+    class Gate(AbstractCapability):
+        def get_ordering(self):
+            return CapabilityOrdering(position="outermost")
+
+        def get_wrapper_toolset(self, toolset):
+            return toolset.approval_required(lambda ctx, tool, args: tool.name == "price")
+
+    with pytest.raises(UserError, match="list CodeMode before Gate"):
+        await shop([], capabilities=[Gate()]).run("go")

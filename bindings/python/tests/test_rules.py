@@ -166,7 +166,7 @@ async def test_mcp_servers_come_from_a_configuration_file(tmp_path):
     config.write_text(json.dumps({"mcpServers": {"demo": server, "gone": {"command": "no-such-program"}}}))
     with Runtime([logged("own", [])], mcp=config) as runtime:
         script = "await tools.mcp__demo__echo({text: await tools.own()})"
-        assert (await runtime.session().exec(script)).text == "own"
+        assert (await runtime.session(approve=lambda call: True).exec(script)).text == "own"
         assert "no-such-program" in "".join(runtime.problems)
     assert (await runtime.session().exec("1")).is_error
     with pytest.raises(ValueError, match=r"missing\.json"):

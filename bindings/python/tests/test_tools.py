@@ -6,11 +6,13 @@ import decimal
 import enum
 import functools
 import socket
+import sys
 import threading
 import traceback
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired, TypedDict, Unpack
 
 import pytest
 from pydantic import BaseModel, Field
@@ -195,3 +197,35 @@ async def test_blocking_functions_run_together_and_leave_the_loop_free():
         await asyncio.sleep(0.005)
     together.wait()
     assert (await run).text == "20"
+
+
+async def test_a_bound_keyword_stays_bound_beside_other_keywords():
+    def query(sql: str, user: str, **options) -> str:
+        return f"{user} {options}"
+
+    session = Runtime([functools.partial(query, user="guest")]).session()
+    assert (await session.exec("await tools.query({sql: '', limit: 1})")).text == "guest {'limit': 1}"
+    assert "args.user: it cannot be set" in (await session.exec("await tools.query({sql: '', user: 'root'})")).text
+
+
+class Paging(TypedDict):
+    size: int
+    cursor: NotRequired[str]
+
+
+async def test_generators_and_unpacked_keywords():
+    def page(**paging: Unpack[Paging]) -> Iterator[Paging]:
+        assert threading.current_thread() is not threading.main_thread()
+        yield paging
+
+    async def count():
+        yield 1
+
+    report = await Runtime([page, count]).session().exec("[await tools.page({size: 2}), await tools.count()]")
+    assert report.text == '[[{"size":2}],[1]]'
+
+
+def test_a_tool_that_exits_fails_only_its_call():
+    session = Runtime([Tool(lambda: sys.exit(2), name="parse")]).session()
+    assert "SystemExit: 2" in session.exec_sync("await tools.parse()").text
+    assert session.exec_sync("1").text == "1"

@@ -1,28 +1,37 @@
 /** The nested calls that the SDK asks about, and then makes. */
 
 import type { ToolApprovalConfiguration, ToolExecutionOptions, ToolSet } from "ai";
-import { resolveToolApproval } from "ai/internal";
+import { mergeAbortSignals, resolveToolApproval } from "ai/internal";
 import { isNestedCall, nestedCallId, pausedScripts } from "./history.js";
 import type { Invocation } from "./invocation.js";
-import { finalOutput, parse } from "./nested.js";
+import { denied, finalOutput, parse, refuseUnlessActive } from "./nested.js";
 import { OWN_TOOLS, type SdkOptions } from "./options.js";
+import type { Step } from "./step.js";
 
 /** Nobody is asked about `exec` itself. A call that has paused a script is not made unasked, whatever is said of it now. */
-export function approvalForOwnSteps({
-  tools,
-  toolApproval,
-}: SdkOptions): ToolApprovalConfiguration<ToolSet, Record<string, unknown>> {
+export function approvalForOwnSteps(
+  { toolApproval }: SdkOptions,
+  wrapped: ToolSet,
+): ToolApprovalConfiguration<ToolSet, Record<string, unknown>> {
   return async (request) => {
-    if (OWN_TOOLS.includes(request.toolCall.toolName)) return "not-applicable";
-    const status = await resolveToolApproval({ ...request, tools, toolApproval });
-    const isWaiting = isNestedCall(request.toolCall.toolCallId);
-    return isWaiting && status.type !== "denied" && status.type !== "user-approval" ? "user-approval" : status;
+    const { toolName, toolCallId } = request.toolCall;
+    if (OWN_TOOLS.includes(toolName)) {
+      const step = (request.toolsContext as Record<string, Step | undefined>)[toolName];
+      const isUnchanged = (name: string) => request.tools?.[name]?.needsApproval === wrapped[name]?.needsApproval;
+      if (step) step.isGuarded = step.nested.every(isUnchanged);
+      return "not-applicable";
+    }
+    const status = await resolveToolApproval({ ...request, toolApproval });
+    return isNestedCall(toolCallId) && status.type !== "denied" && status.type !== "user-approval"
+      ? "user-approval"
+      : status;
   };
 }
 
-/** The arguments are the sealed ones, and the script gets the result from here: it takes neither from the messages. */
+/** The script gets the result from here, and never from the messages. */
 export async function executeApproved(
   name: string,
+  input: unknown,
   call: ToolExecutionOptions<unknown>,
   invocation: Invocation,
 ): Promise<unknown> {
@@ -31,9 +40,13 @@ export async function executeApproved(
     .find(({ id, tool }) => nestedCallId(id) === call.toolCallId && tool === name);
   if (!waiting) throw new Error("no paused script waits for this call");
   try {
-    const { input } = await parse(invocation, waiting, call);
-    const output = await finalOutput(invocation.tool(name)!, input, call);
-    invocation.approved.set(waiting.id, { status: "fulfilled", value: { input, output } });
+    refuseUnlessActive(name, invocation.options.activeTools);
+    const toolCall = await parse(invocation, waiting, call);
+    if (JSON.stringify(toolCall.input) !== JSON.stringify(input))
+      throw denied("its arguments were changed in the messages");
+    const abortSignal = mergeAbortSignals(call.abortSignal, invocation.own.traits?.[name]?.timeoutMs);
+    const output = await finalOutput(invocation.tool(name)!, toolCall.input, { ...call, abortSignal });
+    invocation.approved.set(waiting.id, { status: "fulfilled", value: { toolCall, output } });
     return output;
   } catch (reason) {
     invocation.approved.set(waiting.id, { status: "rejected", reason });

@@ -27,6 +27,8 @@ export interface ScriptOutput {
 export interface Pause {
   journal: string;
   store: string;
+  /** Of the conversation whose store that is. */
+  instance: string;
   /** The tools that the step had. */
   tools: string[];
   /** The calls that wait, with their arguments as JSON. */
@@ -88,11 +90,13 @@ function forProvider({ text, isError, media = [] }: ScriptOutput): ModelOutput {
   return { type: "content", value: [{ type: "text", text }, ...files] };
 }
 
-/** The parts since the model or the person last spoke. */
+/** The parts since the model's last turn. There are none if the person has since said something else. */
 function latestParts(messages: readonly Message[]): Part[] {
-  const isSpeech = (message: Message) =>
-    message.role === "user" || (message.role === "assistant" && !partsOf(message).some(isOwnPart));
-  return messages.slice(messages.findLastIndex(isSpeech) + 1).flatMap(partsOf);
+  const isOwn = (message: Message) => partsOf(message).some(isOwnPart);
+  const since = messages.slice(
+    messages.findLastIndex((message) => message.role === "assistant" && !isOwn(message)) + 1,
+  );
+  return since.findLastIndex(({ role }) => role === "user") > since.findLastIndex(isOwn) ? [] : since.flatMap(partsOf);
 }
 
 /** @internal The scripts of the model's last turn that have yet to end. */

@@ -2,18 +2,18 @@
 
 import { simulateReadableStream, type LanguageModelMiddleware } from "ai";
 import { nestedCallId, withoutOwnSteps, type PausedScript } from "./history.js";
-import type { Declared } from "./invocation.js";
-import { OWN_TOOLS, type Step } from "./options.js";
+import { OWN_TOOLS } from "./options.js";
+import type { Declared, Step } from "./step.js";
 
 /** Offers `exec` in place of the step's tools. One that has no `execute`, or that the step must call, stays. */
-export function offerExec({ invocation }: Step): LanguageModelMiddleware {
+export function offerExec(step: Step): LanguageModelMiddleware {
   return {
     async transformParams({ params }) {
       const tools = (params.tools ?? []).filter(({ name }) => !OWN_TOOLS.includes(name));
       const functions = tools.filter((tool) => tool.type === "function");
-      const taken = await invocation.offer(functions.filter(({ name }) => invocation.tool(name)?.execute));
+      const taken = await step.offer(functions.filter(({ name }) => step.invocation.tool(name)?.execute));
       if (params.toolChoice?.type === "tool") taken.delete(params.toolChoice.toolName);
-      const own = (JSON.parse(invocation.session.definitions()) as Declared[]).map(
+      const own = (JSON.parse(step.session.definitions()) as Declared[]).map(
         ({ name, description, inputSchema }) => ({ type: "function", name, description, inputSchema }) as const,
       );
       return {

@@ -12,9 +12,10 @@ import {
 } from "ai/internal";
 import { Output, ToolError, type Media } from "../call.js";
 import { describe, SUSPEND } from "../driver.js";
+import { hasBigInt } from "../values.js";
 import { nestedCallId, type Pause } from "./history.js";
 import type { Invocation } from "./invocation.js";
-import type { Step } from "./options.js";
+import type { Step } from "./step.js";
 
 type ToolCall = TypedToolCall<ToolSet>;
 type Execution = ToolExecutionOptions<unknown>;
@@ -24,6 +25,11 @@ export async function parse(
   call: Pause["calls"][number],
   { messages }: Execution,
 ): Promise<ToolCall> {
+  if (hasBigInt(call.args)) {
+    throw new ToolError("an integer of over 53 bits would be rounded: pass it as a string", {
+      kind: "invalid_arguments",
+    });
+  }
   const parsed = await parseToolCall({
     toolCall: { type: "tool-call", toolCallId: nestedCallId(call.id), toolName: call.tool, input: call.args },
     tools: options.tools,
@@ -52,6 +58,7 @@ export async function approveAndExecute(step: Step, toolCall: ToolCall, outer: E
   const { toolName, toolCallId, input } = toolCall;
   const tool = invocation.tool(toolName)!;
   const { messages } = outer;
+  refuseUnlessActive(toolName, step.activeTools);
   const status = await resolveToolApproval({ tools, toolCall, toolApproval, messages, toolsContext, runtimeContext });
   if (status.type === "user-approval") throw SUSPEND;
   if (status.type === "denied") throw denied(status.reason);
@@ -65,6 +72,10 @@ export async function approveAndExecute(step: Step, toolCall: ToolCall, outer: E
     abortSignal?.throwIfAborted();
     return finalOutput(tool, input, execution);
   });
+}
+
+export function refuseUnlessActive(name: string, active: readonly string[] | undefined): void {
+  if (active && !active.includes(name)) throw denied("the tool is no longer active");
 }
 
 export function denied(reason: string | undefined): ToolError {

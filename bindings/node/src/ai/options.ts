@@ -4,8 +4,6 @@ import type { generateText, ToolSet } from "ai";
 import type { Report } from "../report.js";
 import type { Runtime } from "../runtime.js";
 import type { Traits } from "../tool.js";
-import type { PausedScript } from "./history.js";
-import type { Invocation } from "./invocation.js";
 
 export interface CodeModeOptions {
   /** By the name of the tool. `{ exposure: "direct" }` leaves a tool at top level. */
@@ -30,11 +28,3 @@ export const OWN_TOOLS = ["exec", "tool_search"];
 
 /** @internal */
 export type SdkOptions = Parameters<typeof generateText<ToolSet>>[0];
-
-/** @internal One step of the SDK's loop. */
-export interface Step {
-  invocation: Invocation;
-  paused: PausedScript[];
-  toolsContext: Record<string, unknown>;
-  runtimeContext: Record<string, unknown>;
-}

@@ -2,12 +2,13 @@
 
 import type { ToolExecutionOptions, ToolSet, TypedToolCall } from "ai";
 import { ToolError, type Call } from "../call.js";
-import { drive, enclosingCall, SUSPEND, type PutAway } from "../driver.js";
+import { describe, drive, enclosingCall, SUSPEND, type PutAway } from "../driver.js";
 import { Report } from "../report.js";
 import { encode } from "../values.js";
-import { isOwnCall, nestedCallId, type Pause, type PausedScript, type ScriptOutput } from "./history.js";
+import { isOwnCall, type Pause, type PausedScript, type ScriptOutput } from "./history.js";
 import { approveAndExecute, denied, forScript, parse } from "./nested.js";
-import type { Step } from "./options.js";
+import type { Step } from "./step.js";
+import type { Made } from "./invocation.js";
 import { nestedCalls } from "./stopping.js";
 
 export function runScript(
@@ -18,6 +19,9 @@ export function runScript(
 ): Promise<ScriptOutput> {
   const paused = step.paused.find(({ resumeId }) => resumeId === execution.toolCallId);
   if (!paused && isOwnCall(execution.toolCallId)) throw new Error("no paused script has this id");
+  if (!step.isGuarded) {
+    throw new Error("no script runs, since toolApproval or a tool was changed after codeMode: apply codeMode last");
+  }
   return new Script(step, execution, paused).run(name, input);
 }
 
@@ -33,23 +37,28 @@ class Script {
   ) {}
 
   async run(name: string, input: unknown): Promise<ScriptOutput> {
-    const { session } = this.step.invocation;
+    const { session, invocation, scripts } = this.step;
     const { toolCallId, abortSignal: signal } = this.execution;
     const pause = this.paused?.pause;
-    // In a later invocation the session may be new too.
-    if (pause && session.exportStore() === "{}") session.importStore(pause.store);
+    if (pause) invocation.conversation.adoptStore(pause);
     const run = pause
       ? session.restore(pause.journal, ...enclosingCall())
       : session.call(name, encode(input, "args"), toolCallId, ...enclosingCall());
     const handler = (call: Call) => this.#handle(call);
-    const outcome = await drive(run, { handler, hooks: [], signal, outstanding: pause && run.outstanding() });
-    const output = outcome instanceof Report ? this.#finish(outcome) : this.#putAway(outcome, session.exportStore());
+    const driving = drive(run, { handler, hooks: [], signal, outstanding: pause && run.outstanding() });
+    scripts.push(driving);
+    const outcome = await driving;
+    const output = outcome instanceof Report ? await this.#finish(outcome) : await this.#putAway(outcome);
     nestedCalls.set(output, this.#made);
     return output;
   }
 
-  #finish(report: Report): ScriptOutput {
-    this.step.invocation.own.onReport?.(report);
+  async #finish(report: Report): Promise<ScriptOutput> {
+    try {
+      await this.step.invocation.own.onReport?.(report);
+    } catch (error) {
+      process.emitWarning(`onReport failed: ${describe(error)}`, "ToolscriptWarning");
+    }
     const media = report.media.map(({ mimeType, data }) => ({
       mediaType: mimeType,
       data: Buffer.from(data).toString("base64"),
@@ -62,11 +71,22 @@ class Script {
     };
   }
 
-  #putAway({ entries, calls: ids }: PutAway, store: string): ScriptOutput {
-    const { seal, nested } = this.step.invocation;
+  async #putAway({ entries, calls: ids }: PutAway): Promise<ScriptOutput> {
+    // The step's other scripts may yet write to the store.
+    await Promise.allSettled(this.step.scripts);
+    const {
+      seal,
+      conversation: { store, instance },
+    } = this.step.invocation;
     const items = [this.paused?.pause.journal ?? "[]", entries].map((array) => array.slice(1, -1)).filter(Boolean);
     const calls = ids.map((id) => this.#waiting.get(id)!);
-    const pause: Pause = { journal: `[${items.join()}]`, store, tools: this.paused?.pause.tools ?? nested, calls };
+    const pause: Pause = {
+      journal: `[${items.join()}]`,
+      store,
+      instance,
+      tools: this.paused?.pause.tools ?? this.step.nested,
+      calls,
+    };
     const names = [...new Set(calls.map(({ tool }) => tool))].join(", ");
     // The model reads this only if the conversation moves on without the script.
     const text = `The script stopped for approval of ${names}, and did not go on. The calls before that were made.`;
@@ -74,20 +94,20 @@ class Script {
   }
 
   async #handle(call: Call): Promise<unknown> {
-    const { input, output } = this.paused?.pause.calls.some(({ id }) => id === call.id)
+    const { toolCall, output } = this.paused?.pause.calls.some(({ id }) => id === call.id)
       ? this.#answered(call)
       : await this.#make(call);
+    this.#made.push(toolCall);
     this.#last = { toolName: call.tool, output };
-    return forScript(this.step.invocation.tool(call.tool)!, nestedCallId(call.id), input, output);
+    return forScript(this.step.invocation.tool(call.tool)!, toolCall.toolCallId, toolCall.input, output);
   }
 
-  async #make({ id, tool, args, signal }: Call): Promise<{ input: unknown; output: unknown }> {
+  async #make({ id, tool, args, signal }: Call): Promise<Made> {
     const described = { id, tool, args: encode(args, "args") };
     const toolCall = await parse(this.step.invocation, described, this.execution);
     try {
       const output = await approveAndExecute(this.step, toolCall, { ...this.execution, abortSignal: signal });
-      this.#made.push(toolCall);
-      return { input: toolCall.input, output };
+      return { toolCall, output };
     } catch (error) {
       if (error === SUSPEND) this.#waiting.set(id, described);
       throw error;
@@ -95,7 +115,7 @@ class Script {
   }
 
   /** For a call that the script has waited for, which is never made here. */
-  #answered({ id }: Call): { input: unknown; output: unknown } {
+  #answered({ id }: Call): Made {
     const { approved } = this.step.invocation;
     const outcome = approved.get(id);
     approved.delete(id);

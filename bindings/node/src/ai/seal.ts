@@ -9,14 +9,17 @@ const PROCESS_SECRET = randomBytes(32);
 
 export class Seal {
   readonly #secret: string | Uint8Array;
+  readonly #conversation: string;
 
-  constructor(secret: string | Uint8Array | undefined) {
+  /** What is sealed in one named conversation opens in no other. */
+  constructor(secret: string | Uint8Array | undefined, conversation = "") {
+    this.#conversation = conversation;
     if (secret?.length === 0) throw new TypeError("codeMode: the secret is empty");
     this.#secret = secret ?? (process.env.TOOLSCRIPT_SECRET || PROCESS_SECRET);
   }
 
   get #key(): Buffer {
-    return Buffer.from(hkdfSync("sha256", this.#secret, "", "toolscript pause 1", 32));
+    return Buffer.from(hkdfSync("sha256", this.#secret, this.#conversation, "toolscript pause 1", 32));
   }
 
   /** It opens only under the same `id`. */
@@ -36,7 +39,9 @@ export class Seal {
       return JSON.parse(Buffer.concat([data, decipher.final()]).toString());
     } catch (cause) {
       const remedy = "To resume in another process, give both the same `secret` or TOOLSCRIPT_SECRET.";
-      throw new Error(`the paused script ${id} was changed, or sealed with another secret. ${remedy}`, { cause });
+      throw new Error(`the paused script ${id} was changed, or sealed with another secret or conversation. ${remedy}`, {
+        cause,
+      });
     }
   }
 }

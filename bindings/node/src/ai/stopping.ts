@@ -2,6 +2,7 @@
 
 import type { StepResult, StopCondition, ToolSet, TypedToolCall } from "ai";
 import { isOwnCall, type ScriptOutput } from "./history.js";
+import type { CodeModeOptions } from "./options.js";
 
 type Step = StepResult<ToolSet>;
 
@@ -25,15 +26,21 @@ function withNestedCalls(step: Step): Step {
   return Object.create(step, { toolCalls: { value: [...step.toolCalls, ...calls] } });
 }
 
-export function stopCondition(conditions: readonly StopCondition<ToolSet>[]): StopCondition<ToolSet> {
+export function stopCondition(
+  conditions: readonly StopCondition<ToolSet>[],
+  { traits }: CodeModeOptions,
+): StopCondition<ToolSet> {
+  const met = (steps: Step[]) => Promise.all(conditions.map((condition) => condition({ steps })));
   return async ({ steps }) => {
     const last = steps.at(-1)!;
     const outputs = scriptOutputs(last);
-    if (outputs.some((output) => output.paused)) return false;
     if (outputs.some((output) => output.terminal)) return true;
-    // The model has yet to see what a resumed script did.
-    if (isOwnStep(last)) return false;
-    const seen = realSteps(steps).map(withNestedCalls);
-    return (await Promise.all(conditions.map((condition) => condition({ steps: seen })))).some(Boolean);
+    if (last.toolResults.some(({ toolName }) => traits?.[toolName]?.terminal)) return true;
+    if (outputs.some((output) => output.paused)) return false;
+    const real = realSteps(steps).map(withNestedCalls);
+    if (!isOwnStep(last)) return (await met(real)).some(Boolean);
+    // A step of ours does not count, so only a condition that its script's calls have met ends the loop.
+    const [withCalls, without] = await Promise.all([met([...real, withNestedCalls(last)]), met([...real, last])]);
+    return withCalls.some((isMet, index) => isMet && !without[index]);
   };
 }

@@ -10,12 +10,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypedDict, Unpack
+from uuid import uuid4
 
 from pydantic_core import from_json
 
 from . import _native
 from ._call import enclosing_call
-from ._driver import Driver, Handler, PutAway
+from ._driver import Driver, Handler, PutAway, logger
 from ._report import Report
 from ._runtime import Embedder, Limits, Runtime
 from ._tool import Schema, Traits, specify
@@ -54,6 +55,8 @@ class Pause(TypedDict):
 
     journal: str
     store: str
+    instance: str
+    """Of the conversation whose store that is."""
     calls: list[str]
     """The ids of the calls that were suspended."""
 
@@ -63,6 +66,10 @@ class Conversation:
         self._session = runtime.session()
         self._options = options
         self._offered: list[Declared] | None = None
+        self._instance = uuid4().hex
+        self._imported: tuple[str, str] | None = None
+        self.interrupted: set[object] = set()
+        """For an adapter to note the calls that have begun and have given no result."""
         self._specs: list[str] = []
         self._registered_in: _native.Session | None = None
         self.nested: list[str] = []
@@ -85,10 +92,16 @@ class Conversation:
                 raise ValueError(f"tool {tool.name!r}: use the framework's own approval in place of needs_approval")
             spec = specify(tool.name, tool.description, tool.schema, tool.output_schema, traits)
             exposure = from_json(_native.exposure(spec))
+            if exposure == "direct" and traits.get("terminal"):
+                raise ValueError(
+                    f"tool {tool.name!r}: only a nested tool can be terminal, so use the framework's own way"
+                )
             if exposure != "direct":
                 taken.add(tool.name)
             if exposure in ("eager", "deferred"):
                 specs[tool.name] = spec
+        for name in self._options.get("traits", {}).keys() - {tool.name for tool in tools}:
+            logger.warning("CodeMode: traits names %r, which is not among this step's tools", name)
         self._specs = list(specs.values())
         self._offered, self.nested, self.taken = tools, list(specs), taken
         self._registered_in = None
@@ -110,15 +123,21 @@ class Conversation:
         if pause is None:
             run = session.call(name, _native.encode(args, "args"), id, enclosing_call())
         else:
-            # In a new process the session is new too.
-            if session.export_store() == "{}":
+            # A pause that was made elsewhere has the newer store.
+            if pause["instance"] != self._instance and self._imported != (pause["instance"], pause["store"]):
                 session.import_store(pause["store"])
+                self._imported = pause["instance"], pause["store"]
             run = session.restore(pause["journal"], enclosing_call())
         try:
             report = await Driver(run, handler, (), run.outstanding() if pause else ()).finish()
         except PutAway as put_away:
             journal = _joined(pause["journal"] if pause else "[]", put_away.entries)
-            return {"journal": journal, "store": session.export_store(), "calls": put_away.calls}
+            return {
+                "journal": journal,
+                "store": session.export_store(),
+                "instance": self._instance,
+                "calls": put_away.calls,
+            }
         if "on_report" in self._options:
             self._options["on_report"](report)
         return report

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic_core import from_json
 
@@ -114,6 +114,8 @@ class ToolError(Exception):
     def __init__(
         self, message: str, *, data: object = None, kind: ErrorKind = "failed", outcome_unknown: bool = False
     ) -> None:
+        if kind not in get_args(ErrorKind):
+            raise ValueError(f"the kind {kind!r} is not one of {', '.join(get_args(ErrorKind))}")
         super().__init__(message)
         self.data = data
         """The error's `data` in the script."""

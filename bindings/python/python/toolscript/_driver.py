@@ -11,6 +11,7 @@ import time
 import types
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -207,7 +208,7 @@ class Driver:
                 self._run.cancel()
         except asyncio.CancelledError:
             self._fail(native, ToolError("it was cancelled", outcome_unknown=not native.is_cancelled))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._note(call, error)
             self._fail(native, error if isinstance(error, ToolError) else ToolError(describe(error)))
 
@@ -253,4 +254,6 @@ def _encode_wishes(output: Output) -> str:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    with suppress(Exception):
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    return type(error).__name__

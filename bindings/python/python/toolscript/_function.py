@@ -8,14 +8,18 @@ from inspect import Parameter
 from typing import Any
 
 import docstring_parser
-from pydantic import TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from ._call import Output, ToolError
 
+_ABSENT = object()
+
 
 class _Untitled(GenerateJsonSchema):
     """A title that repeats its key only costs tokens."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
@@ -25,12 +29,14 @@ class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         signature = inspect.signature(function, eval_str=True)
         documented = function.func if isinstance(function, functools.partial) else function
-        # What a partial has bound is not the model's to change.
-        bound = function.keywords if isinstance(function, functools.partial) else {}
-        parameters = [each for each in signature.parameters.values() if each.name not in bound]
+        self._bound = _bound_keywords(function)
+        spelt_out = (each for parameter in signature.parameters.values() for each in _spelt_out(parameter))
+        parameters = [each for each in spelt_out if each.name not in self._bound]
         self._positional = [each.name for each in parameters if each.kind is Parameter.POSITIONAL_ONLY]
         self._adapter = TypeAdapter[dict[str, Any]](_collector(parameters))
         self.input_schema = self._adapter.json_schema(schema_generator=_Untitled)
+        if any(each.kind is Parameter.VAR_KEYWORD and each.annotation is Parameter.empty for each in parameters):
+            self.input_schema["additionalProperties"] = True
         self.output_schema = output_schema(signature.return_annotation)
         self.description = self._read_docstring(inspect.getdoc(documented) or "")
 
@@ -52,7 +58,29 @@ class Signature:
             keywords = self._adapter.validate_json(json)
         except ValidationError as error:
             raise invalid_arguments(error) from error
+        if taken := self._bound & keywords.keys():
+            raise ToolError(f"invalid arguments:\n- args.{min(taken)}: it cannot be set", kind="invalid_arguments")
         return [keywords.pop(name) for name in self._positional], keywords
+
+
+def _bound_keywords(function: object) -> set[str]:
+    """What a partial has bound is not the model's to change, under any number of decorators."""
+    if isinstance(function, functools.partial):
+        return function.keywords.keys() | _bound_keywords(function.func)
+    wrapped = getattr(function, "__wrapped__", None)
+    return set() if wrapped is None else _bound_keywords(wrapped)
+
+
+def _spelt_out(parameter: Parameter) -> list[Parameter]:
+    """`**options: Unpack[Options]` as the keywords that it stands for."""
+    if typing.get_origin(parameter.annotation) is not typing.Unpack:
+        return [parameter]
+    [members] = typing.get_args(parameter.annotation)
+    return [
+        Parameter(name, Parameter.KEYWORD_ONLY, annotation=hint, default=Parameter.empty if is_required else _ABSENT)
+        for name, hint in typing.get_type_hints(members).items()
+        for is_required in [name in members.__required_keys__]
+    ]
 
 
 def invalid_arguments(error: ValidationError) -> ToolError:
@@ -64,7 +92,7 @@ def _collector(parameters: list[Parameter]) -> Any:
     """A function with these parameters that gives back its arguments, so that pydantic only converts them."""
 
     def collect(**keywords: object) -> dict[str, object]:
-        return keywords
+        return {name: value for name, value in keywords.items() if value is not _ABSENT}
 
     for parameter in parameters:
         if parameter.kind is Parameter.VAR_POSITIONAL:
@@ -80,4 +108,8 @@ def _collector(parameters: list[Parameter]) -> Any:
 def output_schema(annotation: Any) -> dict[str, Any] | None:
     if any(annotation is unknown for unknown in (Parameter.empty, Output)) or Output in typing.get_args(annotation):
         return None
-    return TypeAdapter(annotation).json_schema(mode="serialization", schema_generator=_Untitled)
+    try:
+        return TypeAdapter(annotation).json_schema(mode="serialization", schema_generator=_Untitled)
+    except PydanticUserError:
+        # It only tells the model what to expect. A result that cannot cross is named when it comes.
+        return None

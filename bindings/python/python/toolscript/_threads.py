@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -77,12 +77,18 @@ async def in_thread(function: Callable[[], T]) -> T:
 
 
 def as_async(function: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, Any]]:
-    """A function that is not async runs on a thread. If it gives an awaitable, as a lambda may, that is awaited."""
+    """A function that is not async runs on a thread. What it gives is awaited, or listed, if need be."""
     if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
         return function
 
+    def blocking(*args: object, **kwargs: object) -> object:
+        value = function(*args, **kwargs)
+        return list(value) if isinstance(value, Iterator) else value
+
     async def call(*args: object, **kwargs: object) -> object:
-        value = await in_thread(lambda: function(*args, **kwargs))
+        value = await in_thread(lambda: blocking(*args, **kwargs))
+        if inspect.isasyncgen(value):
+            return [item async for item in value]
         return await value if inspect.isawaitable(value) else value
 
     return call

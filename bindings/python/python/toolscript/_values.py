@@ -1,6 +1,7 @@
 """The JSON form of the values that are not plain data. The native encoder asks for it."""
 
 import math
+from collections import deque
 
 from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
 
@@ -8,6 +9,8 @@ _ANY = SchemaSerializer(core_schema.any_schema())
 
 
 def plain(value: object) -> object:
+    if isinstance(value, dict) and type(value) is not dict:
+        return dict(value.items())
     # NaN is kept, so that it is refused by its path and does not become null.
     form = to_jsonable_python(value, by_alias=True, inf_nan_mode="constants")
     if _has_null(form):
@@ -25,7 +28,7 @@ def _restore_nan(form: object, original: object) -> None:
     """A model writes null for a NaN in a field that has no type, whatever it is asked for."""
     if isinstance(form, dict) and isinstance(original, dict):
         pairs = zip(list(form), original.values(), strict=False)
-    elif isinstance(form, list) and isinstance(original, list | tuple):
+    elif isinstance(form, list) and isinstance(original, list | tuple | deque):
         pairs = zip(range(len(form)), original, strict=False)
     else:
         return

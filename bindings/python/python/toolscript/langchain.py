@@ -6,6 +6,7 @@ from uuid import uuid4
 
 from langchain.agents.middleware import AgentMiddleware, ExtendedModelResponse, ModelRequest, ModelResponse, hook_config
 from langchain.agents.middleware.types import ToolCallRequest
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.runtime import Runtime
 
@@ -34,6 +35,9 @@ class CodeMode(AgentMiddleware[State, Any]):
         self._conversations = Conversations(**options)
         self._declarations = Declarations()
         self._unaffected = [unaffected] if isinstance(unaffected, str) else unaffected
+        self._hidden = {
+            name for name, traits in options.get("traits", {}).items() if traits.get("exposure") == "hidden"
+        }
         self._is_checked = False
 
     @property
@@ -78,19 +82,25 @@ class CodeMode(AgentMiddleware[State, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         if request.tool_call["name"] not in OWN_TOOLS:
-            return handler(request)
+            return self._refusal(request) or handler(request)
         return run_blocking(self._advance(request, as_async(handler)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
         if request.tool_call["name"] not in OWN_TOOLS:
-            return await handler(request)
+            return self._refusal(request) or await handler(request)
         return await self._advance(request, handler)
+
+    def _refusal(self, request: ToolCallRequest) -> ToolMessage | None:
+        name, id = request.tool_call["name"], request.tool_call["id"]
+        if name not in self._hidden:
+            return None
+        return ToolMessage(f"There is no tool named {name!r}.", tool_call_id=id, name=name, status="error")
 
     async def _advance(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]) -> Any:
         conversation = self._conversations.get(request.state["toolscript_conversation"])
         offered = set(request.state.get("toolscript_tools", ()))
         tools = {tool.name: tool for tool in request.runtime.tools if tool.name in offered}
         conversation.offer(self._declarations.of(tools.values()))
-        return await Script(request, handler, tools).advance(conversation)
+        return await Script(request, handler, tools, f"{self.name}.before_model").advance(conversation)

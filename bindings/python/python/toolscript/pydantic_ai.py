@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import Any, Unpack
 
-from pydantic_ai import DeferredToolRequests, RunContext, UserPromptNode
+from pydantic_ai import DeferredToolRequests, RunContext, UserError, UserPromptNode
 from pydantic_ai.capabilities import AbstractCapability, AgentNode, CapabilityOrdering, NodeResult, ToolSearch
 from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import AbstractToolset
@@ -39,9 +40,23 @@ class CodeMode(AbstractCapability[AgentDepsT]):
         return CodeModeToolset(toolset, self._conversations)
 
     async def before_node_run(self, ctx: RunContext[AgentDepsT], *, node: AgentNode[AgentDepsT]) -> AgentNode[Any]:
+        if isinstance(node, UserPromptNode):
+            self._refuse_outer_wrappers(ctx)
         if isinstance(node, UserPromptNode) and node.deferred_tool_results is not None:
             node.deferred_tool_results = address_results_to_scripts(ctx.messages, node.deferred_tool_results)
         return node
+
+    def _refuse_outer_wrappers(self, ctx: RunContext[AgentDepsT]) -> None:
+        capabilities: list[AbstractCapability[AgentDepsT]] = []
+        if ctx.root_capability is not None:
+            ctx.root_capability.apply(capabilities.append)
+        for capability in takewhile(lambda each: not isinstance(each, CodeMode), capabilities):
+            outer = type(capability)
+            wraps_tools = outer.get_wrapper_toolset is not AbstractCapability.get_wrapper_toolset
+            if wraps_tools and not outer.__module__.startswith("pydantic_ai."):
+                raise UserError(
+                    f"list CodeMode before {outer.__name__}, which would otherwise not see a script's calls"
+                )
 
     async def after_node_run(
         self, ctx: RunContext[AgentDepsT], *, node: AgentNode[AgentDepsT], result: NodeResult[AgentDepsT]

@@ -18,7 +18,7 @@ from langgraph.types import Command
 
 from .._adapter import Conversation, Declared
 from .._function import output_schema
-from .._tool import Schema, Traits
+from .._tool import Traits
 
 
 class Declarations:
@@ -43,17 +43,20 @@ def _declare(tool: BaseTool) -> Declared:
         traits["terminal"] = True
     if (tool.metadata or {}).get("readOnlyHint") is True:
         traits["read_only"] = True
-    function = convert_to_openai_tool(tool)["function"]
-    return Declared(tool.name, function.get("description", ""), function["parameters"], _output_schema(tool), traits)
+    returns = _return_type(tool)
+    gives_command = "Command" in repr(returns)
+    if gives_command:
+        # Two that change one part of the state in the same step would fail the graph.
+        traits["barrier"] = True
+    function, result = convert_to_openai_tool(tool)["function"], None if gives_command else output_schema(returns)
+    return Declared(tool.name, function.get("description", ""), function["parameters"], result or None, traits)
 
 
-def _output_schema(tool: BaseTool) -> Schema | None:
+def _return_type(tool: BaseTool) -> Any:
     function = isinstance(tool, StructuredTool) and tool.response_format == "content" and (tool.coroutine or tool.func)
-    # LangChain lets a tool return anything, such as a Command.
-    with suppress(Exception):
-        annotation = inspect.signature(function, eval_str=True).return_annotation if function else Any
-        return None if "Command" in repr(annotation) else output_schema(annotation) or None
-    return None
+    with suppress(NameError):
+        return inspect.signature(function, eval_str=True).return_annotation if function else Any
+    return Any
 
 
 class Offer:
@@ -70,7 +73,7 @@ class Offer:
         members["model"] = _Model(model._real if type(model) is _Model else model, self)
         return _Request(**members)
 
-    def swap(self, tools: Sequence[Any]) -> list[Any]:
+    def swap(self, tools: Sequence[Any], required: object) -> list[Any]:
         movable = [tool for tool in tools if isinstance(tool, BaseTool) and tool.name in self._movable]
         self._offered = [tool.name for tool in movable]
         self._conversation.offer(self._declarations.of(movable))
@@ -78,7 +81,8 @@ class Offer:
             {"name": own["name"], "description": own["description"], "parameters": own["inputSchema"]}
             for own in self._conversation.definitions
         ]
-        left = [tool for tool in tools if not (isinstance(tool, BaseTool) and tool.name in self._conversation.taken)]
+        taken = [name for name in self._conversation.taken if name != required]
+        left = [tool for tool in tools if not (isinstance(tool, BaseTool) and tool.name in taken)]
         return [*({"type": "function", "function": function} for function in own), *left]
 
     def recorded_with(self, response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
@@ -103,7 +107,7 @@ class _Model:
         return self._real | other
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
-        return self._real.bind_tools(self._offer.swap(tools), **options)
+        return self._real.bind_tools(self._offer.swap(tools, options.get("tool_choice")), **options)
 
 
 class _Request(ModelRequest[Any]):

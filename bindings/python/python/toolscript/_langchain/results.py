@@ -2,7 +2,6 @@
 
 import functools
 from base64 import b64decode, b64encode
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NotRequired, TypedDict
 
@@ -68,12 +67,16 @@ def answer_of(message: ToolMessage | None, returned: list[object]) -> Answer:
     if message.status == "error":
         return failure(message.text)
     is_blocks = isinstance(message.content, list) and any(isinstance(block, dict) for block in message.content)
-    # Where middleware has changed the message, as to redact it, the script gets no more than the model would.
-    if returned and not is_blocks and msg_content_output(returned[-1]) == message.content:
-        with suppress(TypeError):
-            return {"json": _native.encode(returned[-1], "result"), "is_error": False}
     blocks: list[Any] = message.content_blocks if is_blocks else []
     is_media = [block["type"] in ("image", "audio") and {"base64", "mime_type"} <= block.keys() for block in blocks]
+    # Where middleware has changed the message, as to redact it, the script gets no more than the model would.
+    if returned and not any(is_media) and msg_content_output(returned[-1]) == message.content:
+        try:
+            return {"json": _native.encode(returned[-1], "result"), "is_error": False}
+        except TypeError as error:
+            # An object that is not data has only its text, here as for the model.
+            if isinstance(returned[-1], dict | list | float):
+                raise ToolError(f"{message.name} ran, but {error}", outcome_unknown=True) from error
     media = [block for block, flag in zip(blocks, is_media, strict=True) if flag]
     others = [block for block, flag in zip(blocks, is_media, strict=True) if not flag]
     value: object = message.content

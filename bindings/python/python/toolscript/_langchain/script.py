@@ -37,8 +37,13 @@ def _is_from_a_subgraph(interrupt: GraphInterrupt) -> bool:
 
 class Script:
     def __init__(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]], tools: dict[str, BaseTool]
+        self,
+        request: ToolCallRequest,
+        handler: Callable[[ToolCallRequest], Awaitable[Any]],
+        tools: dict[str, BaseTool],
+        next_step: str,
     ) -> None:
+        self._next_step = next_step
         self._request = request
         self._handler = handler
         self._tools = tools
@@ -47,6 +52,7 @@ class Script:
         self._pause = record["pause"] if record else None
         self._interrupted = {call["id"]: call for call in record["interrupted"]} if record else {}
         self._answers = dict(record["answers"]) if record else {}
+        self._added = list(record["added"]) if record else []
         self._commands: list[Command[Any]] = []
         self._last_value: object = None
 
@@ -56,7 +62,15 @@ class Script:
             if not any(map(_is_handoff, self._commands)):
                 return self._put_away()
         call = self._request.tool_call
+        # LangGraph runs a step again after it was cancelled or failed, which must not repeat a script's calls.
+        attempt = (self._id, len(self._request.state["messages"]), self._pause and len(self._pause["journal"]))
+        if attempt in conversation.interrupted:
+            conversation.interrupted.remove(attempt)
+            text = "The script was interrupted, and was not run again. Any of its calls may have been made."
+            return ToolMessage(text, tool_call_id=self._id, name=call["name"], status="error")
+        conversation.interrupted.add(attempt)
         outcome = await conversation.run(call["name"], call["args"], self._id, self._handle, self._pause)
+        conversation.interrupted.discard(attempt)
         if isinstance(outcome, Report):
             return self._finish(outcome)
         self._pause = outcome
@@ -64,22 +78,27 @@ class Script:
         self._answers = {}
         return self._put_away()
 
+    def _recorded(self, *, ends_turn: bool) -> dict[str, Any]:
+        record = Record(
+            pause=self._pause,
+            interrupted=list(self._interrupted.values()),
+            answers=self._answers,
+            added=self._added,
+            ends_turn=ends_turn,
+        )
+        return {"toolscript_scripts": {self._id: record}}
+
     def _put_away(self) -> list[Update]:
-        interrupted = list(self._interrupted.values())
-        record: Record = {
-            "pause": self._pause,
-            "interrupted": interrupted,
-            "answers": self._answers,
-            "ends_turn": False,
-        }
-        return [*self._commands, Command(update={"toolscript_scripts": {self._id: record}})]
+        # The graph may be about to end, as for a structured response in the same turn.
+        return [*self._commands, Command(update=self._recorded(ends_turn=False), goto=self._next_step)]
 
     def _finish(self, report: Report) -> Update | list[Update]:
         message = message_of(report, self._request.tool_call, self._last_value if report.terminates_turn else None)
         commands: list[Update] = [_with_message(command, message) for command in self._commands]
+        if self._added:
+            commands.append(Command(update={"messages": self._added}))
         if report.terminates_turn:
-            record: Record = {"pause": None, "interrupted": [], "answers": {}, "ends_turn": True}
-            commands.append(Command(update={"toolscript_scripts": {self._id: record}}))
+            commands.append(Command(update=self._recorded(ends_turn=True)))
         return [message, *commands] if commands else message
 
     async def _make_an_interrupted_call(self) -> None:
@@ -128,6 +147,9 @@ class Script:
         runtime = replace(self._request.runtime, tool_call_id=call["id"])
         request = replace(self._request, tool_call=call, tool=tool and watched(tool, returned), runtime=runtime)
         message, commands = split(await self._handler(request), call["id"])
+        for command in commands:
+            if command.graph is None and isinstance(command.update, dict):
+                self._added.extend(command.update.pop("messages", []))
         self._commands.extend(commands)
         return answer_of(message, returned)
 

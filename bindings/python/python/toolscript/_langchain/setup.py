@@ -12,6 +12,8 @@ from langchain.agents.middleware import (
     TodoListMiddleware,
 )
 
+from .._adapter import OWN_TOOLS
+
 Middleware = AgentMiddleware[Any, Any, Any]
 
 # Their `after_model` hooks guard no call.
@@ -45,6 +47,8 @@ def _check(own: Middleware, middleware: list[Middleware], unaffected: Sequence[s
                 f'give {other.name} interrupt_mode="per_call": otherwise it sees only `exec`, '
                 "and a script's calls would run without approval"
             )
+        if isinstance(other, HumanInTheLoopMiddleware) and other.interrupt_on.keys() & OWN_TOOLS:
+            raise ValueError(f"{other.name} sees a script's calls, and not `exec`: name the tools that need approval")
         known = next(
             (kind for kind in (*HARMLESS, HumanInTheLoopMiddleware) if isinstance(other, kind)), AgentMiddleware
         )

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NotRequired, TypedDict
 
 from langchain.agents.middleware import AgentState
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
 
 from .._adapter import Pause
 from .results import Answer
@@ -19,6 +19,8 @@ class Record(TypedDict):
     """Its calls that interrupt the graph. Each is made in a step of its own, which a resume can safely run again."""
     answers: dict[str, Answer]
     """What those gave, by id."""
+    added: list[BaseMessage]
+    """What its tools add to the conversation. That has to come after the script's result."""
     ends_turn: bool
 
 

@@ -2,14 +2,24 @@
 
 To the framework it is a call of `exec` that waits for approval. The application is shown the nested calls in its place,
 and its answers to those are handed to `exec`. The record is in the metadata of the response that made the call, which
-is stored with the history and is not sent to the model.
+is stored with the history and is not sent to the model. A history may be stored by appending, so the record of a later
+pause is also in an empty request of its own.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
-from pydantic_ai import DeferredToolRequests, DeferredToolResults, ModelMessage, ModelResponse, ToolCallPart, UserError
+from pydantic_ai import (
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    ToolCallPart,
+    ToolReturnPart,
+    UserError,
+)
 from pydantic_core import from_json
 
 from .._adapter import Pause
@@ -25,6 +35,8 @@ class Waiting(TypedDict):
 
 
 class Record(TypedDict):
+    round: int
+    """How often the script has paused."""
     pause: Pause | None
     """None for a script that has not started, because `exec` itself waits for approval."""
     waiting: dict[str, Waiting]
@@ -32,14 +44,25 @@ class Record(TypedDict):
     """What its tools have given for the model so far, as the JSON of a message history."""
 
 
+class Resumed(NamedTuple):
+    record: Record | None
+    results: DeferredToolResults
+
+
+def _last_turn(messages: Sequence[ModelMessage]) -> Sequence[ModelMessage]:
+    """The last response, and the requests after it."""
+    starts = (index for index in reversed(range(len(messages))) if isinstance(messages[index], ModelResponse))
+    return messages[next(starts, len(messages)) :]
+
+
 def _last_response(messages: Sequence[ModelMessage]) -> ModelResponse | None:
-    return next((message for message in reversed(messages) if isinstance(message, ModelResponse)), None)
+    return next((message for message in _last_turn(messages) if isinstance(message, ModelResponse)), None)
 
 
 def records(messages: Sequence[ModelMessage]) -> dict[str, Record]:
-    """By the id of the `exec` call."""
-    response = _last_response(messages)
-    return dict((response and response.metadata or {}).get(KEY, {}))
+    """The latest of each, by the id of the `exec` call."""
+    found = (entry for message in _last_turn(messages) for entry in (message.metadata or {}).get(KEY, {}).items())
+    return dict(sorted(found, key=lambda entry: entry[1]["round"]))
 
 
 def keep(messages: Sequence[ModelMessage], id: str, record: Record | None) -> None:
@@ -54,14 +77,16 @@ def keep(messages: Sequence[ModelMessage], id: str, record: Record | None) -> No
     response.metadata = (others | {KEY: kept} if kept else others) or None
 
 
-def name_waiting_calls(messages: Sequence[ModelMessage], requests: DeferredToolRequests) -> None:
+def name_waiting_calls(messages: list[ModelMessage], requests: DeferredToolRequests) -> None:
     """Lists the nested calls that wait in place of their `exec`."""
     kept = records(messages)
     for script in [call for call in requests.approvals if call.tool_name == "exec"]:
         record = kept.get(script.tool_call_id)
         if record is None or record["pause"] is None:
-            keep(messages, script.tool_call_id, {"pause": None, "waiting": {}, "content": "[]"})
+            keep(messages, script.tool_call_id, {"round": 0, "pause": None, "waiting": {}, "content": "[]"})
             continue
+        if record["round"] > 1:
+            messages.append(ModelRequest([], metadata={KEY: {script.tool_call_id: record}}))
         requests.approvals.remove(script)
         requests.metadata.pop(script.tool_call_id, None)
         requests.validated_args.pop(script.tool_call_id, None)
@@ -77,8 +102,12 @@ def name_waiting_calls(messages: Sequence[ModelMessage], requests: DeferredToolR
 def address_results_to_scripts(messages: Sequence[ModelMessage], given: DeferredToolResults) -> DeferredToolResults:
     """As the framework needs them: each paused `exec` is approved, and has its calls' results as metadata."""
     response, kept = _last_response(messages), records(messages)
+    parts = (part for message in _last_turn(messages) for part in message.parts)
+    ended = {part.tool_call_id for part in parts if isinstance(part, ToolReturnPart)}
     results = replace(given, approvals=dict(given.approvals), calls=dict(given.calls), metadata=dict(given.metadata))
     for script in [call.tool_call_id for call in response.tool_calls if call.tool_name == "exec"] if response else []:
+        if script in ended:
+            continue
         if script not in kept:
             if script in given.approvals:
                 raise UserError(
@@ -95,11 +124,11 @@ def address_results_to_scripts(messages: Sequence[ModelMessage], given: Deferred
                 own.metadata[id] = results.metadata.pop(id)
         if kept[script]["pause"] is not None:
             results.approvals.setdefault(script, True)
-            results.metadata[script] = {KEY: own}
+            results.metadata[script] = {KEY: Resumed(kept[script], own)}
     return results
 
 
-def results_for(metadata: Any) -> DeferredToolResults:
-    """What `address_results_to_scripts` left for a script."""
-    own = metadata.get(KEY) if isinstance(metadata, dict) else None
-    return own if isinstance(own, DeferredToolResults) else DeferredToolResults()
+def resumed(messages: Sequence[ModelMessage], id: str, metadata: Any) -> Resumed:
+    """What `address_results_to_scripts` left for a script. A handler that approves `exec` inline leaves nothing."""
+    left = metadata.get(KEY) if isinstance(metadata, dict) else None
+    return left if isinstance(left, Resumed) else Resumed(records(messages).get(id), DeferredToolResults())

@@ -43,7 +43,7 @@ class Script:
         self._id = ctx.tool_call_id
         self._submissions = Submissions(ctx)
         self._manager = ToolManager(toolset, ctx.tool_manager.root_capability, self._submissions.context, tools)
-        self._results = pauses.results_for(ctx.tool_call_metadata)
+        self._record, self._results = pauses.resumed(ctx.messages, self._id, ctx.tool_call_metadata)
         self._decisions = self._results.to_tool_call_results()
         self._waiting: dict[str, pauses.Waiting] = {}
         self._content: list[UserContent] = []
@@ -51,7 +51,7 @@ class Script:
         self._last_value: object = None
 
     async def run(self, conversation: Conversation, name: str, args: dict[str, Any]) -> object:
-        record = pauses.records(self._ctx.messages).get(self._id)
+        record = self._record
         if record is not None:
             self._waiting = {id: call for id, call in record["waiting"].items() if id not in self._decisions}
             self._content = _read_content(record["content"])
@@ -64,7 +64,10 @@ class Script:
     def _pause(self, pause: Pause) -> ApprovalRequired:
         waiting = {id: self._waiting[id] for id in pause["calls"]}
         content = ModelMessagesTypeAdapter.dump_json([ModelRequest([UserPromptPart(self._content)])]).decode()
-        pauses.keep(self._ctx.messages, self._id, {"pause": pause, "waiting": waiting, "content": content})
+        round = self._record["round"] + 1 if self._record else 1
+        pauses.keep(
+            self._ctx.messages, self._id, {"round": round, "pause": pause, "waiting": waiting, "content": content}
+        )
         return ApprovalRequired({"waiting": waiting})
 
     async def _finish(self, report: Report) -> object:

@@ -20,6 +20,7 @@ ANY_ARGUMENTS = SchemaValidator(core_schema.dict_schema())
 @dataclass(kw_only=True)
 class _OwnTool(ToolsetTool[AgentDepsT]):
     conversation: Conversation
+    declared: list[Declared]
     nested: dict[str, ToolsetTool[AgentDepsT]]
 
 
@@ -50,7 +51,8 @@ class CodeModeToolset(WrapperToolset[AgentDepsT]):
         tools = await self.wrapped.get_tools(ctx)
         all_in_turn = ToolManager(self.wrapped).get_parallel_execution_mode() == "sequential"
         conversation = self.conversations.get(ctx.conversation_id or str(ctx.run_id))
-        conversation.offer([_declare(t.tool_def, all_in_turn) for t in tools.values() if _can_be_nested(t.tool_def)])
+        declared = [_declare(tool.tool_def, all_in_turn) for tool in tools.values() if _can_be_nested(tool.tool_def)]
+        conversation.offer(declared)
         nested = {name: _loaded(tools[name]) for name in conversation.nested}
         offered = {name: tool for name, tool in tools.items() if name not in conversation.taken}
         if not any(tool.tool_def.defer_loading for tool in offered.values()):
@@ -69,6 +71,7 @@ class CodeModeToolset(WrapperToolset[AgentDepsT]):
                 max_retries=ctx.max_retries,
                 args_validator=ANY_ARGUMENTS,
                 conversation=conversation,
+                declared=declared,
                 nested=nested,
             )
         return offered
@@ -78,6 +81,8 @@ class CodeModeToolset(WrapperToolset[AgentDepsT]):
     ) -> Any:
         if not isinstance(tool, _OwnTool):
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        # Another run of this conversation may have other tools.
+        tool.conversation.offer(tool.declared)
         return await Script(ctx, self.wrapped, tool.nested).run(tool.conversation, name, tool_args)
 
 
