@@ -663,7 +663,11 @@ async fn next_can_be_raced_against_the_host_s_own_work() {
 #[test]
 fn arguments_may_be_json_text() {
     let session = session();
-    let answer = |args| finish(&mut session.start(Request::call_with_json("exec", args)));
+    let answer = |args| {
+        step(&mut session.start(Request::call_with_json("exec", args)))
+            .1
+            .unwrap()
+    };
     assert_eq!(answer(r#"{"source": "6 * 7"}"#).text(), "42");
     assert!(
         answer(r#"{"source": "#)
