@@ -405,3 +405,10 @@ async def test_a_cancelled_script_is_not_run_again():
     run.cancel()
     await asyncio.wait([run])
     assert "was not run again" in answer(await agent.ainvoke(None, THREAD))
+
+
+def test_a_pause_has_what_the_turns_other_scripts_stored():
+    turns = [["await tools.pay({cents: 1})", "await new Promise(r => setTimeout(r, 100)); store('k', 1)"], "load('k')"]
+    saver = InMemorySaver()
+    shop([], *turns, checkpointer=saver).invoke(GO, THREAD)
+    assert answer(shop([], *turns, checkpointer=saver).invoke(APPROVE, THREAD)) == "1"

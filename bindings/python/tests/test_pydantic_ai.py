@@ -375,3 +375,10 @@ async def test_a_wrapper_outside_code_mode_is_refused():
 
     with pytest.raises(UserError, match="list CodeMode before Gate"):
         await shop([], capabilities=[Gate()]).run("go")
+
+
+async def test_a_pause_has_what_the_turns_other_scripts_stored():
+    turns = [["await tools.pay({cents: 1})", "await new Promise(r => setTimeout(r, 100)); store('k', 1)"], "load('k')"]
+    paused = await shop([], *turns).run("go")
+    approvals = {paused.output.approvals[0].tool_call_id: True}
+    assert (await resume(shop([], *turns), paused, approvals=approvals)).output == "1"

@@ -142,6 +142,12 @@ class Conversation:
             self._options["on_report"](report)
         return report
 
+    def with_latest_store(self, pause: Pause) -> Pause:
+        """For when the turn's other scripts have ended too, since they may have written to the store after it."""
+        if pause["instance"] != self._instance:
+            return pause
+        return {**pause, "store": self._native.export_store()}
+
 
 def _joined(earlier: str, later: str) -> str:
     """Two JSON arrays as one."""

@@ -54,7 +54,13 @@ class CodeMode(AgentMiddleware[State, Any]):
             return {"toolscript_conversation": uuid4().hex}
         records = state.get("toolscript_scripts", {})
         if any(id in records for id in unanswered_calls(state["messages"])):
-            return {"jump_to": "tools"}
+            conversation = self._conversations.get(state["toolscript_conversation"])
+            latest = {
+                id: {**record, "pause": conversation.with_latest_store(record["pause"])}
+                for id, record in records.items()
+                if record["pause"]
+            }
+            return {"toolscript_scripts": latest, "jump_to": "tools"}
         if not records:
             return None
         ends_turn = any(record["ends_turn"] for record in records.values()) and state["messages"][-1].type == "tool"

@@ -13,7 +13,7 @@ from pydantic_graph import End
 
 from ._adapter import Conversations, Options
 from ._pydantic_ai.pauses import address_results_to_scripts, name_waiting_calls
-from ._pydantic_ai.toolset import CodeModeToolset
+from ._pydantic_ai.toolset import CodeModeToolset, conversation_of
 
 __all__ = ["CodeMode"]
 
@@ -62,5 +62,5 @@ class CodeMode(AbstractCapability[AgentDepsT]):
         self, ctx: RunContext[AgentDepsT], *, node: AgentNode[AgentDepsT], result: NodeResult[AgentDepsT]
     ) -> NodeResult[AgentDepsT]:
         if isinstance(result, End) and isinstance(result.data.output, DeferredToolRequests):
-            name_waiting_calls(ctx.messages, result.data.output)
+            name_waiting_calls(ctx.messages, result.data.output, conversation_of(ctx, self._conversations))
         return result

@@ -22,7 +22,7 @@ from pydantic_ai import (
 )
 from pydantic_core import from_json
 
-from .._adapter import Pause
+from .._adapter import Conversation, Pause
 
 KEY = "toolscript"
 
@@ -77,7 +77,9 @@ def keep(messages: Sequence[ModelMessage], id: str, record: Record | None) -> No
     response.metadata = (others | {KEY: kept} if kept else others) or None
 
 
-def name_waiting_calls(messages: list[ModelMessage], requests: DeferredToolRequests) -> None:
+def name_waiting_calls(
+    messages: list[ModelMessage], requests: DeferredToolRequests, conversation: Conversation
+) -> None:
     """Lists the nested calls that wait in place of their `exec`."""
     kept = records(messages)
     for script in [call for call in requests.approvals if call.tool_name == "exec"]:
@@ -85,6 +87,7 @@ def name_waiting_calls(messages: list[ModelMessage], requests: DeferredToolReque
         if record is None or record["pause"] is None:
             keep(messages, script.tool_call_id, {"round": 0, "pause": None, "waiting": {}, "content": "[]"})
             continue
+        record["pause"] = conversation.with_latest_store(record["pause"])
         if record["round"] > 1:
             messages.append(ModelRequest([], metadata={KEY: {script.tool_call_id: record}}))
         requests.approvals.remove(script)

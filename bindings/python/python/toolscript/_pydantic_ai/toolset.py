@@ -24,6 +24,10 @@ class _OwnTool(ToolsetTool[AgentDepsT]):
     nested: dict[str, ToolsetTool[AgentDepsT]]
 
 
+def conversation_of(ctx: RunContext[Any], conversations: Conversations) -> Conversation:
+    return conversations.get(ctx.conversation_id or str(ctx.run_id))
+
+
 def _can_be_nested(tool: ToolDefinition) -> bool:
     """Not a tool whose call the framework or the provider has to see in the history, such as `load_capability`."""
     is_for_model = tool.tool_kind is not None or (tool.annotations is not None and bool(tool.annotations.model_facing))
@@ -50,7 +54,7 @@ class CodeModeToolset(WrapperToolset[AgentDepsT]):
     async def get_tools(self, ctx: RunContext[AgentDepsT]) -> dict[str, ToolsetTool[AgentDepsT]]:
         tools = await self.wrapped.get_tools(ctx)
         all_in_turn = ToolManager(self.wrapped).get_parallel_execution_mode() == "sequential"
-        conversation = self.conversations.get(ctx.conversation_id or str(ctx.run_id))
+        conversation = conversation_of(ctx, self.conversations)
         declared = [_declare(tool.tool_def, all_in_turn) for tool in tools.values() if _can_be_nested(tool.tool_def)]
         conversation.offer(declared)
         nested = {name: _loaded(tools[name]) for name in conversation.nested}
