@@ -52,7 +52,7 @@ pub fn schema(json: &str) {
         oxc::parser::Parser::new(&allocator, entry.signature(), oxc::span::SourceType::ts())
             .parse();
     assert!(parsed.diagnostics.is_empty(), "{}", entry.signature());
-    let _ = entry.check_sketch(&schema, true);
+    let _ = entry.check_sketch(schema.clone(), true);
     let _ = entry.check(schema, crate::catalog::Unlisted::Refused);
 }
 
@@ -73,9 +73,12 @@ pub fn first_line(text: &str) {
         clock_jump: None,
         unmatched: None,
         remarks: Default::default(),
+        advice: Vec::new(),
+        uncalled: &[],
         waits_for: None,
         output_chars,
         response_chars,
+        report_chars: None,
     };
     let rendered = draft.render();
     assert!(Retained::read(&rendered.text).is_empty());
