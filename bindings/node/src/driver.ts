@@ -138,15 +138,15 @@ class Driver {
     }
   };
 
+  /** After `#stepOn` has given way. */
+  readonly #stepAgain = (): void => {
+    this.#isStepping = false;
+    this.#step();
+  };
+
   #stepOn(): void {
     while (!this.#isOver) {
-      if (isTurnOver()) {
-        nextTurn(() => {
-          this.#isStepping = false;
-          this.#step();
-        });
-        return;
-      }
+      if (isTurnOver()) return void nextTurn(this.#stepAgain);
       const step = (this.#hasCaughtUp && this.#outstanding.pop()) || this.#poll();
       if (!step) {
         this.#isStepping = false;
@@ -155,10 +155,7 @@ class Driver {
       const isSettling = this.#take(step);
       if (isSettling) {
         // Most tools answer within a microtask. Polling first would only wait for a worker that waits for them.
-        return void Promise.resolve().then(() => {
-          this.#isStepping = false;
-          this.#step();
-        });
+        return void Promise.resolve().then(this.#stepAgain);
       }
     }
   }

@@ -1,20 +1,14 @@
 """Approval hooks, and runs that wait for an answer."""
 
 import pytest
+from shop_tools import price_and_pay
 from toolscript import Allow, Checkpoint, Deny, Later, Replace, Runtime, Tool
 
 SCRIPT = "const cents = await tools.price(); await tools.pay({cents}).catch(e => `${e.kind}: ${e.message}`)"
 
 
 def shop(log):
-    def price() -> int:
-        log.append("price")
-        return 550
-
-    def pay(cents: int) -> str:
-        log.append(f"pay {cents}")
-        return "paid"
-
+    price, pay = price_and_pay(log)
     return Runtime([price, Tool(pay, needs_approval=True)])
 
 

@@ -29,6 +29,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, ValidationError
+from shop_tools import price_and_pay
 from test_rules import PNG
 from toolscript.langchain import CodeMode
 
@@ -66,16 +67,7 @@ class Model(BaseChatModel):
 
 
 def shop(log, *turns, checkpointer=None):
-    def price() -> int:
-        """The price in cents."""
-        log.append("price")
-        return 550
-
-    def pay(cents: int) -> str:
-        """Pays."""
-        log.append(f"pay {cents}")
-        return "paid"
-
+    price, pay = price_and_pay(log)
     middleware = [CodeMode(), HumanInTheLoopMiddleware({"pay": True}, interrupt_mode="per_call")]
     model = Model(turns=list(turns or [PAY]))
     return create_agent(model, [price, pay], middleware=middleware, checkpointer=checkpointer or InMemorySaver())

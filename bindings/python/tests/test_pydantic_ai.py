@@ -33,6 +33,7 @@ from pydantic_ai import (
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, HandleDeferredToolCalls
 from pydantic_ai.conversation_store import InMemoryConversationStore
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from shop_tools import price_and_pay
 from test_rules import PNG
 from toolscript.pydantic_ai import CodeMode
 
@@ -64,14 +65,7 @@ def model(*turns, offered=None):
 
 
 def shop(log, *turns, capabilities=(), **options):
-    def price() -> int:
-        log.append("price")
-        return 550
-
-    def pay(cents: int) -> str:
-        log.append(f"pay {cents}")
-        return "paid"
-
+    price, pay = price_and_pay(log)
     return Agent(
         model(*turns or [PAY]),
         tools=[price, Tool(pay, requires_approval=True)],

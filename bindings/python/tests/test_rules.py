@@ -153,9 +153,8 @@ async def test_an_embedder_finds_a_tool_by_meaning():
         return [[1.0, 0.0] if "automobile" in text or "car" in text else [0.0, 1.0] for text in texts]
 
     tools = [logged(name, [], deferred=True) for name in ("weather", "automobile")]
-    assert (
-        "automobile" not in (await Runtime(tools).session().call("tool_search", {"query": "car"})).text.split("\n")[0]
-    )
+    by_words = await Runtime(tools).session().call("tool_search", {"query": "car", "limit": 1})
+    assert "automobile" not in by_words.text
     report = await Runtime(tools, embedder=embed).session().call("tool_search", {"query": "car", "limit": 1})
     assert "Handles automobile" in report.text
 

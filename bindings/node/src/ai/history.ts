@@ -6,6 +6,7 @@
  */
 
 import type { ModelMessage, ToolResultPart } from "ai";
+import { OWN_TOOLS } from "./options.js";
 import type { Seal } from "./seal.js";
 
 type ModelOutput = ToolResultPart["output"];
@@ -68,8 +69,7 @@ type Part = { type: string; toolCallId?: string; toolName?: string; output?: Mod
 
 const partsOf = (message: Message): readonly Part[] => (typeof message.content === "string" ? [] : message.content);
 const isOwnPart = (part: Part): boolean => isOwnCall(part.toolCallId ?? "");
-const isScriptResult = (part: Part): boolean =>
-  part.type === "tool-result" && ["exec", "tool_search"].includes(part.toolName ?? "");
+const isScriptResult = (part: Part): boolean => part.type === "tool-result" && OWN_TOOLS.includes(part.toolName ?? "");
 
 /** A user interface gives a result back as plain JSON, and not as `toModelOutput` made it. */
 function scriptOutputOf({ output }: Part): ScriptOutput | undefined {
