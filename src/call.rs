@@ -29,6 +29,9 @@ pub(crate) struct Origin {
     pub has_ended: AtomicBool,
     /// The address of its session.
     pub session: usize,
+    /// The address of its pool of workers, which stands for a party that must not affect another.
+    #[cfg(feature = "mcp")]
+    pub party: usize,
     /// The run whose tool or hook started this one.
     pub outer: Option<Arc<Origin>>,
 }

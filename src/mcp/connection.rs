@@ -11,15 +11,15 @@ use rmcp::model::{
 };
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, PeerRequestOptions};
 use rmcp::{ErrorData, Peer, RoleClient, ServiceError};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::config::ServerConfig;
-use super::launch::{HTTP_CALLS, Service, Surroundings, connect, supervise};
+use super::launch::{Service, Surroundings, connect, supervise};
 use super::notices::{InFlight, Notices};
 use super::replies::{self, Listing};
 use super::roots::ServerRoots;
 use super::sending::Sending;
+use super::slots::Slots;
 use super::{cause, lines, pending};
 use crate::child::{Child, Recording};
 use crate::{Output, ToolError, ToolErrorKind};
@@ -37,7 +37,7 @@ pub(super) struct Connection {
     url: Option<String>,
     peer: Peer<RoleClient>,
     notices: Notices,
-    http_slots: Arc<Semaphore>,
+    http_slots: Slots,
     /// The server has forgotten our session. The calls in flight may still get their answers.
     is_expired: AtomicBool,
     stderr: Option<Recording>,
@@ -125,7 +125,7 @@ impl Connection {
             url: config.launch.url.clone(),
             peer,
             notices,
-            http_slots: Arc::new(Semaphore::new(HTTP_CALLS)),
+            http_slots: Slots::default(),
             is_expired: AtomicBool::new(false),
             stderr,
             closed,
@@ -166,11 +166,9 @@ impl Connection {
     /// when its calls have ended.
     fn note_failure(&self, error: &ServiceError) -> String {
         if cause::is_lost_session(error) && !self.is_expired.swap(true, Relaxed) {
-            let (slots, closed) = (self.http_slots.clone(), self.closed.clone());
+            let (drained, closed) = (self.http_slots.drained(), self.closed.clone());
             tokio::spawn(async move {
-                closed
-                    .run_until_cancelled(slots.acquire_many(HTTP_CALLS as u32))
-                    .await;
+                closed.run_until_cancelled(drained).await;
                 closed.cancel();
             });
         }
@@ -359,7 +357,7 @@ impl Connection {
         // rmcp's own queue for HTTP would send a request whatever had become of its run.
         let mut _slot = None;
         if self.url.is_some() {
-            _slot = Some(self.http_slots.acquire().await);
+            _slot = Some(self.http_slots.take(&sending.call).await);
             if !sending.begin() {
                 return Err(ServiceError::Cancelled { reason: None });
             }

@@ -50,8 +50,6 @@ const INHERITED: &[&str] = &[
     "USERNAME",
     "USERPROFILE",
 ];
-/// How many calls one HTTP server gets at once.
-pub(super) const HTTP_CALLS: usize = 256;
 
 pub(super) type Service = RunningService<RoleClient, Notices>;
 
@@ -77,8 +75,9 @@ pub(super) async fn connect(
     child: &mut Option<Child>,
 ) -> Result<Result<Service, ClientInitializeError>, String> {
     if let Some(url) = &config.launch.url {
+        // The connection bounds its calls itself.
         let mut http = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-            .max_concurrent_requests(2 * HTTP_CALLS);
+            .max_concurrent_requests(usize::MAX);
         (http.max_sse_event_size, http.max_json_response_size) =
             (around.message_bytes, around.message_bytes);
         // rmcp would send the call again in the new session, whatever had become of its run.

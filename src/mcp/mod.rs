@@ -29,6 +29,7 @@ mod requests;
 mod roots;
 mod sending;
 mod server;
+mod slots;
 mod strays;
 mod upstream;
 mod web;

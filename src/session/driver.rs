@@ -83,6 +83,8 @@ impl Driver {
             },
             has_ended: Default::default(),
             session: Arc::as_ptr(session).addr(),
+            #[cfg(feature = "mcp")]
+            party: Arc::as_ptr(&session.pool).addr(),
             outer: caller.outer.take(),
         });
         let is_stepped = setup.is_stepped;

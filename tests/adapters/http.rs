@@ -6,7 +6,7 @@ use toolscript::mcp::{Listener, Server};
 
 use crate::checks::{assert_has, eventually};
 use crate::client::*;
-use crate::stand_ins::entry;
+use crate::stand_ins::{entry, plain_result};
 
 #[tokio::test]
 async fn http_clients_share_no_store_and_no_ids() {
@@ -247,4 +247,43 @@ async fn a_request_with_too_many_values_is_refused_unparsed() {
         .unwrap();
     assert_eq!(response.status(), 413);
     assert_has(&response.text().await.unwrap(), &["2000000 values"]);
+}
+
+#[tokio::test]
+async fn a_token_s_hanging_calls_keep_no_other_from_an_http_server() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    let hanging = Arc::new(AtomicUsize::new(0));
+    let seen = hanging.clone();
+    let answer = move |axum::Json(request): axum::Json<Value>| async move {
+        if request["params"]["arguments"]["hang"] == true {
+            seen.fetch_add(1, SeqCst);
+            std::future::pending::<()>().await;
+        }
+        axum::Json(
+            json!({ "jsonrpc": "2.0", "id": request["id"], "result": plain_result(&request, "") }),
+        )
+    };
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", socket.local_addr().unwrap());
+    let router = axum::Router::new().route("/", axum::routing::post(answer));
+    tokio::spawn(axum::serve(socket, router).into_future());
+
+    let server = json!({ "url": url, "prefix": "", "approval": "allow", "exclusive": false });
+    let config = json!({ "mcpServers": { "m": server }, "limits": { "concurrency": 300 } });
+    let listener = listen(&crate::gateway::start(config).await.unwrap()).await;
+    let [era, _] = eras();
+    let careless = over_http(&listener, "one", era.clone()).await;
+    let flood = "await Promise.all(Array.from({length: 300}, () => tools.say({hang: true})))";
+    let other_s_call = async {
+        eventually(|| hanging.load(SeqCst) == 256).await;
+        let other = over_http(&listener, "two", era).await;
+        exec(&other, "await tools.say({}); 'answered'").await
+    };
+    tokio::select! {
+        text = exec(&careless, flood) => panic!("{text}"),
+        text = other_s_call => assert_eq!(text, "answered"),
+    }
+    assert_eq!(hanging.load(SeqCst), 256);
 }

@@ -210,6 +210,9 @@ async fn serve(gateway: &Gateway, http: Option<SocketAddr>, yes: bool) -> Outcom
     }
 }
 
+/// What `serve --http` asks the system for.
+const OPEN_FILES: u64 = 65_536;
+
 async fn answer_clients(gateway: &Gateway, http: Option<SocketAddr>, yes: bool) -> Outcome {
     let mut server = Server::of_gateway(gateway);
     if yes {
@@ -218,6 +221,8 @@ async fn answer_clients(gateway: &Gateway, http: Option<SocketAddr>, yes: bool) 
     let Some(address) = http else {
         return Ok(server.serve_stdio().await.map(|()| ExitCode::SUCCESS)?);
     };
+    // Under the usual limit of 1,024 open files, one token's workers and calls could leave none for another.
+    rlimit::increase_nofile_limit(OPEN_FILES)?;
     let given = std::env::var("TOOLSCRIPT_TOKEN").unwrap_or_default();
     let listener = server
         .listen(
