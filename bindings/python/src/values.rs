@@ -142,13 +142,7 @@ fn write_members(members: &Bound<PyDict>, depth: usize, json: &mut Vec<u8>) -> R
         .iter()
         .any(|(key, _)| !key.is_instance_of::<PyString>())
     {
-        let renamed = plain(members)?;
-        if renamed.len()? != members.len() {
-            return Err(Refusal::new(
-                "a dict with two keys that are the same as text",
-            ));
-        }
-        return write(&renamed, depth, json);
+        return write(&plain(members)?, depth, json);
     }
     json.push(b'{');
     // A copy, since converting a value runs Python code, which could change the dict.

@@ -10,11 +10,14 @@ from typing import Any
 import pytest
 from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import (
+    AgentMiddleware,
     HumanInTheLoopMiddleware,
     ModelFallbackMiddleware,
+    ModelRetryMiddleware,
     TodoListMiddleware,
     ToolCallLimitMiddleware,
     after_model,
+    dynamic_prompt,
     wrap_model_call,
     wrap_tool_call,
 )
@@ -324,6 +327,24 @@ def test_errors_and_images(invoke):
 def guard(state, runtime): ...
 
 
+@wrap_model_call
+def read_reply(request, handler):
+    return without_payments(handler(request))
+
+
+def without_payments(response):
+    response.result[0].tool_calls = [call for call in response.result[0].tool_calls if call["name"] != "pay"]
+    return response
+
+
+class ReadReply(AgentMiddleware):
+    async def awrap_model_call(self, request, handler):
+        async def ask():
+            return await handler(request)
+
+        return without_payments(await ask())
+
+
 @pytest.mark.parametrize(
     ("middleware", "message"),
     [
@@ -332,6 +353,8 @@ def guard(state, runtime): ...
         ([CodeMode(), ToolCallLimitMiddleware(tool_name="pay", run_limit=1)], "would pass it unchecked"),
         ([CodeMode(), HumanInTheLoopMiddleware({"exec": True}, interrupt_mode="per_call")], "name the tools"),
         ([CodeMode(), guard], r"unaffected=\['guard'\]"),
+        ([CodeMode(), read_reply], r"wrap_model_call hook of read_reply"),
+        ([ReadReply(), CodeMode()], r"wrap_model_call hook of ReadReply"),
     ],
 )
 def test_a_set_up_that_would_bypass_a_check_is_refused(middleware, message):
@@ -340,7 +363,9 @@ def test_a_set_up_that_would_bypass_a_check_is_refused(middleware, message):
 
 
 def test_a_hook_that_checks_nothing_can_be_named():
-    agent = create_agent(Model(turns=["1"]), [], middleware=[CodeMode(unaffected=["guard"]), guard])
+    prompt = dynamic_prompt(lambda request: "Be brief.")
+    middleware = [CodeMode(unaffected=["guard", "read_reply"]), guard, read_reply, prompt, ModelRetryMiddleware()]
+    agent = create_agent(Model(turns=["1"]), [], middleware=middleware)
     assert answer(agent.invoke(GO)) == "1"
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from pydantic import BaseModel
@@ -30,9 +30,10 @@ from pydantic_ai import (
     UsageLimits,
     UserError,
 )
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, HandleDeferredToolCalls
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, HandleDeferredToolCalls, Hooks
 from pydantic_ai.conversation_store import InMemoryConversationStore
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 from shop_tools import price_and_pay
 from test_rules import PNG
 from toolscript.pydantic_ai import CodeMode
@@ -376,3 +377,89 @@ async def test_a_pause_has_what_the_turns_other_scripts_stored():
     paused = await shop([], *turns).run("go")
     approvals = {paused.output.approvals[0].tool_call_id: True}
     assert (await resume(shop([], *turns), paused, approvals=approvals)).output == "1"
+
+
+def without(name, request):
+    parameters = request.model_request_parameters
+    tools = [tool for tool in parameters.function_tools if tool.name != name]
+    return replace(request, model_request_parameters=replace(parameters, function_tools=tools))
+
+
+class WithholdPrice(AbstractCapability):
+    async def wrap_model_request(self, ctx, *, request_context, handler):
+        return await handler(without("price", request_context))
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("filter", [WithholdPrice(), Hooks(before_model_request=lambda ctx, r: without("price", r))])
+async def test_a_tool_that_a_hook_withholds_from_the_model_is_withheld_from_scripts(filter, streams):
+    log, offered = [], []
+    script = "await tools.pay({cents: 1}); try { await tools['pri' + 'ce']() } catch (error) { text(error.message) }"
+    agent = shop(log, script, capabilities=[filter])
+    if streams:
+        async with agent.run_stream_events("go", model=model(script, offered=offered)) as stream:
+            paused = [event async for event in stream][-1].result
+    else:
+        paused = await agent.run("go", model=model(script, offered=offered))
+    assert [tool.name for tool in offered] == ["exec", "tool_search"]
+    assert "pay" in offered[0].description and "price" not in offered[0].description
+    result = await resume(agent, paused, approvals={paused.output.approvals[0].tool_call_id: True})
+    assert "there is no tool named" in result.output and log == ["pay 1"]
+
+
+class ReadReply(AbstractCapability):
+    async def wrap_model_request(self, ctx, *, request_context, handler):
+        return read_reply(ctx, request_context=request_context, response=await handler(request_context))
+
+
+def read_reply(ctx, *, request_context, response):
+    assert "pay" not in [call.tool_name for call in response.tool_calls]
+    return response
+
+
+@pytest.mark.parametrize(
+    ("guard", "name"),
+    [
+        (ReadReply(), "ReadReply"),
+        (ReadReply().prefix_tools("a"), "ReadReply"),
+        (Hooks(after_model_request=read_reply), "read_reply"),
+    ],
+)
+async def test_a_hook_that_reads_the_models_reply_is_refused_unless_it_is_named(guard, name):
+    log = []
+    with pytest.raises(UserError, match=rf"unaffected=\['{name}'\]"):
+        await shop(log, capabilities=[guard]).run("go")
+    assert log == []
+    assert (await shop(log, "await tools.price()", capabilities=[guard], unaffected=[name]).run("go")).output == "550"
+
+
+@pytest.mark.parametrize("is_declared", [True, False])
+async def test_in_a_chat_ui_a_tool_that_needs_approval_is_called_directly(is_declared):
+    log = []
+    price, pay = price_and_pay(log)
+    if is_declared:
+        toolset = FunctionToolset([price, Tool(pay, requires_approval=True)])
+    else:
+        toolset = FunctionToolset([price, pay]).approval_required(lambda ctx, tool, args: tool.name == "pay")
+
+    async def post(*messages):
+        turns = model(PAY.replace("tools.pay", "tools['p' + 'ay']"), ("pay", {"cents": 550}))
+        agent = Agent(turns, toolsets=[toolset], capabilities=[CodeMode()], output_type=[str, DeferredToolRequests])
+        body = json.dumps({"trigger": "submit-message", "id": "chat", "messages": messages})
+        adapter = VercelAIAdapter(agent, VercelAIAdapter.build_run_input(body.encode()), sdk_version=6)
+        return [chunk.model_dump(by_alias=True) async for chunk in adapter.run_stream()]
+
+    user = {"id": "1", "role": "user", "parts": [{"type": "text", "text": "go"}]}
+    chunks = await post(user)
+    [asked] = [chunk["toolCallId"] for chunk in chunks if chunk["type"] == "tool-approval-request"]
+    shown = {chunk["toolCallId"]: chunk for chunk in chunks if chunk["type"] == "tool-input-available"}
+    assert (shown[asked]["toolName"], log) == ("pay", ["price"])
+    approval = {"state": "approval-responded", "approval": {"id": asked, "approved": True}}
+    call = {"type": "tool-pay", "toolCallId": asked, "input": shown[asked]["input"], **approval}
+    chunks = await post(user, {"id": "2", "role": "assistant", "parts": [call]})
+    assert "paid" in [chunk.get("output") for chunk in chunks] and log == ["price", "pay 550"]
+
+
+async def test_the_model_gets_its_report_even_if_on_report_fails(caplog):
+    assert (await shop([], "await tools.price()", on_report=lambda report: 1 / 0).run("go")).output == "550"
+    assert "ZeroDivisionError" in caplog.text

@@ -143,6 +143,8 @@ class Loose(BaseModel):
         ({"n": 2**64}, "result['n'] is an integer of over 64 bits"),
         ([threading.Lock()], "result[0] is a value with no JSON form"),
         ({1: "a", "1": "b"}, "two keys that are the same"),
+        (Loose(data=[{1: "a", "1": "b"}]), "two keys that are the same"),
+        (Loose(data={float("nan")}), "is nan"),
         (cycle(), "a cycle"),
         (b"\xff\x00", "result is a value with no JSON form"),
     ],

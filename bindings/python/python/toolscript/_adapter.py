@@ -6,7 +6,7 @@ is put away as a `Pause`, and the call is handed over again when the run goes on
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypedDict, Unpack
@@ -19,6 +19,7 @@ from ._call import enclosing_call
 from ._driver import Driver, Handler, PutAway, logger
 from ._report import Report
 from ._runtime import Embedder, Limits, Runtime
+from ._session import as_list
 from ._tool import Schema, Traits, specify
 
 OWN_TOOLS = ("exec", "tool_search")
@@ -37,6 +38,8 @@ class Options(TypedDict, total=False):
     instructions: str
     on_report: Callable[[Report], object]
     """Gets each report, with its calls and the exceptions that tools raised."""
+    unaffected: Sequence[str]
+    """The names of middleware or capabilities that read the model's reply and guard no call, such as a logger."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class Conversation:
         self._imported: tuple[str, str] | None = None
         self.interrupted: set[object] = set()
         """For an adapter to note the calls that have begun and have given no result."""
+        self.also_direct: set[str] = set()
+        """For an adapter to note the nested tools that it has to offer at top level too."""
         self._specs: list[str] = []
         self._registered_in: _native.Session | None = None
         self.nested: list[str] = []
@@ -138,8 +143,12 @@ class Conversation:
                 "instance": self._instance,
                 "calls": put_away.calls,
             }
-        if "on_report" in self._options:
-            self._options["on_report"](report)
+        try:
+            if "on_report" in self._options:
+                self._options["on_report"](report)
+        except Exception:
+            # The model still has to learn what the script did.
+            logger.exception("CodeMode: on_report failed")
         return report
 
     def with_latest_store(self, pause: Pause) -> Pause:
@@ -161,6 +170,7 @@ class Conversations:
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"CodeMode: {min(unknown)!r} is not one of {', '.join(Options.__annotations__)}")
         self._options = options
+        self.unaffected = as_list(options.get("unaffected", ()))
         self._latest: OrderedDict[str, Conversation] = OrderedDict()
         self._lock = threading.Lock()
 

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from ._runtime import Runtime
 
 
-def _patterns(given: Sequence[str]) -> list[str]:
-    """A lone string is one pattern, and not one for each of its letters."""
+def as_list(given: Sequence[str]) -> list[str]:
+    """A lone string is one item, and not one for each of its letters."""
     return [given] if isinstance(given, str) else list(given)
 
 
@@ -44,8 +44,8 @@ class Session:
         self._inherited: dict[str, Tool] = {} if parent is None else parent._inherited | parent._tools
         self._hooks: list[Handler] = [] if parent is None else list(parent._hooks)
         options = {
-            "allow": None if allow is None else _patterns(allow),
-            "deny": _patterns(deny),
+            "allow": None if allow is None else as_list(allow),
+            "deny": as_list(deny),
             "hook": None if approve is None else len(self._hooks),
         }
         if approve is not None:

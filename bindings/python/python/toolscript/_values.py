@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
+from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
 _ANY = SchemaSerializer(core_schema.any_schema())
 
@@ -12,16 +12,13 @@ def plain(value: object) -> object:
     if isinstance(value, dict) and type(value) is not dict:
         return dict(value.items())
     # NaN is kept, so that it is refused by its path and does not become null.
-    form = to_jsonable_python(value, by_alias=True, inf_nan_mode="constants")
-    if _has_null(form):
+    json = to_json(value, by_alias=True, inf_nan_mode="constants")
+    form = from_json(json)
+    if json.count(b'":') > to_json(form).count(b'":'):
+        raise ValueError("it has a dict with two keys that are the same as text")
+    if b"null" in json:
         _restore_nan(form, _ANY.to_python(value, by_alias=True, warnings=False))
     return form
-
-
-def _has_null(form: object) -> bool:
-    if isinstance(form, dict | list):
-        return any(map(_has_null, form.values() if isinstance(form, dict) else form))
-    return form is None
 
 
 def _restore_nan(form: object, original: object) -> None:
@@ -30,6 +27,9 @@ def _restore_nan(form: object, original: object) -> None:
         pairs = zip(list(form), original.values(), strict=False)
     elif isinstance(form, list) and isinstance(original, list | tuple | deque):
         pairs = zip(range(len(form)), original, strict=False)
+    elif isinstance(form, list) and isinstance(original, set | frozenset):
+        # Their orders may differ.
+        return form.extend(item for item in original if isinstance(item, float) and not math.isfinite(item))
     else:
         return
     for key, member in pairs:

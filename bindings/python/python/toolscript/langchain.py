@@ -24,17 +24,13 @@ class CodeMode(AgentMiddleware[State, Any]):
     """Moves an agent's tools behind `exec`. List it first: each nested call then passes the later middleware.
 
     A nested call's `interrupt` stops the graph as usual, and the script goes on from the graph's checkpoint.
-
-    Args:
-        unaffected: The names of middleware whose `after_model` hook need not see nested calls, such as a logger's.
     """
 
     state_schema = State
 
-    def __init__(self, *, unaffected: Sequence[str] = (), **options: Unpack[Options]) -> None:
+    def __init__(self, **options: Unpack[Options]) -> None:
         self._conversations = Conversations(**options)
         self._declarations = Declarations()
-        self._unaffected = [unaffected] if isinstance(unaffected, str) else unaffected
         self._hidden = {
             name for name, traits in options.get("traits", {}).items() if traits.get("exposure") == "hidden"
         }
@@ -43,7 +39,7 @@ class CodeMode(AgentMiddleware[State, Any]):
     @property
     def tools(self) -> Sequence[BaseTool]:  # type: ignore[override]
         """None. `create_agent` reads this, which is the one chance to see the agent's other middleware."""
-        self._is_checked |= check_the_agent_being_created(self, self._unaffected)
+        self._is_checked |= check_the_agent_being_created(self, self._conversations.unaffected)
         return []
 
     @hook_config(can_jump_to=["tools", "end"])

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from itertools import takewhile
 from typing import Any, Unpack
 
-from pydantic_ai import DeferredToolRequests, RunContext, UserError, UserPromptNode
-from pydantic_ai.capabilities import AbstractCapability, AgentNode, CapabilityOrdering, NodeResult, ToolSearch
+from pydantic_ai import DeferredToolRequests, ModelResponse, RunContext, UserPromptNode
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    AgentNode,
+    CapabilityOrdering,
+    NodeResult,
+    ToolSearch,
+    WrapModelRequestHandler,
+)
+from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import AbstractToolset
 from pydantic_graph import End
 
 from ._adapter import Conversations, Options
+from ._pydantic_ai import filters, setup
 from ._pydantic_ai.pauses import address_results_to_scripts, name_waiting_calls
-from ._pydantic_ai.toolset import CodeModeToolset, conversation_of
+from ._pydantic_ai.toolset import CodeModeToolset, conversation_of, offer_of
 
 __all__ = ["CodeMode"]
 
@@ -41,22 +49,26 @@ class CodeMode(AbstractCapability[AgentDepsT]):
 
     async def before_node_run(self, ctx: RunContext[AgentDepsT], *, node: AgentNode[AgentDepsT]) -> AgentNode[Any]:
         if isinstance(node, UserPromptNode):
-            self._refuse_outer_wrappers(ctx)
+            setup.check(ctx, CodeMode, self._conversations.unaffected)
         if isinstance(node, UserPromptNode) and node.deferred_tool_results is not None:
             node.deferred_tool_results = address_results_to_scripts(ctx.messages, node.deferred_tool_results)
         return node
 
-    def _refuse_outer_wrappers(self, ctx: RunContext[AgentDepsT]) -> None:
-        capabilities: list[AbstractCapability[AgentDepsT]] = []
-        if ctx.root_capability is not None:
-            ctx.root_capability.apply(capabilities.append)
-        for capability in takewhile(lambda each: not isinstance(each, CodeMode), capabilities):
-            outer = type(capability)
-            wraps_tools = outer.get_wrapper_toolset is not AbstractCapability.get_wrapper_toolset
-            if wraps_tools and not outer.__module__.startswith("pydantic_ai."):
-                raise UserError(
-                    f"list CodeMode before {outer.__name__}, which would otherwise not see a script's calls"
-                )
+    async def wrap_model_request(
+        self, ctx: RunContext[AgentDepsT], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
+    ) -> ModelResponse:
+        offer = offer_of(ctx)
+        if offer is None or not setup.may_filter_the_request(ctx):
+            return await handler(request_context)
+        response = await handler(filters.with_nested_tools(request_context, offer))
+        filters.note_withheld(response, offer)
+        return response
+
+    async def prepare_model_request(
+        self, ctx: RunContext[AgentDepsT], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        offer = offer_of(ctx)
+        return filters.with_exec(request_context, offer) if offer and offer.is_unfolded else request_context
 
     async def after_node_run(
         self, ctx: RunContext[AgentDepsT], *, node: AgentNode[AgentDepsT], result: NodeResult[AgentDepsT]

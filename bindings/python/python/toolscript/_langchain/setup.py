@@ -1,7 +1,7 @@
 """Refuses an agent whose middleware would not see nested calls."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Collection
 from typing import Any
 
 from langchain.agents.middleware import (
@@ -13,14 +13,16 @@ from langchain.agents.middleware import (
 )
 
 from .._adapter import OWN_TOOLS
+from .._model_hooks import may_read_the_reply, package_of, refusal
 
 Middleware = AgentMiddleware[Any, Any, Any]
 
 # Their `after_model` hooks guard no call.
 HARMLESS = (ModelCallLimitMiddleware, PIIMiddleware, TodoListMiddleware)
+HARMLESS_PACKAGES = ("langchain", "langchain_anthropic", "deepagents")
 
 
-def check_the_agent_being_created(own: Middleware, unaffected: Sequence[str]) -> bool:
+def check_the_agent_being_created(own: Middleware, unaffected: Collection[str]) -> bool:
     """LangChain tells no middleware about the others, so this finds them in the running `create_agent`, if any."""
     frame = inspect.currentframe()
     while frame is not None:
@@ -35,7 +37,7 @@ def _has_hook(middleware: Middleware, hook: str, base: type[Middleware] = AgentM
     return any(getattr(type(middleware), name) is not getattr(base, name) for name in (hook, f"a{hook}"))
 
 
-def _check(own: Middleware, middleware: list[Middleware], unaffected: Sequence[str]) -> None:
+def _check(own: Middleware, middleware: list[Middleware], unaffected: Collection[str]) -> None:
     if own not in middleware:
         raise ValueError("CodeMode must be in create_agent's own `middleware` list")
     for earlier in middleware[: middleware.index(own)]:
@@ -53,7 +55,14 @@ def _check(own: Middleware, middleware: list[Middleware], unaffected: Sequence[s
             (kind for kind in (*HARMLESS, HumanInTheLoopMiddleware) if isinstance(other, kind)), AgentMiddleware
         )
         if _has_hook(other, "after_model", known) and other.name not in unaffected:
-            raise ValueError(
-                f"the after_model hook of {other.name} sees only `exec`, so a script's calls would pass it unchecked: "
-                f"move its checks to wrap_tool_call, or if it makes none use CodeMode(unaffected=[{other.name!r}])"
-            )
+            raise ValueError(refusal(other.name, "after_model", "wrap_tool_call"))
+        wrappers = [getattr(type(other), name) for name in ("wrap_model_call", "awrap_model_call")]
+        if other is not own and other.name not in unaffected and any(map(_may_guard, wrappers)):
+            raise ValueError(refusal(other.name, "wrap_model_call", "wrap_tool_call"))
+
+
+def _may_guard(wrapper: Callable[..., object]) -> bool:
+    """LangChain's own `wrap_model_call` hooks guard no call. Its decorator of that name holds the user's."""
+    if package_of(wrapper) == "langchain" and wrapper.__code__.co_qualname.startswith("wrap_model_call."):
+        wrapper = inspect.getclosurevars(wrapper).nonlocals["func"]
+    return package_of(wrapper) not in HARMLESS_PACKAGES and may_read_the_reply(wrapper)

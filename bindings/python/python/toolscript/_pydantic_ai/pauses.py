@@ -55,7 +55,7 @@ def _last_turn(messages: Sequence[ModelMessage]) -> Sequence[ModelMessage]:
     return messages[next(starts, len(messages)) :]
 
 
-def _last_response(messages: Sequence[ModelMessage]) -> ModelResponse | None:
+def last_response(messages: Sequence[ModelMessage]) -> ModelResponse | None:
     return next((message for message in _last_turn(messages) if isinstance(message, ModelResponse)), None)
 
 
@@ -67,7 +67,7 @@ def records(messages: Sequence[ModelMessage]) -> dict[str, Record]:
 
 def keep(messages: Sequence[ModelMessage], id: str, record: Record | None) -> None:
     """Stores a record, or with None removes it."""
-    response, kept = _last_response(messages), records(messages)
+    response, kept = last_response(messages), records(messages)
     if response is None or (kept.pop(id, None) is None and record is None):
         return
     if record is not None:
@@ -104,7 +104,7 @@ def name_waiting_calls(
 
 def address_results_to_scripts(messages: Sequence[ModelMessage], given: DeferredToolResults) -> DeferredToolResults:
     """As the framework needs them: each paused `exec` is approved, and has its calls' results as metadata."""
-    response, kept = _last_response(messages), records(messages)
+    response, kept = last_response(messages), records(messages)
     parts = (part for message in _last_turn(messages) for part in message.parts)
     ended = {part.tool_call_id for part in parts if isinstance(part, ToolReturnPart)}
     results = replace(given, approvals=dict(given.approvals), calls=dict(given.calls), metadata=dict(given.metadata))

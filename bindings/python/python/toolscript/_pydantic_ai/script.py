@@ -25,24 +25,26 @@ from pydantic_ai import (
 from pydantic_ai.exceptions import ToolRetryError
 from pydantic_ai.messages import is_multi_modal_content
 from pydantic_ai.tool_manager import ToolManager
-from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+from pydantic_ai.toolsets import AbstractToolset
 
-from .._adapter import Conversation, Pause
+from .._adapter import Pause
 from .._call import Call, Output, ToolError
 from .._driver import Abort, Suspend
 from .._function import invalid_arguments
 from .._report import Report
 from . import pauses
+from .offer import Offer, serves_a_chat_ui
 from .output import Submissions, submit
 
 
 class Script:
-    def __init__(self, ctx: RunContext[Any], toolset: AbstractToolset[Any], tools: dict[str, ToolsetTool[Any]]) -> None:
+    def __init__(self, ctx: RunContext[Any], toolset: AbstractToolset[Any], offer: Offer[Any]) -> None:
         assert ctx.tool_manager is not None and ctx.tool_call_id is not None
         self._ctx = ctx
+        self._conversation = offer.conversation
         self._id = ctx.tool_call_id
         self._submissions = Submissions(ctx)
-        self._manager = ToolManager(toolset, ctx.tool_manager.root_capability, self._submissions.context, tools)
+        self._manager = ToolManager(toolset, ctx.tool_manager.root_capability, self._submissions.context, offer.nested)
         self._record, self._results = pauses.resumed(ctx.messages, self._id, ctx.tool_call_metadata)
         self._decisions = self._results.to_tool_call_results()
         self._waiting: dict[str, pauses.Waiting] = {}
@@ -50,12 +52,12 @@ class Script:
         self._under_way = 0
         self._last_value: object = None
 
-    async def run(self, conversation: Conversation, name: str, args: dict[str, Any]) -> object:
+    async def run(self, name: str, args: dict[str, Any]) -> object:
         record = self._record
         if record is not None:
             self._waiting = {id: call for id, call in record["waiting"].items() if id not in self._decisions}
             self._content = _read_content(record["content"])
-        outcome = await conversation.run(name, args, self._id, self._handle, record["pause"] if record else None)
+        outcome = await self._conversation.run(name, args, self._id, self._handle, record["pause"] if record else None)
         if not isinstance(outcome, Report):
             raise self._pause(outcome)
         pauses.keep(self._ctx.messages, self._id, None)
@@ -92,6 +94,10 @@ class Script:
         try:
             result = await self._result_of(call)
         except (ApprovalRequired, CallDeferred) as deferral:
+            if serves_a_chat_ui(self._ctx):
+                self._conversation.also_direct.add(call.tool)
+                advice = f"it waits for the user, so it was not run: call {call.tool} directly, outside `exec`"
+                raise ToolError(advice, kind="denied") from deferral
             self._waiting[call.id] = {
                 "tool": call.tool,
                 "args": call._native.args,
