@@ -16,7 +16,7 @@ mod spec;
 mod stream;
 
 pub use self::bell::{Bell, Door};
-pub use self::run::{Call, Next, Run, with_wishes};
+pub use self::run::{Awaited, Call, Next, Run, with_wishes};
 pub use self::runtime::Runtime;
 pub use self::session::Session;
 pub use self::spec::exposure;

@@ -45,8 +45,19 @@ pub enum Next {
     /// The id of a call that needs approval, in a session with no hook.
     Unasked(String),
     Cancel(String),
+    /// The script has set a timer that the host keeps. [`Run::awaited`] lists it.
+    Timer,
     Idle,
     Done(Box<Report>),
+}
+
+/// What a run waits for from its host.
+#[derive(Default)]
+pub struct Awaited {
+    pub calls: Vec<Call>,
+    pub questions: Vec<Call>,
+    /// Each id, with the delay in milliseconds.
+    pub timers: Vec<(String, u128)>,
 }
 
 /// What a result asks of the host.
@@ -132,14 +143,28 @@ impl Run {
         self.run.cancel();
     }
 
-    /// The calls that a restored run had given out, and has no results for.
-    pub fn outstanding(&mut self) -> Vec<Call> {
-        let steps = self.run.outstanding().into_iter();
-        let calls = steps.filter_map(|step| match step {
-            Step::Call { call, args } => Some(Call::new(call, args)),
-            _ => None,
-        });
-        calls.collect()
+    pub fn fire(&mut self, id: &str) -> Result<()> {
+        self.run.fire(id).map_err(message)
+    }
+
+    /// Ends the run with a failure of the host's.
+    pub fn abort(&mut self, failure: &str) -> Result<()> {
+        self.run.fail(from_json(failure)?);
+        Ok(())
+    }
+
+    /// A restored run gives no steps for these.
+    pub fn awaited(&mut self) -> Awaited {
+        let mut awaited = Awaited::default();
+        for step in self.run.outstanding() {
+            match step {
+                Step::Call { call, args } => awaited.calls.push(Call::new(call, args)),
+                Step::Approve { call, args } => awaited.questions.push(Call::new(call, args)),
+                Step::Timer { id, delay } => awaited.timers.push((id, delay.as_millis())),
+                Step::Cancel(_) | Step::Idle | Step::Done(_) => {}
+            }
+        }
+        awaited
     }
 
     pub fn take_entries(&mut self) -> Result<String> {
@@ -153,7 +178,7 @@ fn next(step: Step) -> Next {
         Step::Approve { call, .. } => Next::Unasked(call.id()),
         Step::Cancel(id) => Next::Cancel(id),
         Step::Done(report) => Next::Done(report),
-        // No request here asks for `Timer` steps.
-        Step::Idle | Step::Timer { .. } => Next::Idle,
+        Step::Timer { .. } => Next::Timer,
+        Step::Idle => Next::Idle,
     }
 }

@@ -777,7 +777,7 @@ impl Machine {
 
     /// Writes down that the script waits here, which a replay then checks.
     pub fn note_idle(&mut self) {
-        if !self.has_ending() && !self.run.journal.ends_idle() {
+        if self.is_script_idle() && !self.has_ending() && !self.run.journal.ends_idle() {
             let (at, wall) = (self.run.micros(), self.wall.elapsed().as_micros() as u64);
             self.run.journal.record(|| Change::Idle { at, wall });
         }

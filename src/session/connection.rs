@@ -103,6 +103,10 @@ impl Connection {
         self.held_back = Some(frame);
     }
 
+    pub fn is_held_back(&self) -> bool {
+        self.held_back.is_some()
+    }
+
     /// Ready when there may be something to flush or, if `reading`, to receive.
     pub fn poll_ready(&mut self, cx: &mut Context<'_>, reading: bool) -> Poll<()> {
         let reading = reading && self.held_back.is_none();

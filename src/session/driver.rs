@@ -368,6 +368,13 @@ impl Driver {
         self.callee.steps.as_ref().is_some_and(Steps::has_next)
     }
 
+    /// Whether the run can do nothing until something happens outside it. That includes a script
+    /// that has to wait for its calls to end before it makes another.
+    pub fn is_waiting(&self) -> bool {
+        let is_held_back = self.worker.is_held_back() && !self.machine().accepts_calls();
+        (self.machine().is_waiting() || is_held_back) && self.callee.tasks.is_empty()
+    }
+
     /// For when no host steps the run any more, or it is over.
     pub fn perform_all(&mut self) {
         while self.perform_batch() == BATCH {}

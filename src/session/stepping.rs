@@ -113,8 +113,7 @@ impl Run {
                 .steps
                 .as_ref()
                 .is_some_and(Steps::is_known_idle);
-            let is_newly_idle =
-                driver.machine().is_waiting() && driver.callee.tasks.is_empty() && !is_known_idle;
+            let is_newly_idle = driver.is_waiting() && !is_known_idle;
             driver.has_step() || driver.machine().is_finished() || is_newly_idle
         }));
         if let Some(step) = self.driver.callee.steps.as_mut().and_then(Steps::pop) {
@@ -191,6 +190,11 @@ impl Run {
     /// Cancels the run. Go on stepping it, to stop its calls and get its report.
     pub fn cancel(&mut self) {
         self.give(Input::Cancel);
+    }
+
+    #[cfg(feature = "binding")]
+    pub(crate) fn fail(&mut self, failure: crate::Failure) {
+        self.give(Input::Fail(failure));
     }
 
     /// The journal's entries since the last time. Store them after those.

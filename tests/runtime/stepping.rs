@@ -675,3 +675,28 @@ fn arguments_may_be_json_text() {
             .contains("the arguments are not JSON")
     );
 }
+
+#[tokio::test]
+async fn a_script_that_is_held_back_by_its_own_arguments_is_idle_and_can_be_put_away() {
+    let runtime = runtime(|limits| limits.value_bytes = 1_000_000);
+    let script = "const text = 'x'.repeat(9e5);
+        (await Promise.all([1, 2, 3, 4, 5].map(n => tools.read({n, text})))).join()";
+    let mut run = runtime.session().start(Request::script(script));
+    let mut journal = Vec::new();
+    let report = loop {
+        let step = tokio::time::timeout(Duration::from_secs(20), run.next()).await;
+        match step.expect("the run waits for its host, and has not said so") {
+            Step::Idle => {
+                journal.extend(run.take_entries().unwrap());
+                run = runtime.session().restore(journal.clone()).unwrap();
+                if let Some(Step::Call { call, args }) = run.outstanding().first() {
+                    run.answer(&call.id(), Ok(Output::new(args["n"].clone())))
+                        .unwrap();
+                }
+            }
+            Step::Done(report) => break report,
+            _ => {}
+        }
+    };
+    assert_eq!(report.text(), "1,2,3,4,5");
+}

@@ -71,6 +71,7 @@ impl Run {
             Next::Question(call) => self.give_out("question", call),
             Next::Unasked(id) => to_json(&("unasked", id)),
             Next::Cancel(id) => to_json(&("cancel", id)),
+            Next::Timer => to_json(&["timer"]),
             Next::Idle => to_json(&["idle"]),
             Next::Done(report) => to_json(&(
                 "done",
@@ -134,7 +135,7 @@ impl Run {
 
     #[napi]
     pub fn outstanding(&mut self) -> Result<Vec<String>> {
-        let calls = self.live()?.outstanding().into_iter();
+        let calls = self.live()?.awaited().calls.into_iter();
         calls
             .map(|call| self.give_out("call", call).map_err(invalid))
             .collect()

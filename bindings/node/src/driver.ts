@@ -35,7 +35,7 @@ type Step =
   | [kind: "call", call: CallMembers]
   | [kind: "question", call: CallMembers, hook: number]
   | [kind: "unasked" | "cancel", id: string]
-  | [kind: "idle"]
+  | [kind: "timer" | "idle"]
   | [kind: "done", report: string, checkpoint: string | null];
 
 class LiveCall implements Call {

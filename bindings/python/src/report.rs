@@ -10,6 +10,11 @@ pub struct Report(pub toolscript::Report);
 
 #[pymethods]
 impl Report {
+    #[new]
+    fn from_json(json: &str) -> PyResult<Self> {
+        binding::from_json(json).map(Self).map_err(invalid)
+    }
+
     #[getter]
     fn text(&self) -> &str {
         self.0.text()

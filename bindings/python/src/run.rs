@@ -70,6 +70,13 @@ impl Call {
     }
 }
 
+#[derive(IntoPyObject)]
+struct Awaited {
+    calls: Vec<Call>,
+    questions: Vec<Call>,
+    timers: Vec<(String, u128)>,
+}
+
 /// It holds the run until it is closed.
 #[pyclass(frozen)]
 pub struct Run(Mutex<Option<Local<binding::Run>>>);
@@ -104,6 +111,7 @@ impl Run {
             Some(Next::Question(call)) => ("question", Call(call).into_py_any(py)?),
             Some(Next::Unasked(id)) => ("unasked", id.into_py_any(py)?),
             Some(Next::Cancel(id)) => ("cancel", id.into_py_any(py)?),
+            Some(Next::Timer) => ("timer", py.None()),
             Some(Next::Idle) => ("idle", py.None()),
             Some(Next::Done(report)) => ("done", Report(*report).into_py_any(py)?),
         }))
@@ -131,8 +139,21 @@ impl Run {
         self.with(binding::Run::cancel)
     }
 
-    fn outstanding(&self) -> PyResult<Vec<Call>> {
-        self.with(|run| run.outstanding().into_iter().map(Call).collect())
+    fn fire(&self, id: &str) -> PyResult<()> {
+        self.with(|run| run.fire(id))?.map_err(invalid)
+    }
+
+    fn abort(&self, failure: &str) -> PyResult<()> {
+        self.with(|run| run.abort(failure))?.map_err(invalid)
+    }
+
+    fn awaited(&self) -> PyResult<Awaited> {
+        let awaited = self.with(binding::Run::awaited)?;
+        Ok(Awaited {
+            calls: awaited.calls.into_iter().map(Call).collect(),
+            questions: awaited.questions.into_iter().map(Call).collect(),
+            timers: awaited.timers,
+        })
     }
 
     fn take_entries(&self) -> PyResult<String> {

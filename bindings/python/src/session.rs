@@ -52,6 +52,18 @@ impl Session {
         Run::new(self.0.start(request, id, within.map(|call| &call.0)))
     }
 
+    /// As `call`, with the run's id chosen and its timers kept by the host.
+    fn call_durably(
+        &self,
+        name: &str,
+        args: &str,
+        id: Option<&str>,
+        run_id: &str,
+    ) -> PyResult<Run> {
+        let request = Request::call_with_json(name, args).run_id(run_id);
+        Run::new(self.0.start(request.host_timers(), id, None))
+    }
+
     fn resume(&self, checkpoint: &str, within: Option<&Call>) -> PyResult<Run> {
         Run::new(self.0.resume(checkpoint, within.map(|call| &call.0)))
     }

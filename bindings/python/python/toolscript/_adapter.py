@@ -6,7 +6,7 @@ is put away as a `Pause`, and the call is handed over again when the run goes on
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypedDict, Unpack
@@ -15,8 +15,9 @@ from uuid import uuid4
 from pydantic_core import from_json
 
 from . import _native
-from ._call import enclosing_call
-from ._driver import Driver, Handler, PutAway, logger
+from ._call import NestedCall, enclosing_call
+from ._driver import Driver
+from ._outcomes import PutAway, joined, logger
 from ._report import Report
 from ._runtime import Embedder, Limits, Runtime
 from ._session import as_list
@@ -26,6 +27,8 @@ OWN_TOOLS = ("exec", "tool_search")
 # With more tools than this, all are deferred unless the options say otherwise.
 EAGER_TOOLS = 20
 CONVERSATIONS = 256
+
+Handler = Callable[[NestedCall], Awaitable[object]]
 
 
 class Options(TypedDict, total=False):
@@ -60,16 +63,20 @@ class Pause(TypedDict):
     store: str
     instance: str
     """Of the conversation whose store that is."""
+    is_durable: bool
+    """Whether it began in a workflow, which keeps its timers."""
     calls: list[str]
     """The ids of the calls that were suspended."""
 
 
 class Conversation:
-    def __init__(self, runtime: Runtime, options: Options) -> None:
+    is_durable = False
+
+    def __init__(self, runtime: Runtime, options: Options, instance: str) -> None:
         self._session = runtime.session()
         self._options = options
         self._offered: list[Declared] | None = None
-        self._instance = uuid4().hex
+        self._instance = instance
         self._imported: tuple[str, str] | None = None
         self.interrupted: set[object] = set()
         """For an adapter to note the calls that have begun and have given no result."""
@@ -124,43 +131,54 @@ class Conversation:
         self, name: str, args: object, id: str | None, handler: Handler, pause: Pause | None
     ) -> Report | Pause:
         """Answers a top-level call, or goes on with one that has paused."""
-        session = self._native
-        if pause is None:
-            run = session.call(name, _native.encode(args, "args"), id, enclosing_call())
-        else:
-            # A pause that was made elsewhere has the newer store.
-            if pause["instance"] != self._instance and self._imported != (pause["instance"], pause["store"]):
-                session.import_store(pause["store"])
-                self._imported = pause["instance"], pause["store"]
-            run = session.restore(pause["journal"], enclosing_call())
+        if pause is not None and pause["is_durable"] != self.is_durable:
+            raise ValueError(
+                f"a script that paused {'in' if pause['is_durable'] else 'outside'} a workflow must resume there"
+            )
+        # A pause that was made elsewhere has the newer store.
+        if pause and pause["instance"] != self._instance and self._imported != (pause["instance"], pause["store"]):
+            self._import_store(pause["store"])
+            self._imported = pause["instance"], pause["store"]
         try:
-            report = await Driver(run, handler, (), run.outstanding() if pause else ()).finish()
+            report = await self._drive(
+                name, _native.encode(args, "args"), id, handler, pause["journal"] if pause else None
+            )
         except PutAway as put_away:
-            journal = _joined(pause["journal"] if pause else "[]", put_away.entries)
             return {
-                "journal": journal,
-                "store": session.export_store(),
+                "journal": joined(pause["journal"] if pause else "[]", put_away.entries),
+                "store": self._export_store(),
                 "instance": self._instance,
+                "is_durable": self.is_durable,
                 "calls": put_away.calls,
             }
+        self._tell(report)
+        return report
+
+    async def _drive(self, name: str, args: str, id: str | None, handler: Handler, journal: str | None) -> Report:
+        if journal is None:
+            return await Driver(self._native.call(name, args, id, enclosing_call()), handler, ()).finish()
+        run = self._native.restore(journal, enclosing_call())
+        return await Driver(run, handler, (), run.awaited()["calls"]).finish()
+
+    def _export_store(self) -> str:
+        return self._native.export_store()
+
+    def _import_store(self, json: str) -> None:
+        self._native.import_store(json)
+
+    def _tell(self, report: Report) -> None:
         try:
             if "on_report" in self._options:
                 self._options["on_report"](report)
         except Exception:
             # The model still has to learn what the script did.
             logger.exception("CodeMode: on_report failed")
-        return report
 
     def with_latest_store(self, pause: Pause) -> Pause:
         """For when the turn's other scripts have ended too, since they may have written to the store after it."""
         if pause["instance"] != self._instance:
             return pause
-        return {**pause, "store": self._native.export_store()}
-
-
-def _joined(earlier: str, later: str) -> str:
-    """Two JSON arrays as one."""
-    return "[" + ",".join(items for items in (earlier[1:-1], later[1:-1]) if items) + "]"
+        return {**pause, "store": self._export_store()}
 
 
 class Conversations:
@@ -169,14 +187,14 @@ class Conversations:
     def __init__(self, **options: Unpack[Options]) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"CodeMode: {min(unknown)!r} is not one of {', '.join(Options.__annotations__)}")
-        self._options = options
+        self.options = options
         self.unaffected = as_list(options.get("unaffected", ()))
         self._latest: OrderedDict[str, Conversation] = OrderedDict()
         self._lock = threading.Lock()
 
     @cached_property
     def _runtime(self) -> Runtime:
-        options = self._options
+        options = self.options
         return Runtime(
             limits=options.get("limits"), embedder=options.get("embedder"), instructions=options.get("instructions", "")
         )
@@ -184,7 +202,7 @@ class Conversations:
     def get(self, id: str) -> Conversation:
         with self._lock:
             if id not in self._latest:
-                self._latest[id] = Conversation(self._runtime, self._options)
+                self._latest[id] = Conversation(self._runtime, self.options, uuid4().hex)
             self._latest.move_to_end(id)
             if len(self._latest) > CONVERSATIONS:
                 self._latest.popitem(last=False)

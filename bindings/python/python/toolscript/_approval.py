@@ -8,6 +8,7 @@ from pydantic_core import from_json
 
 from . import _native
 from ._call import Call
+from ._outcomes import describe
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,13 @@ def encode_approval(approval: object) -> str:
     return _native.encode(form, "approval")
 
 
+def hook_failed(error: BaseException) -> Deny:
+    return Deny(f"the approval hook failed: {describe(error)}")
+
+
 @dataclass(frozen=True)
 class PendingCall:
-    """A call whose approval was put off."""
+    """A call that waits for approval."""
 
     id: str
     tool: str

@@ -1,8 +1,9 @@
 """The event loop's end of the socket on which native code says that there is news."""
 
 import os
-from asyncio import AbstractEventLoop
+from asyncio import AbstractEventLoop, Event, get_running_loop
 from collections.abc import Callable
+from contextlib import closing
 
 from . import _native
 
@@ -24,3 +25,9 @@ class Listening:
         self._loop.remove_reader(self._descriptor)
         self._bell.disconnect()
         os.close(self._descriptor)
+
+
+async def next_ring(bell: _native.Bell) -> None:
+    rung = Event()
+    with closing(Listening(bell, get_running_loop(), rung.set)):
+        await rung.wait()

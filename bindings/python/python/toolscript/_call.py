@@ -3,13 +3,24 @@
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 from pydantic_core import from_json
 
 from . import _native
 
 ErrorKind = Literal["failed", "invalid_arguments", "denied", "timeout", "too_large"]
+
+
+class NestedCall(Protocol):
+    """What a framework's adapter needs of a call."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def tool(self) -> str: ...
+    @property
+    def args(self) -> Any: ...
 
 
 class Call:

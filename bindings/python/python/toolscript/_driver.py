@@ -6,47 +6,35 @@ task, and a new one goes on stepping. So each tool has one task from start to en
 
 import asyncio
 import contextvars
-import logging
 import time
 import types
-from base64 import b64encode
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from . import _native
-from ._approval import Deny, encode_approval
+from ._approval import Deny, encode_approval, hook_failed
 from ._bell import Listening
 from ._call import CURRENT, Call, Output, ToolError
+from ._outcomes import (
+    NEVER_STARTED,
+    Abort,
+    PutAway,
+    Suspend,
+    cannot_cross,
+    encode_error,
+    encode_wishes,
+    logger,
+)
 from ._report import Report
 
 # How long one task steps before the loop's other work gets a turn.
 TIME_SLICE = 0.002
 
-logger = logging.getLogger("toolscript")
 
 # The loop holds tasks only weakly.
 _tasks: set[asyncio.Task[None]] = set()
 
 Handler = Callable[[Call], Awaitable[object]]
-
-
-class Suspend(BaseException):
-    """From a handler: the call has not been made, and the run is to be put away when it can go no further."""
-
-
-class Abort(BaseException):
-    """From a handler: cancel the run, and raise this one's `__cause__` to its caller."""
-
-
-@dataclass
-class PutAway(Exception):
-    """The run waits only for calls that were suspended."""
-
-    entries: str
-    """The journal's new entries."""
-    calls: list[str]
 
 
 class Driver:
@@ -160,9 +148,7 @@ class Driver:
     def _stop(self, call_id: str) -> None:
         self._outstanding = [call for call in self._outstanding if call.id != call_id]
         if suspended := self._suspended.pop(call_id, None):
-            self._run.fail(
-                suspended._native, '{"kind": "failed", "message": "it was never started", "not_started": true}'
-            )
+            self._run.fail(suspended._native, NEVER_STARTED)
         for call, task in self._waiting.items():
             if call.id == call_id:
                 task.cancel()
@@ -210,28 +196,23 @@ class Driver:
             self._fail(native, ToolError("it was cancelled", outcome_unknown=not native.is_cancelled))
         except (Exception, SystemExit) as error:
             self._note(call, error)
-            self._fail(native, error if isinstance(error, ToolError) else ToolError(describe(error)))
+            self._fail(native, error)
 
     def _answer(self, call: _native.Call, value: object) -> None:
         self._is_idle = False
         try:
             if isinstance(value, Output):
-                self._run.answer(call, value.value, _encode_wishes(value))
+                self._run.answer(call, value.value, encode_wishes(value))
             else:
                 self._run.answer(call, value, None)
         except (TypeError, ValueError) as error:
-            raise ToolError(f"{call.tool} ran, but {error}", outcome_unknown=True) from error
+            raise cannot_cross(call.tool, error) from error
 
-    def _fail(self, call: _native.Call, error: ToolError) -> None:
+    def _fail(self, call: _native.Call, error: BaseException) -> None:
         if self._is_over:
             return
         self._is_idle = False
-        form = {"kind": error.kind, "message": str(error), "outcome_unknown": error.outcome_unknown}
-        try:
-            encoded = _native.encode(form | {"data": error.data}, "error")
-        except TypeError as refusal:
-            encoded = _native.encode(form | {"message": f"{error} ({refusal})"}, "error")
-        self._run.fail(call, encoded)
+        self._run.fail(call, encode_error(error))
 
     async def _ask(self, native: _native.Call, task: asyncio.Task[Any]) -> None:
         call = Call(native)
@@ -240,20 +221,8 @@ class Driver:
         except (Exception, asyncio.CancelledError) as error:
             if not self._is_over:
                 self._note(call, error)
-            native.reply(encode_approval(Deny(f"the approval hook failed: {describe(error)}")))
+            native.reply(encode_approval(hook_failed(error)))
 
     def _note(self, call: Call, error: BaseException) -> None:
         self._exceptions[call.id] = error
         logger.info("the call %s of %s failed", call.id, call.tool, exc_info=error)
-
-
-def _encode_wishes(output: Output) -> str:
-    media = [{"mime_type": item.mime_type, "data": b64encode(item.data).decode()} for item in output.media]
-    wishes = {"media": media, "terminate_turn": output.terminate_turn, "model_override": output.model_override}
-    return _native.encode(wishes, "output")
-
-
-def describe(error: BaseException) -> str:
-    with suppress(Exception):
-        return f"{type(error).__name__}: {error}".removesuffix(": ")
-    return type(error).__name__

@@ -1,22 +1,18 @@
 """What a session tells a user interface while its runs go on."""
 
-import asyncio
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from pydantic_core import from_json
 
 from . import _native
-from ._bell import Listening
+from ._bell import next_ring
 from ._report import CallSummary
 
 
 async def next_value(stream: _native.Stream) -> Any:
     while (json := stream.poll()) is None:
-        rung = asyncio.Event()
-        with closing(Listening(stream.bell, asyncio.get_running_loop(), rung.set)):
-            await rung.wait()
+        await next_ring(stream.bell)
     return from_json(json)
 
 

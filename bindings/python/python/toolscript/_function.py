@@ -33,6 +33,7 @@ class Signature:
         spelt_out = (each for parameter in signature.parameters.values() for each in _spelt_out(parameter))
         parameters = [each for each in spelt_out if each.name not in self._bound]
         self._positional = [each.name for each in parameters if each.kind is Parameter.POSITIONAL_ONLY]
+        self.names = [each.name for each in parameters if each.kind is not Parameter.VAR_KEYWORD]
         self._adapter = TypeAdapter[dict[str, Any]](_collector(parameters))
         self.input_schema = self._adapter.json_schema(schema_generator=_Untitled)
         if any(each.kind is Parameter.VAR_KEYWORD and each.annotation is Parameter.empty for each in parameters):

@@ -76,6 +76,11 @@ class Report:
         self.exceptions = exceptions
         """What tools and hooks raised, with their tracebacks, by the id of the call."""
 
+    @classmethod
+    def from_json(cls, json: str) -> Self:
+        """Reads what `to_json` wrote, which has no `exceptions`."""
+        return cls(_native.Report(json), {})
+
     @cached_property
     def _members(self) -> Any:
         return from_json(self._native.to_json())

@@ -10,9 +10,9 @@ from pydantic_core import from_json
 
 from . import _native
 from ._approval import ApprovalHook
-from ._driver import describe, logger
 from ._events import next_value
 from ._location import PROGRAM
+from ._outcomes import describe, logger
 from ._session import Session
 from ._threads import as_async, run_blocking
 from ._tool import ToolLike, by_name, specs

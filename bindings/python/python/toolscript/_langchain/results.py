@@ -13,6 +13,7 @@ from pydantic_core import from_json
 
 from .. import _native
 from .._call import Media, Output, ToolError
+from .._outcomes import cannot_cross
 from .._report import Report
 
 
@@ -76,7 +77,7 @@ def answer_of(message: ToolMessage | None, returned: list[object]) -> Answer:
         except TypeError as error:
             # An object that is not data has only its text, here as for the model.
             if isinstance(returned[-1], dict | list | float):
-                raise ToolError(f"{message.name} ran, but {error}", outcome_unknown=True) from error
+                raise cannot_cross(str(message.name), error) from error
     media = [block for block, flag in zip(blocks, is_media, strict=True) if flag]
     others = [block for block, flag in zip(blocks, is_media, strict=True) if not flag]
     value: object = message.content

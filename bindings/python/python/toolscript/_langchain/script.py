@@ -17,8 +17,8 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 from langgraph.types import Command
 
 from .._adapter import Conversation
-from .._call import Call, ToolError
-from .._driver import Abort, Suspend, describe, logger
+from .._call import NestedCall, ToolError
+from .._outcomes import Abort, Suspend, describe, logger
 from .._report import Report
 from .results import Answer, answer_of, failure, message_of, output_of, split, watched
 from .state import Record
@@ -115,7 +115,7 @@ class Script:
             answer = failure(describe(error))
         self._answers[str(id)] = answer
 
-    async def _handle(self, call: Call) -> object:
+    async def _handle(self, call: NestedCall) -> object:
         answer = self._answers.pop(call.id, None)
         if answer is None:
             answer = await self._make_or_set_aside(

@@ -27,10 +27,11 @@ from pydantic_ai.messages import is_multi_modal_content
 from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.toolsets import AbstractToolset
 
+from .. import _native
 from .._adapter import Pause
-from .._call import Call, Output, ToolError
-from .._driver import Abort, Suspend
+from .._call import NestedCall, Output, ToolError
 from .._function import invalid_arguments
+from .._outcomes import Abort, Suspend
 from .._report import Report
 from . import pauses
 from .offer import Offer, serves_a_chat_ui
@@ -87,7 +88,7 @@ class Script:
             raise ToolFailed(text)
         return text
 
-    async def _handle(self, call: Call) -> object:
+    async def _handle(self, call: NestedCall) -> object:
         if call.id in self._waiting:
             raise Suspend
         self._under_way += 1
@@ -100,7 +101,7 @@ class Script:
                 raise ToolError(advice, kind="denied") from deferral
             self._waiting[call.id] = {
                 "tool": call.tool,
-                "args": call._native.args,
+                "args": _native.encode(call.args, "args"),
                 "kind": "approval" if isinstance(deferral, ApprovalRequired) else "external",
                 "metadata": deferral.metadata,
             }
@@ -116,7 +117,7 @@ class Script:
         self._last_value = value = self._value_of(result)
         return Output(value, terminate_turn=call.id in self._submissions.calls)
 
-    async def _result_of(self, call: Call) -> object:
+    async def _result_of(self, call: NestedCall) -> object:
         decision = self._decisions.pop(call.id, None)
         if isinstance(decision, Exception):
             raise decision

@@ -1,9 +1,10 @@
 """The toolset that offers `exec` in place of an agent's tools."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_ai import RunContext
+from pydantic_ai import RunContext, UserError
 from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
@@ -24,7 +25,14 @@ class _OwnTool(ToolsetTool[AgentDepsT]):
 
 
 def conversation_of(ctx: RunContext[Any], conversations: Conversations) -> Conversation:
-    return conversations.get(ctx.conversation_id or str(ctx.run_id))
+    id = ctx.conversation_id or str(ctx.run_id)
+    # Temporal is optional, and no workflow can be running unless it has been imported.
+    workflow = sys.modules.get("temporalio.workflow")
+    if workflow is None or not workflow.in_workflow():
+        return conversations.get(id)
+    from .._temporal.conversation import conversation_in_workflow
+
+    return conversation_in_workflow(id, conversations.options, UserError)
 
 
 def offer_of(ctx: RunContext[AgentDepsT]) -> Offer[AgentDepsT] | None:

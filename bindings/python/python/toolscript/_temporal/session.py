@@ -1,0 +1,90 @@
+"""A workflow's scripts, with their store."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from inspect import isawaitable
+from typing import Any, Self
+
+from pydantic_core import from_json
+
+from .. import _native
+from .._approval import Approval, Later, PendingCall, encode_approval, hook_failed
+from .._report import Provider, Report
+from .._session import as_list
+from .activity_calls import call_activity
+from .link import Link
+from .script import Script
+from .state import current
+from .store import decode_store, encode_store
+from .tool import DEFAULT_OPTIONS
+
+
+class Session:
+    """A scope and a store, in workflow code. Its runs take turns.
+
+    Args:
+        allow: Keeps only the tools whose names match one of these, in which `*` is any text.
+        deny: Takes away the tools whose names match one of these.
+        approve: Workflow code that is asked first about each call that needs approval. `Later()` leaves it to a person.
+    """
+
+    def __init__(
+        self,
+        *,
+        allow: Sequence[str] | None = None,
+        deny: Sequence[str] = (),
+        approve: Callable[[PendingCall], Approval | Awaitable[Approval]] = lambda call: Later(),
+    ) -> None:
+        self._link = Link(current(), {"allow": None if allow is None else as_list(allow), "deny": as_list(deny)})
+        self._approve = approve
+
+    @classmethod
+    def of_workflow(cls) -> Self:
+        """The one that `run_script` uses in this workflow."""
+        sessions = current().sessions
+        if cls not in sessions:
+            sessions[cls] = cls()
+        session: Self = sessions[cls]
+        return session
+
+    def definitions(self, provider: Provider | None = None) -> list[dict[str, Any]]:
+        """The tools to offer to the model, as this worker has them."""
+        return self._link.state.engine.runtime.session(**self._link.scope).definitions(provider)
+
+    async def exec(
+        self,
+        source: str,
+        *,
+        inputs: Mapping[str, object] | None = None,
+        reuse: str | None = None,
+        id: str | None = None,
+    ) -> Report:
+        """Runs a script. Cancelling the task cancels its calls."""
+        return await self.call("exec", {"source": source, "inputs": inputs, "reuse": reuse}, id=id)
+
+    async def call(self, name: str, args: Mapping[str, object] | str, *, id: str | None = None) -> Report:
+        """Answers any call from the model: `exec`, `tool_search` or a direct tool. `args` may be JSON text."""
+        json = args if isinstance(args, str) else _native.encode(args, "args")
+        return await Script(self._link, self._call_activity, self._ask).run(name, json, id)
+
+    async def _call_activity(self, call: PendingCall) -> object:
+        # A history may be replayed by a worker that no longer has the tool.
+        tool = self._link.state.engine.tools.get(call.tool)
+        return await call_activity(call, tool.options if tool else DEFAULT_OPTIONS)
+
+    async def _ask(self, call: PendingCall) -> str:
+        try:
+            approval = self._approve(call)
+            approval = await approval if isawaitable(approval) else approval
+            if not isinstance(approval, Later):
+                return encode_approval(approval)
+        except Exception as error:
+            return encode_approval(hook_failed(error))
+        return await self._link.state.approvals.ask(call)
+
+    def export_store(self) -> dict[str, Any]:
+        """What scripts have put in the store, as to continue as a new workflow."""
+        return dict(from_json(encode_store(self._link.store)))
+
+    def import_store(self, values: Mapping[str, object]) -> None:
+        """Replaces the store."""
+        self._link.import_store(decode_store(_native.encode(values, "values")))
