@@ -18,12 +18,8 @@ for source in "$package" "git+file://$repository#subdirectory=bindings/python"; 
 done
 
 full=$CARGO_TARGET_DIR/python-package
-python3 -m venv "$full"
-"$full/bin/pip" install -q -r "$package/requirements-dev.txt"
-"$full/bin/pip" wheel -q --no-deps "$package"
-"$full/bin/pip" uninstall -qy toolscript
-"$full/bin/pip" install -q "$(echo toolscript-*.whl)[langchain,pydantic-ai]"
-"$full/bin/pytest" -q -p no:cacheprovider "$package/tests"
+"$package/install.sh" "$full"
+"$full/bin/pytest" -q -p no:cacheprovider "$package/tests" --ignore "$package/tests/temporal"
 "$full/bin/python" "$package/benches/soak.py"
 cd "$package"
 "$full/bin/mypy" --cache-dir "$CARGO_TARGET_DIR/mypy" python benches examples

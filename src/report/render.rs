@@ -49,6 +49,8 @@ pub(crate) struct Draft<'a> {
 pub(crate) struct Writes {
     pub any_done: bool,
     pub any_unknown: bool,
+    /// The model hears of these even if the script has caught their errors.
+    pub any_interrupted: bool,
     /// One was made after a call had failed.
     pub follow_a_failure: bool,
 }
@@ -241,6 +243,7 @@ impl Draft<'_> {
                     .iter()
                     .any(|call| call.reused && call.status != CallStatus::Done);
                 is_silent
+                    || self.writes.any_interrupted
                     || repeats_a_failure
                     || unhandled_failure
                     || timers_dropped > 0

@@ -194,6 +194,7 @@ impl Reporter {
             writes: Writes {
                 any_done: table.rows().iter().any(CallRow::has_written),
                 any_unknown: table.rows().iter().any(CallRow::may_have_written),
+                any_interrupted: table.rows().iter().any(CallRow::is_interrupted_write),
                 follow_a_failure: table.has_written_after_a_failure(),
             },
             unmatched: unmatched.filter(|unmatched| !unmatched.writes.is_empty()),

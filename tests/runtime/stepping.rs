@@ -700,3 +700,20 @@ async fn a_script_that_is_held_back_by_its_own_arguments_is_idle_and_can_be_put_
     };
     assert_eq!(report.text(), "1,2,3,4,5");
 }
+
+#[test]
+fn the_model_hears_of_an_interrupted_write_even_if_the_script_has_caught_it() {
+    let text = |error: ToolError| {
+        let mut run = session().start(Request::script("await tools.read().catch(() => 'fine')"));
+        loop {
+            match block_on(run.next()) {
+                Step::Call { call, .. } => run.answer(&call.id(), Err(error.clone())).unwrap(),
+                Step::Done(report) => break report.text().to_owned(),
+                _ => {}
+            }
+        }
+    };
+    assert_eq!(text("refused".into()), "fine");
+    let lost = text(ToolError::from("lost").with_unknown_outcome());
+    assert_has(&lost, &["fine", "1 outcome unknown"]);
+}
