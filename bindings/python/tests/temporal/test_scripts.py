@@ -356,7 +356,7 @@ async def test_errors_reach_the_script():
     ]
     source = "await Promise.all([...'abcde'].map(n => tools[n]().catch(e => [e.message.slice(0, 40), e.data])))"
     async with serving(*tools) as queue:
-        errors = json.loads((await queue.run(source)).text)
+        errors = json.loads((await queue.run(source)).output)
     assert errors[:3] == [["no", {"code": 1}], ["NotFound: gone", [404]], ["ValueError: " + "x" * 28, None]]
     assert errors[3][0].startswith("d ran, but its result cannot") and errors[4][0].startswith(
         "e ran, but result is nan"
