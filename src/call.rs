@@ -32,6 +32,8 @@ pub(crate) struct Origin {
     /// The address of its pool of workers, which stands for a party that must not affect another.
     #[cfg(feature = "mcp")]
     pub party: usize,
+    #[cfg(feature = "mcp")]
+    pub elicitor: Option<crate::mcp::Elicitor>,
     /// The run whose tool or hook started this one.
     pub outer: Option<Arc<Origin>>,
 }

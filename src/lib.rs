@@ -73,6 +73,7 @@ mod scheduler;
 mod session;
 mod sketch;
 mod tool;
+mod trace;
 #[allow(unsafe_code)]
 mod worker;
 
@@ -94,6 +95,7 @@ pub use crate::session::{
     Exec, Ranker, Request, Run, Runtime, RuntimeBuilder, Session, SessionBuilder, Step,
 };
 pub use crate::tool::{Exposure, Tool, Traits};
+pub use crate::trace::{Trace, TracedCall};
 pub use crate::worker::Isolation;
 
 /// Compiles and runs the examples in the manual.

@@ -67,7 +67,7 @@ impl Block {
 }
 
 impl McpResult {
-    fn new(json: String) -> Self {
+    pub fn new(json: String) -> Self {
         Self {
             depth: JsonSize::of(&json).depth,
             json,

@@ -1,13 +1,17 @@
-//! Approval by elicitation. A hook files each question, and a request that is open asks it.
+//! Approvals, and servers' own questions, by elicitation. A hook files each question, and a request that is open asks it.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use rmcp::model::{ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction};
+use rmcp::model::{
+    ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction, ElicitationCapability,
+};
 use serde_json::Value;
 use tokio::sync::{Notify, oneshot};
 
+use super::{Answer, Elicitation};
 use crate::{Approval, Call};
 
 /// The form's one field, and its choices. A lone boolean will not do: some clients show it as the
@@ -30,12 +34,19 @@ pub(super) struct Desk {
     held: Mutex<HashSet<String>>,
     remembered: Mutex<HashSet<String>>,
     changed: Notify,
+    numbers: AtomicU64,
 }
 
 pub(super) struct Question {
     pub call: Call,
-    args: Arc<Value>,
-    reply: oneshot::Sender<Approval>,
+    /// Tells it from the others that a stateless client is sent with it.
+    pub key: String,
+    topic: Topic,
+}
+
+enum Topic {
+    Approval(Arc<Value>, oneshot::Sender<Approval>),
+    Server(Box<Elicitation>, oneshot::Sender<Answer>),
 }
 
 /// Marks a top-level call as attended while it lives.
@@ -89,18 +100,35 @@ impl Desk {
             && !self.remembered.lock().contains(call.tool().name())
         {
             let (reply, answer) = oneshot::channel();
-            self.waiting.lock().push_back(Question {
-                call: call.clone(),
-                args: args.clone(),
-                reply,
-            });
-            self.changed.notify_waiters();
+            self.file(call, call.id(), Topic::Approval(args.clone(), reply));
             // A question that its request dropped is filed again.
             if let Ok(approval) = answer.await {
                 return approval;
             }
         }
         Approval::Allow
+    }
+
+    /// The hook for a server's questions.
+    pub async fn elicit(self: Arc<Self>, call: Call, question: Elicitation) -> Answer {
+        let key = format!("{}.{}", call.id(), self.numbers.fetch_add(1, Relaxed));
+        loop {
+            let (reply, answer) = oneshot::channel();
+            self.file(
+                &call,
+                key.clone(),
+                Topic::Server(question.clone().into(), reply),
+            );
+            if let Ok(answer) = answer.await {
+                return answer;
+            }
+        }
+    }
+
+    fn file(&self, call: &Call, key: String, topic: Topic) {
+        let call = call.clone();
+        self.waiting.lock().push_back(Question { call, key, topic });
+        self.changed.notify_waiters();
     }
 
     pub fn attend(self: &Arc<Self>, id: String) -> Attendance {
@@ -111,15 +139,22 @@ impl Desk {
         }
     }
 
-    /// Only an acceptance allows the call, with a choice that allows it or with none.
     pub fn answer(&self, question: Question, answer: Option<ElicitResult>) {
+        match question.topic {
+            Topic::Approval(_, reply) => drop(reply.send(self.approval(&question.call, answer))),
+            Topic::Server(_, reply) => drop(reply.send(answer.into())),
+        }
+    }
+
+    /// Only an acceptance allows the call, with a choice that allows it or with none.
+    fn approval(&self, call: &Call, answer: Option<ElicitResult>) -> Approval {
         let choice = answer
             .filter(|answer| answer.action == ElicitationAction::Accept)
             .map(|answer| answer.content.unwrap_or_default()[FIELD].clone());
-        let approval = match choice {
+        match choice {
             Some(choice) if choice.is_null() || choice == ONCE => Approval::Allow,
             Some(choice) if choice == ALWAYS => {
-                let tool = question.call.tool().name();
+                let tool = call.tool().name();
                 self.remembered.lock().insert(tool.into());
                 Approval::Allow
             }
@@ -128,8 +163,7 @@ impl Desk {
             None => Approval::Deny(format!(
                 "the user did not approve it. If this client cannot ask anyone, the user can {REMEDY}"
             )),
-        };
-        let _ = question.reply.send(approval);
+        }
     }
 }
 
@@ -155,9 +189,11 @@ impl Attendance {
     pub fn take_question(&self) -> Option<Question> {
         let desk = &self.desk;
         let (mut waiting, attended) = (desk.waiting.lock(), desk.attended.lock());
-        waiting.retain(|question| {
-            !question.reply.is_closed()
-                && !desk.remembered.lock().contains(question.call.tool().name())
+        waiting.retain(|question| match &question.topic {
+            Topic::Approval(_, reply) => {
+                !reply.is_closed() && !desk.remembered.lock().contains(question.call.tool().name())
+            }
+            Topic::Server(_, reply) => !reply.is_closed(),
         });
         let is_ours = |question: &Question| {
             let parent = question.call.parent_id();
@@ -175,7 +211,26 @@ impl Drop for Attendance {
 }
 
 impl Question {
+    pub fn suits(&self, client: &ElicitationCapability) -> bool {
+        match &self.topic {
+            Topic::Server(question, _) if question.url().is_some() => client.url.is_some(),
+            _ => client.form.is_some() || client.url.is_none(),
+        }
+    }
+
+    /// Returns when nobody waits for the answer any more.
+    pub async fn withdrawn(&mut self) {
+        match &mut self.topic {
+            Topic::Approval(..) => self.call.cancellation().cancelled().await,
+            Topic::Server(_, reply) => reply.closed().await,
+        }
+    }
+
     pub fn request(&self) -> ElicitRequest {
+        let args = match &self.topic {
+            Topic::Approval(args, _) => args,
+            Topic::Server(question, _) => return ElicitRequest::new(question.relayed()),
+        };
         let form = serde_json::json!({
             "type": "object",
             "properties": {
@@ -187,7 +242,7 @@ impl Question {
         let message = format!(
             "Allow {:?} with these arguments?\n{}",
             self.call.tool().name(),
-            crate::printable_args(&self.args)
+            crate::printable_args(args)
         );
         ElicitRequest::new(ElicitRequestParams::FormElicitationParams {
             meta: None,
@@ -197,9 +252,14 @@ impl Question {
     }
 
     pub fn cannot_be_asked(self) {
-        let reason = format!(
-            "it needs approval, and this client cannot ask for that (it lacks elicitation). To run it unasked, {REMEDY}"
-        );
-        let _ = self.reply.send(Approval::Deny(reason));
+        match self.topic {
+            Topic::Approval(_, reply) => drop(reply.send(Approval::Deny(format!(
+                "it needs approval, and this client cannot ask for that (it lacks elicitation). To run it unasked, {REMEDY}"
+            )))),
+            Topic::Server(_, reply) => {
+                let why = "this client cannot ask its user that (it lacks this kind of elicitation)";
+                drop(reply.send(Answer::Unavailable(why.into())));
+            }
+        }
     }
 }

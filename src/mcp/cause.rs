@@ -6,6 +6,7 @@ use rmcp::ServiceError;
 use rmcp::service::ClientInitializeError;
 use rmcp::transport::DynamicTransportError;
 
+use super::auth::Unauthorized;
 use super::web::WebError;
 
 /// A shorter part of a URL is taken for a word.
@@ -13,14 +14,14 @@ const SECRET_BYTES: usize = 8;
 
 pub(super) fn of_start(error: &ClientInitializeError, url: Option<&str>) -> String {
     match error {
-        ClientInitializeError::TransportError { error, .. } => redact(root(error), url),
+        ClientInitializeError::TransportError { error, .. } => of_transport(error, url),
         other => redact(other.to_string(), url),
     }
 }
 
 pub(super) fn of_request(error: &ServiceError, url: Option<&str>) -> String {
     let text = match error {
-        ServiceError::TransportSend(error) => root(error),
+        ServiceError::TransportSend(error) => return of_transport(error, url),
         ServiceError::McpError(error) => match error.data.as_ref().filter(|data| !data.is_null()) {
             Some(data) => format!("{} (data: {data})", error.message),
             None => error.message.to_string(),
@@ -28,6 +29,21 @@ pub(super) fn of_request(error: &ServiceError, url: Option<&str>) -> String {
         other => other.to_string(),
     };
     redact(text, url)
+}
+
+fn of_transport(error: &DynamicTransportError, url: Option<&str>) -> String {
+    match error.error.downcast_ref().and_then(unauthorized) {
+        // It names the server and the file, whose words may be in the URL too.
+        Some(ours) => ours.to_string(),
+        None => redact(root(error), url),
+    }
+}
+
+fn unauthorized(error: &WebError) -> Option<&Unauthorized> {
+    match error {
+        WebError::Io(error) => error.get_ref()?.downcast_ref(),
+        _ => None,
+    }
 }
 
 fn of_http(error: &ServiceError) -> Option<&WebError> {
@@ -56,10 +72,9 @@ pub(super) fn is_lost_session(error: &ServiceError) -> bool {
 /// Whether a request was turned away, or never arrived, so that its tool did not run.
 pub(super) fn is_refusal(error: &ServiceError) -> bool {
     match of_http(error) {
-        Some(
-            WebError::SessionExpired | WebError::AuthRequired(_) | WebError::InsufficientScope(_),
-        ) => true,
+        Some(WebError::SessionExpired | WebError::InsufficientScope(_)) => true,
         Some(WebError::HttpStatus(failure)) => failure.status == 429,
+        Some(error @ WebError::Io(_)) => unauthorized(error).is_some(),
         Some(WebError::Client(error)) => error.is_connect(),
         Some(WebError::UnexpectedServerResponse(text)) => {
             ["400", "401", "403", "404", "405", "413"]
@@ -74,7 +89,6 @@ fn root(error: &DynamicTransportError) -> String {
     match error.error.downcast_ref() {
         // rmcp does not give its HTTP client's error as a source.
         Some(WebError::Client(error)) => innermost(error),
-        Some(WebError::AuthRequired(_)) => "it needs a login or a valid token (HTTP 401)".into(),
         Some(WebError::HttpStatus(failure)) => match &failure.retry_after {
             Some(delay) => format!("{failure} (Retry-After: {delay})"),
             None => failure.to_string(),
@@ -96,7 +110,11 @@ pub(super) fn redact(text: String, url: Option<&str>) -> String {
     let parts = [url, target]
         .into_iter()
         .chain(target.split(['/', '?', '&', '=']));
-    parts
+    without(text, parts)
+}
+
+pub(super) fn without<'a>(text: String, secrets: impl Iterator<Item = &'a str>) -> String {
+    secrets
         .filter(|part| part.len() >= SECRET_BYTES)
         .fold(text, |text, part| text.replace(part, "…"))
 }

@@ -6,23 +6,27 @@ use std::time::{Duration, Instant};
 
 use futures::future::OptionFuture;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ErrorCode, InputRequiredResult, InputResponses,
-    ListToolsRequest, ProtocolVersion, ServerResult, SubscriptionFilter,
+    CallToolRequest, CallToolRequestParams, ClientRequest, ErrorCode, GetExtensions, InputRequest,
+    InputRequiredResult, InputResponses, ListToolsRequest, ProtocolVersion, ReadResourceRequest,
+    ReadResourceRequestParams, ServerCapabilities, ServerNotification, ServerResult,
+    SubscriptionFilter,
 };
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, PeerRequestOptions};
 use rmcp::{ErrorData, Peer, RoleClient, ServiceError};
 use tokio_util::sync::CancellationToken;
 
+use super::auth::Credentials;
 use super::config::ServerConfig;
 use super::launch::{Service, Surroundings, connect, supervise};
 use super::notices::{InFlight, Notices};
 use super::replies::{self, Listing};
+use super::resources;
 use super::roots::ServerRoots;
 use super::sending::Sending;
 use super::slots::Slots;
-use super::{cause, lines, pending};
+use super::{cause, elicitation, lines, pending};
 use crate::child::{Child, Recording};
-use crate::{Output, ToolError, ToolErrorKind};
+use crate::{Call, Output, ToolError, ToolErrorKind};
 
 /// How long a server that has closed its pipes takes to exit.
 const EXITS_WITHIN: Duration = Duration::from_millis(100);
@@ -32,10 +36,32 @@ const ROUNDS: usize = 16;
 const RESUBSCRIBE_AFTER: Duration = Duration::from_millis(250);
 const RESUBSCRIBE_WITHIN: Duration = Duration::from_secs(300);
 
+/// What a script's call asks of a server.
+#[derive(Clone)]
+pub(super) enum Wanted {
+    Tool(CallToolRequestParams),
+    Resource(ReadResourceRequestParams),
+}
+
+impl Wanted {
+    fn request(self, state: Option<String>, answers: Option<InputResponses>) -> ClientRequest {
+        match self {
+            Self::Tool(mut params) => {
+                (params.request_state, params.input_responses) = (state, answers);
+                CallToolRequest::new(params).into()
+            }
+            Self::Resource(mut params) => {
+                (params.request_state, params.input_responses) = (state, answers);
+                ReadResourceRequest::new(params).into()
+            }
+        }
+    }
+}
+
 pub(super) struct Connection {
     name: String,
     url: Option<String>,
-    peer: Peer<RoleClient>,
+    pub peer: Peer<RoleClient>,
     notices: Notices,
     http_slots: Slots,
     /// The server has forgotten our session. The calls in flight may still get their answers.
@@ -50,6 +76,7 @@ impl Connection {
     pub async fn open(
         config: &ServerConfig,
         around: &Surroundings,
+        credentials: &Arc<Credentials>,
         give_up: impl Future<Output = String>,
     ) -> Result<Self, String> {
         let roots = around
@@ -58,6 +85,9 @@ impl Connection {
             .filter(|_| config.rules.roots != Some(false));
         let notices = Notices {
             roots: roots.map(|roots| Arc::new(ServerRoots::new(roots))),
+            prompts_changed: around.prompts_changed.clone(),
+            asker: (around.relays_questions && config.rules.elicitation != Some(false))
+                .then(|| config.name.clone()),
             ..Notices::default()
         };
         let mut child = None;
@@ -66,6 +96,7 @@ impl Connection {
             match connect(
                 config,
                 around,
+                credentials,
                 &notices,
                 ClientLifecycleMode::Initialize,
                 &mut child,
@@ -79,7 +110,7 @@ impl Connection {
                     let stateless = ClientLifecycleMode::Discover {
                         preferred_versions: vec![ProtocolVersion::V_2026_07_28],
                     };
-                    connect(config, around, &notices, stateless, &mut child)
+                    connect(config, around, credentials, &notices, stateless, &mut child)
                         .await?
                         .map_err(|_| cause(first))
                 }
@@ -146,6 +177,13 @@ impl Connection {
         self.peer.peer_info()?.instructions.clone()
     }
 
+    pub fn capabilities(&self) -> ServerCapabilities {
+        self.peer
+            .peer_info()
+            .map(|info| info.capabilities.clone())
+            .unwrap_or_default()
+    }
+
     pub async fn explain(&self, problem: impl std::fmt::Display) -> String {
         explain(self.stderr.as_ref(), problem.to_string()).await
     }
@@ -164,7 +202,7 @@ impl Connection {
 
     /// The cause. After a lost session the next use opens another connection, and this one closes
     /// when its calls have ended.
-    fn note_failure(&self, error: &ServiceError) -> String {
+    pub fn note_failure(&self, error: &ServiceError) -> String {
         if cause::is_lost_session(error) && !self.is_expired.swap(true, Relaxed) {
             let (drained, closed) = (self.http_slots.drained(), self.closed.clone());
             tokio::spawn(async move {
@@ -210,18 +248,21 @@ impl Connection {
         let (mut pause, mut is_first) = (RESUBSCRIBE_AFTER, true);
         loop {
             let began = Instant::now();
-            match self
-                .peer
-                .listen(SubscriptionFilter::builder().tools_list_changed().build())
-                .await
-            {
+            let mut wanted = SubscriptionFilter::builder().tools_list_changed().build();
+            wanted.prompts_list_changed = self.capabilities().prompts.map(|_| true);
+            match self.peer.listen(wanted).await {
                 Ok(mut news) => {
                     // The list may have changed while nobody listened.
                     if !is_first {
                         self.notices.list_changed.notify_one();
                     }
-                    while let Ok(Some(_)) = news.next().await {
-                        self.notices.list_changed.notify_one();
+                    while let Ok(Some(change)) = news.next().await {
+                        match change {
+                            ServerNotification::PromptListChangedNotification(_) => {
+                                self.notices.prompts_changed.send_replace(())
+                            }
+                            _ => self.notices.list_changed.notify_one(),
+                        }
                     }
                 }
                 Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => {
@@ -238,35 +279,39 @@ impl Connection {
     }
 
     /// Sends the call once. Dropping the future cancels it at the server.
-    pub async fn call(
-        &self,
-        params: &CallToolRequestParams,
-        sending: &Sending,
-    ) -> Result<Output, ToolError> {
+    pub async fn call(&self, wanted: &Wanted, sending: &Sending) -> Result<Output, ToolError> {
         if let Some(roots) = self.notices.roots.as_ref().filter(|_| !self.is_stateless()) {
             roots.update(&self.peer).await;
         }
         let mut continuation = None;
         for _ in 0..ROUNDS {
-            let mut params = params.clone();
-            (params.request_state, params.input_responses) =
-                continuation.take().unwrap_or_default();
-            let error = match self.request(params, sending).await {
-                Ok(ServerResult::InputRequiredResult(more))
-                    if let Some(answers) = self.answers(&more).await =>
+            let (state, answers) = continuation.take().unwrap_or_default();
+            let error = match self
+                .request(wanted.clone().request(state, answers), sending)
+                .await
+            {
+                Ok(ServerResult::InputRequiredResult(more)) => match self
+                    .answers(&more, &sending.call)
+                    .await
                 {
-                    continuation = Some((
-                        more.request_state,
-                        Some(answers).filter(|answers| !answers.is_empty()),
-                    ));
-                    continue;
-                }
-                Ok(ServerResult::InputRequiredResult(_) | ServerResult::CreateTaskResult(_)) => {
-                    format!(
-                        "the server {:?} wants input or a task, which toolscript does not give",
-                        self.name
-                    )
-                    .into()
+                    Ok(answers) => {
+                        continuation = Some((
+                            more.request_state,
+                            Some(answers).filter(|answers| !answers.is_empty()),
+                        ));
+                        continue;
+                    }
+                    Err(why) => format!("the server {:?} wants input, but {why}", self.name).into(),
+                },
+                Ok(ServerResult::CreateTaskResult(_)) => format!(
+                    "the server {:?} wants a task, which toolscript does not give",
+                    self.name
+                )
+                .into(),
+                Ok(ServerResult::ReadResourceResult(read))
+                    if matches!(wanted, Wanted::Resource(_)) =>
+                {
+                    return Ok(resources::contents(read));
                 }
                 Ok(result) => {
                     return sending
@@ -328,18 +373,28 @@ impl Connection {
         .with_unknown_outcome())
     }
 
-    /// What a stateless server asks for in the middle of a call, if we have all of it.
-    async fn answers(&self, asked: &InputRequiredResult) -> Option<InputResponses> {
+    /// What a stateless server asks for in the middle of a call, or why it cannot have that.
+    async fn answers(
+        &self,
+        asked: &InputRequiredResult,
+        call: &Call,
+    ) -> Result<InputResponses, String> {
         let mut answers = InputResponses::new();
         for (key, request) in asked.input_requests.iter().flatten() {
-            let roots = self
-                .notices
-                .roots
-                .as_ref()
-                .filter(|_| ServerRoots::is_request(request))?;
-            answers.insert(key.clone(), serde_json::json!(roots.answer().await));
+            let answer = match (request, &self.notices.roots, &self.notices.asker) {
+                (InputRequest::Elicitation(question), _, Some(server)) => {
+                    serde_json::json!(
+                        elicitation::ask(server, call, question.params.clone()).await?
+                    )
+                }
+                (_, Some(roots), _) if ServerRoots::is_request(request) => {
+                    serde_json::json!(roots.answer().await)
+                }
+                _ => return Err("it is of a kind that was not offered, such as sampling".into()),
+            };
+            answers.insert(key.clone(), answer);
         }
-        Some(answers)
+        Ok(answers)
     }
 
     fn is_stateless(&self) -> bool {
@@ -349,20 +404,14 @@ impl Connection {
 
     async fn request(
         &self,
-        params: CallToolRequestParams,
+        mut request: ClientRequest,
         sending: &Sending,
     ) -> Result<ServerResult, ServiceError> {
-        let mut request = CallToolRequest::new(params);
-        request.extensions.insert(sending.clone());
-        // rmcp's own queue for HTTP would send a request whatever had become of its run.
+        request.extensions_mut().insert(sending.clone());
         let mut _slot = None;
         if self.url.is_some() {
             _slot = Some(self.http_slots.take(&sending.call).await);
-            if !sending.begin() {
-                return Err(ServiceError::Cancelled { reason: None });
-            }
         }
-        let (request, call) = (request.into(), &sending.call);
         let handle = self
             .peer
             .send_cancellable_request(request, PeerRequestOptions::no_options())
@@ -370,7 +419,7 @@ impl Connection {
         self.notices
             .calls
             .lock()
-            .insert(handle.progress_token.clone(), call.clone());
+            .insert(handle.progress_token.clone(), sending.clone());
         let _in_flight = InFlight {
             notices: &self.notices,
             token: handle.progress_token.clone(),

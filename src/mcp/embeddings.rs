@@ -58,9 +58,9 @@ impl Endpoint {
         let headers =
             web::headers(&config.headers).map_err(|why| format!("search.embeddings.{why}"))?;
         Ok(Self {
+            http: web::client(&config.url)?,
             config,
             headers,
-            http: web::client()?,
             problem: Arc::default(),
             changed,
         })

@@ -4,14 +4,17 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::DropGuard;
 
-use super::config::Rules;
+use super::config::{Policy, Rules};
 use super::embeddings::Endpoint;
 use super::launch::{CHAIN, Surroundings};
+use super::prompts::Prompts;
 use super::roots::Roots;
+use super::status::{self, ServerStatus};
 use super::upstream::{Upstream, matches};
 use super::{Config, Error};
 use crate::catalog::{self, Notes};
@@ -89,6 +92,8 @@ impl Gateway {
             // A result may come twice, as text and as structured content, and escaped.
             message_bytes: (4 * config.limits.value_bytes).max(64 << 20),
             roots: config.shares_roots.then(Arc::default),
+            relays_questions: config.relays_questions,
+            prompts_changed: Default::default(),
             shutdown: Default::default(),
             tasks: Default::default(),
             tokio: tokio::runtime::Handle::current(),
@@ -97,7 +102,14 @@ impl Gateway {
         let upstreams: Vec<_> = config
             .servers
             .iter()
-            .map(|s| Upstream::new(s.clone(), around.clone(), changed.clone()))
+            .map(|s| {
+                Upstream::new(
+                    s.clone(),
+                    config.path.as_deref(),
+                    around.clone(),
+                    changed.clone(),
+                )
+            })
             .collect();
         for upstream in &upstreams {
             tokio::spawn(upstream.clone().launch());
@@ -194,8 +206,63 @@ impl Gateway {
             .iter()
             .any(|sign| text.contains(sign))
         };
-        let _ = tokio::time::timeout(CALL_WAITS, self.wait_for(may_need)).await;
+        let waiting = async {
+            for upstream in self
+                .inner
+                .upstreams
+                .iter()
+                .filter(|upstream| upstream.can_start_with_new_login())
+            {
+                let _ = upstream.connect().await;
+                self.inner.register();
+            }
+            self.wait_for(may_need).await
+        };
+        let _ = tokio::time::timeout(CALL_WAITS, waiting).await;
         self.mistake()
+    }
+
+    /// Waits briefly for the servers that are starting, and gives those that have prompts for a client.
+    pub(super) async fn prompts(&self) -> Prompts {
+        let _ = tokio::time::timeout(LIST_WAITS, self.wait_for(|_| true)).await;
+        let is_offered = |upstream: &&Arc<Upstream>| {
+            let rules = &upstream.config.rules;
+            upstream.has_prompts()
+                && rules.approval != Some(Policy::Deny)
+                && is_in_scope(&self.inner.config, &rules.prefix)
+        };
+        Prompts(
+            self.inner
+                .upstreams
+                .iter()
+                .filter(is_offered)
+                .cloned()
+                .collect(),
+        )
+    }
+
+    pub(super) fn prompt_changes(&self) -> watch::Receiver<()> {
+        self.inner.around.prompts_changed.subscribe()
+    }
+
+    /// How each entry of the configuration is doing now.
+    pub fn status(&self) -> Vec<ServerStatus> {
+        let registered = self.inner.registered.lock().clone();
+        let running = self
+            .inner
+            .upstreams
+            .iter()
+            .enumerate()
+            .map(|(index, upstream)| {
+                let own = registered.iter().filter(|(_, owner)| **owner == index);
+                ServerStatus {
+                    tools: own.map(|(name, _)| name.clone()).sorted().collect(),
+                    ..upstream.status()
+                }
+            });
+        running
+            .chain(status::unstarted(&self.inner.config))
+            .collect()
     }
 
     /// What a client that defers tools shows its model in their place.
@@ -295,22 +362,19 @@ fn introduction(config: &Config) -> String {
     server_names(config).map(introduce).unwrap_or_default()
 }
 
+/// Whether `allow` and `deny` may leave a server with this prefix any tools.
+fn is_in_scope(config: &Config, prefix: &str) -> bool {
+    let is_allowed = |allow: &Vec<String>| allow.iter().any(|pattern| reaches(pattern, prefix));
+    let denies_all = |pattern: &String| pattern.ends_with('*') && matches(pattern, prefix);
+    config.allow.as_ref().is_none_or(is_allowed) && !config.deny.iter().any(denies_all)
+}
+
 /// The servers in scope, as far as they fit.
 fn server_names(config: &Config) -> Option<String> {
-    let is_in_scope = |prefix: &str| {
-        config
-            .allow
-            .as_ref()
-            .is_none_or(|allow| allow.iter().any(|pattern| reaches(pattern, prefix)))
-            && !config
-                .deny
-                .iter()
-                .any(|pattern| pattern.ends_with('*') && matches(pattern, prefix))
-    };
     let servers = config
         .servers
         .iter()
-        .filter(|server| is_in_scope(&server.rules.prefix));
+        .filter(|server| is_in_scope(config, &server.rules.prefix));
     let mut names: Vec<String> = servers
         .map(|server| server.name.escape_debug().collect())
         .collect();
@@ -440,7 +504,7 @@ impl Inner {
             .filter(|upstream| upstream.listed().is_none());
         let mut away = unlisted
             .map(|upstream| &upstream.config.rules.prefix)
-            .chain(&self.config.disabled)
+            .chain(self.config.disabled.iter().map(|entry| &entry.prefix))
             .chain(self.config.unusable.iter().map(|entry| &entry.prefix));
         !names.any(|name| matches(pattern, name.as_ref()))
             && !away.any(|prefix| reaches(pattern, prefix))

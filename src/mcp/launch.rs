@@ -11,6 +11,7 @@ use rmcp::{ClientServiceExt, RoleClient};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::auth::Credentials;
 use super::config::ServerConfig;
 use super::lines::Lines;
 use super::notices::Notices;
@@ -60,6 +61,9 @@ pub(super) struct Surroundings {
     pub message_bytes: usize,
     /// Only for a gateway that shares its client's.
     pub roots: Option<Arc<Roots>>,
+    pub relays_questions: bool,
+    /// Notified when any server's prompts may have changed.
+    pub prompts_changed: tokio::sync::watch::Sender<()>,
     pub shutdown: CancellationToken,
     pub tasks: TaskTracker,
     /// Where the gateway was started, for the plain functions that start a server.
@@ -70,6 +74,7 @@ pub(super) struct Surroundings {
 pub(super) async fn connect(
     config: &ServerConfig,
     around: &Surroundings,
+    credentials: &Arc<Credentials>,
     notices: &Notices,
     mode: ClientLifecycleMode,
     child: &mut Option<Child>,
@@ -86,7 +91,10 @@ pub(super) async fn connect(
         return Ok(notices
             .clone()
             .serve_with_lifecycle(
-                StreamableHttpClientTransport::with_client(WebClient::new()?, http),
+                StreamableHttpClientTransport::with_client(
+                    WebClient::new(url, credentials.clone())?,
+                    http,
+                ),
                 mode,
             )
             .await);

@@ -11,10 +11,12 @@
 //! ```
 
 mod approval;
+mod auth;
 mod bulky;
 mod cause;
 mod config;
 mod connection;
+mod elicitation;
 mod embeddings;
 mod gateway;
 mod http;
@@ -24,12 +26,15 @@ mod listing;
 mod notices;
 mod pending;
 mod progress;
+mod prompts;
 mod replies;
 mod requests;
+mod resources;
 mod roots;
 mod sending;
 mod server;
 mod slots;
+mod status;
 mod strays;
 mod upstream;
 mod web;
@@ -39,10 +44,14 @@ use std::sync::LazyLock;
 
 use rmcp::model::ProtocolVersion;
 
+pub use self::auth::{Login, logout};
 pub use self::config::Config;
+pub(crate) use self::elicitation::Elicitor;
+pub use self::elicitation::{Answer, Elicitation};
 pub use self::gateway::Gateway;
 pub use self::http::Listener;
 pub use self::server::Server;
+pub use self::status::{ServerState, ServerStatus};
 #[cfg(feature = "qwen")]
 pub(crate) use self::upstream::matches;
 
@@ -56,6 +65,9 @@ pub enum Error {
     /// The runtime could not be built.
     #[error(transparent)]
     Runtime(#[from] crate::Error),
+    /// A login or a logout failed.
+    #[error("{0}")]
+    Login(String),
     /// Serving failed.
     #[error("{0}")]
     Serve(String),

@@ -13,7 +13,7 @@ use crate::mcp_result::{McpResult, Parts};
 use crate::output::{Body, Response};
 use crate::{Output, ToolError};
 
-const LIST_PAGES: usize = 10_000;
+pub(super) const LIST_PAGES: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct Listing {

@@ -1,6 +1,7 @@
 //! One client's `tools/call` requests: run, report progress, ask for approval, answer.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -74,6 +75,8 @@ impl Client {
             let desk = desk.clone();
             setup = setup.approve(move |call, args| desk.clone().approve(call, args));
         }
+        let for_servers = desk.clone();
+        setup = setup.elicit(move |call, question| for_servers.clone().elicit(call, question));
         let key =
             super::secret().map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
         let codec = RequestStateCodec::new_unchecked(key);
@@ -102,18 +105,30 @@ impl Client {
             id: &ongoing.attendance.id,
             awaited: ongoing.awaited.as_deref(),
         };
-        let question = tokio::select! {
-            biased;
-            () = context.ct.cancelled() => None,
-            () = progress.follow(subject) => None,
-            Some(report) = &mut ongoing.report => {
-                progress.finish(subject).await;
-                if ongoing.cancel.is_cancelled() && *report.ending() == Ending::Cancelled {
-                    return Ok(result_of_giving_way(report).into());
+        let question = {
+            let open_form = tokio::sync::Mutex::new(());
+            let mut asking = pin!(self.ask(&ongoing.attendance, &context, &open_form));
+            let reporting = async {
+                let report = (&mut ongoing.report).await?;
+                // The end of this request would take a server's form away while the user fills it in.
+                if *report.ending() == Ending::Yielded {
+                    drop(open_form.lock().await);
                 }
-                return Ok(result(&report).into());
+                Some(report)
+            };
+            tokio::select! {
+                biased;
+                () = context.ct.cancelled() => None,
+                () = progress.follow(subject) => None,
+                Some(report) = reporting => {
+                    progress.finish(subject).await;
+                    if ongoing.cancel.is_cancelled() && *report.ending() == Ending::Cancelled {
+                        return Ok(result_of_giving_way(report).into());
+                    }
+                    return Ok(result(&report).into());
+                }
+                question = &mut asking => Some(question),
             }
-            question = self.ask(&ongoing.attendance, &context) => Some(question),
         };
         let question =
             question.ok_or_else(|| ErrorData::internal_error("the request was cancelled", None))?;
@@ -129,6 +144,7 @@ impl Client {
         // Calls that were made together file their questions from tasks of their own.
         tokio::task::yield_now().await;
         let others = std::iter::from_fn(|| ongoing.attendance.take_question());
+        let others = others.filter_map(|question| askable(question, &context));
         let questions = std::iter::once(question).chain(others).collect();
         Ok(self.park(&name, ongoing, questions).into())
     }
@@ -165,39 +181,38 @@ impl Client {
     }
 
     /// Asks questions one at a time. Returns only with one that a stateless client must be sent.
-    async fn ask(&self, attendance: &Attendance, context: &RequestContext<RoleServer>) -> Question {
+    async fn ask(
+        &self,
+        attendance: &Attendance,
+        context: &RequestContext<RoleServer>,
+        open_form: &tokio::sync::Mutex<()>,
+    ) -> Question {
         loop {
-            let question = attendance.next_question().await;
-            let elicitation = context
-                .client_capabilities()
-                .and_then(|capabilities| capabilities.elicitation);
-            if !elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none()) {
-                question.cannot_be_asked();
-            } else if is_stateless(context) {
+            let Some(mut question) = askable(attendance.next_question().await, context) else {
+                continue;
+            };
+            if is_stateless(context) {
                 return question;
-            } else {
-                let asking = async {
-                    let (request, options) =
-                        (question.request().into(), PeerRequestOptions::no_options());
-                    pending::response(
-                        context
-                            .peer
-                            .send_cancellable_request(request, options)
-                            .await?,
-                    )
-                    .await
-                };
-                let answer = match question
-                    .call
-                    .cancellation()
-                    .run_until_cancelled(asking)
-                    .await
-                {
-                    Some(Ok(ClientResult::ElicitResult(answer))) => Some(answer),
-                    _ => None,
-                };
-                self.desk.answer(question, answer);
             }
+            let _open = open_form.lock().await;
+            let (request, options) = (question.request().into(), PeerRequestOptions::no_options());
+            let asking = async {
+                pending::response(
+                    context
+                        .peer
+                        .send_cancellable_request(request, options)
+                        .await?,
+                )
+                .await
+            };
+            let answer = tokio::select! {
+                response = asking => match response {
+                    Ok(ClientResult::ElicitResult(answer)) => Some(answer),
+                    _ => None,
+                },
+                () = question.withdrawn() => None,
+            };
+            self.desk.answer(question, answer);
         }
     }
 
@@ -273,7 +288,7 @@ impl Client {
             .iter()
             .map(|question| {
                 (
-                    question.call.id(),
+                    question.key.clone(),
                     InputRequest::Elicitation(question.request()),
                 )
             })
@@ -317,13 +332,25 @@ impl Client {
         let mut answers = request.input_responses.unwrap_or_default();
         for question in questions {
             // With no answer, the question is dropped here and so is asked again.
-            if let Some(answer) = answers.remove(&question.call.id()) {
+            if let Some(answer) = answers.remove(&question.key) {
                 self.desk
                     .answer(question, serde_json::from_value(answer).ok());
             }
         }
         Ok(ongoing)
     }
+}
+
+/// A question that this client cannot show gets its answer here.
+fn askable(question: Question, context: &RequestContext<RoleServer>) -> Option<Question> {
+    let modes = context
+        .client_capabilities()
+        .and_then(|client| client.elicitation);
+    if modes.is_some_and(|modes| question.suits(&modes)) {
+        return Some(question);
+    }
+    question.cannot_be_asked();
+    None
 }
 
 pub(super) fn is_stateless(context: &RequestContext<RoleServer>) -> bool {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rmcp::model::RequestId;
 
 use crate::output::Response;
 use crate::{Call, ToolError};
@@ -13,6 +14,8 @@ pub(super) struct Sending {
     pub call: Call,
     is_sent: Arc<Mutex<bool>>,
     response: Arc<Mutex<Option<Response>>>,
+    /// The server's requests that came on this call's own stream.
+    requests: Arc<Mutex<Vec<RequestId>>>,
 }
 
 impl Sending {
@@ -21,6 +24,7 @@ impl Sending {
             call,
             is_sent: Arc::default(),
             response: Arc::default(),
+            requests: Arc::default(),
         }
     }
 
@@ -43,6 +47,14 @@ impl Sending {
 
     pub fn take_response(&self) -> Option<Response> {
         self.response.lock().take()
+    }
+
+    pub fn note_request(&self, id: Option<RequestId>) {
+        self.requests.lock().extend(id);
+    }
+
+    pub fn has_brought(&self, request: &RequestId) -> bool {
+        self.requests.lock().contains(request)
     }
 
     pub fn is_sent(&self) -> bool {

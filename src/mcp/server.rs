@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ListToolsResult, PaginatedRequestParams,
-    ServerCapabilities, ServerConfig, SubscriptionFilter,
+    CallToolRequestParams, CallToolResponse, CompleteRequestParams, CompleteResult,
+    GetPromptRequestParams, GetPromptResponse, ListPromptsResult, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter,
 };
 use rmcp::service::{
     NotificationContext, RequestContext, ServerInitializeError, SubscriptionContext,
@@ -17,6 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::http::SessionEnd;
 use super::lines::Lines;
+use super::prompts::Prompts;
 use super::requests::{Client, is_stateless};
 use super::roots::Roots;
 use super::{Error, Gateway, listing};
@@ -72,7 +74,16 @@ impl Server {
         }
     }
 
-    /// Leaves approval to the hooks of the session, and never asks the client.
+    /// Changes how its sessions are set up, as to add a hook.
+    #[must_use]
+    pub fn with_setup(self, change: impl FnOnce(SessionBuilder) -> SessionBuilder) -> Self {
+        Self {
+            setup: change(self.setup),
+            ..self
+        }
+    }
+
+    /// Leaves approval to the hooks of the session, and never asks the client for it.
     #[must_use]
     pub fn without_elicitation(self) -> Self {
         Self {
@@ -81,7 +92,7 @@ impl Server {
         }
     }
 
-    /// Never asks the client, and allows what it would have been asked about.
+    /// Never asks the client for approval, and allows what it would have been asked about.
     #[must_use]
     pub fn approving_all(self) -> Self {
         Self {
@@ -147,6 +158,22 @@ impl Server {
             roots: None,
             _going: gone.clone().drop_guard(),
             gone,
+        }
+    }
+
+    async fn prompts(&self) -> Prompts {
+        match &self.gateway {
+            Some(gateway) => gateway.prompts().await,
+            None => Prompts(Vec::new()),
+        }
+    }
+
+    async fn on_prompt_changes<F: Future>(&self, tell: impl Fn() -> F) {
+        let Some(mut changes) = self.gateway.as_ref().map(Gateway::prompt_changes) else {
+            return std::future::pending().await;
+        };
+        while changes.changed().await.is_ok() {
+            tell().await;
         }
     }
 
@@ -220,6 +247,9 @@ impl ServerHandler for Handler {
         let capabilities = ServerCapabilities::builder()
             .enable_tools()
             .enable_tool_list_changed()
+            .enable_prompts()
+            .enable_prompts_list_changed()
+            .enable_completions()
             .build();
         let mut info = ServerConfig::new(capabilities).with_server_info(super::implementation());
         info.instructions = self.server.instructions.clone();
@@ -294,6 +324,32 @@ impl ServerHandler for Handler {
         }
     }
 
+    async fn list_prompts(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        Ok(ListPromptsResult::with_all_items(
+            self.server.prompts().await.list().await,
+        ))
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        self.server.prompts().await.get(request).await
+    }
+
+    async fn complete(
+        &self,
+        request: CompleteRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CompleteResult, ErrorData> {
+        self.server.prompts().await.complete(request).await
+    }
+
     async fn on_roots_list_changed(&self, context: NotificationContext<RoleServer>) {
         if let Some(roots) = &self.roots {
             self.gone
@@ -305,20 +361,28 @@ impl ServerHandler for Handler {
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
         let (server, gone, client) = (self.server.clone(), self.gone.clone(), context.peer.clone());
         tokio::spawn(async move {
-            gone.run_until_cancelled(server.on_changes(|| client.notify_tool_list_changed()))
+            let tools = server.on_changes(|| client.notify_tool_list_changed());
+            let prompts = server.on_prompt_changes(|| client.notify_prompt_list_changed());
+            gone.run_until_cancelled(futures::future::join(tools, prompts))
                 .await
         });
         self.on_roots_list_changed(context).await;
     }
 
     fn accepted_subscription_filter(&self, _: &SubscriptionFilter) -> Option<SubscriptionFilter> {
-        Some(SubscriptionFilter::builder().tools_list_changed().build())
+        Some(
+            SubscriptionFilter::builder()
+                .tools_list_changed()
+                .prompts_list_changed()
+                .build(),
+        )
     }
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
         tokio::select! {
             () = context.cancelled() => Ok(()),
             () = self.server.on_changes(|| context.sink().notify_tool_list_changed()) => Ok(()),
+            () = self.server.on_prompt_changes(|| context.sink().notify_prompt_list_changed()) => Ok(()),
         }
     }
 }

@@ -4,17 +4,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rmcp::model::CallToolRequestParams;
+use rmcp::model::{CallToolRequestParams, ReadResourceRequestParams};
 use serde_json::Value;
 use tokio::sync::Notify;
 use wildmatch::WildMatchPattern;
 
+use super::auth::Credentials;
 use super::bulky;
 use super::config::{Policy, ServerConfig, ToolConfig};
-use super::connection::Connection;
+use super::connection::{Connection, Wanted};
 use super::launch::Surroundings;
 use super::replies::Listing;
+use super::resources::{self, Operation};
 use super::sending::Sending;
+use super::status::{self, ServerState, ServerStatus};
 use crate::json_size::BULKY_BYTES;
 use crate::output::Body;
 use crate::{Call, Exposure, Output, Tool, ToolError, ToolErrorKind};
@@ -23,6 +26,8 @@ use crate::{Call, Exposure, Output, Tool, ToolError, ToolErrorKind};
 const STARTUP: Duration = Duration::from_secs(15);
 /// How long a server may take to start and list its tools, unless `startup_ms` is longer.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(120);
+/// How often a server that could not start for want of a login looks for one.
+const LOOK_FOR_LOGIN_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) fn matches(pattern: &str, name: &str) -> bool {
     WildMatchPattern::<'*', '\0'>::new(pattern).matches(name)
@@ -31,6 +36,7 @@ pub(crate) fn matches(pattern: &str, name: &str) -> bool {
 pub(super) struct Upstream {
     pub config: ServerConfig,
     around: Surroundings,
+    credentials: Arc<Credentials>,
     /// Locked while the server starts, so that calls share one start.
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
     state: Mutex<State>,
@@ -44,6 +50,8 @@ struct State {
     /// What was wrong with the last list, or with getting it.
     flaws: Vec<String>,
     instructions: Option<String>,
+    has_prompts: bool,
+    startup: Option<Duration>,
     problem: Option<String>,
     /// Its first start has ended, or has outlasted `startup_ms`.
     has_had_its_time: bool,
@@ -52,8 +60,14 @@ struct State {
 }
 
 impl Upstream {
-    pub fn new(config: ServerConfig, around: Surroundings, changed: Arc<Notify>) -> Arc<Self> {
+    pub fn new(
+        config: ServerConfig,
+        file: Option<&std::path::Path>,
+        around: Surroundings,
+        changed: Arc<Notify>,
+    ) -> Arc<Self> {
         Arc::new(Self {
+            credentials: Arc::new(Credentials::new(&config, file, around.tasks.clone())),
             config,
             around,
             connection: Default::default(),
@@ -80,6 +94,52 @@ impl Upstream {
         let _ = tokio::time::timeout(patience, self.connect()).await;
         self.state.lock().has_had_its_time = true;
         self.changed.notify_one();
+        self.around
+            .shutdown
+            .run_until_cancelled(self.wait_for_login())
+            .await;
+    }
+
+    async fn wait_for_login(self: &Arc<Self>) {
+        while self.config.launch.url.is_some() && self.listed().is_none() {
+            tokio::time::sleep(LOOK_FOR_LOGIN_EVERY).await;
+            if self.can_start_with_new_login() {
+                let _ = self.connect().await;
+            }
+        }
+    }
+
+    pub fn can_start_with_new_login(&self) -> bool {
+        self.listed().is_none() && self.credentials.has_new_login()
+    }
+
+    pub fn has_prompts(&self) -> bool {
+        self.state.lock().has_prompts
+    }
+
+    /// All but its tools, whose names the gateway decides.
+    pub fn status(&self) -> ServerStatus {
+        let (problems, login) = (self.problems(), self.credentials.wanted_login());
+        let own = self.state.lock();
+        let state = match (&own.problem, &own.listed) {
+            (Some(_), _) if login.is_some() => ServerState::NeedsLogin,
+            (Some(_), _) => ServerState::Down,
+            (None, None) => ServerState::Starting,
+            (None, Some(_)) => ServerState::Ready,
+        };
+        let remedy = status::remedy(
+            &self.config,
+            state,
+            own.problem.as_deref().unwrap_or_default(),
+        );
+        ServerStatus {
+            startup_ms: own.startup.map(|time| time.as_millis() as u64),
+            problems,
+            remedy: remedy
+                .map(Into::into)
+                .or(login.map(|command| format!("Run: {command}"))),
+            ..ServerStatus::new(&self.config.name, state)
+        }
     }
 
     pub fn is_awaited(&self) -> bool {
@@ -159,6 +219,7 @@ impl Upstream {
             .map_err(|why| format!("the server {:?} failed to start: {why}", self.config.name));
         let mut state = self.state.lock();
         state.problem = opened.as_ref().err().cloned();
+        self.credentials.note_start(state.problem.as_deref());
         (state.failures, state.failed_at) = if opened.is_ok() {
             (0, None)
         } else {
@@ -186,7 +247,9 @@ impl Upstream {
             Some(()) => format!("it did not answer in {} s", patience.as_secs()),
             None => "the gateway has shut down".to_owned(),
         };
-        let connection = Connection::open(&self.config, &self.around, give_up()).await?;
+        let began = Instant::now();
+        let connection =
+            Connection::open(&self.config, &self.around, &self.credentials, give_up()).await?;
         let listed = tokio::select! {
             listed = self.refresh(&connection) => listed,
             reason = give_up() => Err(reason),
@@ -195,11 +258,23 @@ impl Upstream {
             connection.closed.cancel();
             return Err(connection.explain(problem).await);
         }
+        let has_prompts = connection.capabilities().prompts.is_some();
+        let mut state = self.state.lock();
+        (state.startup, state.has_prompts) = (Some(began.elapsed()), has_prompts);
+        if has_prompts {
+            self.around.prompts_changed.send_replace(());
+        }
         Ok(Arc::new(connection))
     }
 
     async fn refresh(&self, connection: &Connection) -> Result<(), String> {
-        let Listing { tools, mut flaws } = connection.list_tools().await?;
+        let Listing {
+            mut tools,
+            mut flaws,
+        } = connection.list_tools().await?;
+        if connection.capabilities().resources.is_some() {
+            resources::add_tools(&self.config, &mut tools);
+        }
         let is_idle = |pattern: &&String| !tools.iter().any(|tool| self.names(pattern, &tool.name));
         let idle = self.config.rules.exclude.iter().filter(is_idle);
         flaws.extend(idle.map(|pattern| format!("excludeTools: {pattern:?} matches no tool")));
@@ -308,13 +383,17 @@ impl Upstream {
             },
         );
 
-        let upstream = self.clone();
+        let (upstream, operation) = (self.clone(), Operation::of(remote));
         let description = remote.description.as_deref().unwrap_or_default();
         let mut tool = Tool::raw(
             name,
             description,
             remote.schema_as_json_value(),
-            move |args, call| upstream.clone().call(own_name.clone(), policy, args, call),
+            move |args, call| {
+                upstream
+                    .clone()
+                    .call(own_name.clone(), operation, policy, args, call)
+            },
         );
         if let Some(schema) = &remote.output_schema {
             tool = tool.with_output_schema(Value::Object((**schema).clone()));
@@ -362,6 +441,7 @@ impl Upstream {
     async fn call(
         self: Arc<Self>,
         name: String,
+        operation: Option<Operation>,
         policy: Policy,
         args: Value,
         call: Call,
@@ -384,14 +464,27 @@ impl Upstream {
         };
         let sending = Sending::new(call);
         let calling = async {
-            let params = CallToolRequestParams::new(name).with_arguments(args);
+            let uri = || args.get("uri").and_then(Value::as_str).unwrap_or_default();
+            let wanted = match operation {
+                None => Some(Wanted::Tool(
+                    CallToolRequestParams::new(name).with_arguments(args),
+                )),
+                Some(Operation::Read) => {
+                    Some(Wanted::Resource(ReadResourceRequestParams::new(uri())))
+                }
+                Some(Operation::List) => None,
+            };
+            let send = async |connection: Arc<Connection>| match &wanted {
+                Some(wanted) => connection.call(wanted, &sending).await,
+                None => resources::list(&connection).await,
+            };
             let connection = self.connect().await?;
-            let response = connection.call(&params, &sending).await;
+            let response = send(connection.clone()).await;
             if sending.is_sent() || connection.is_open() || !sending.call.may_start() {
                 return response;
             }
             // The call met an expired session, or a server that had just stopped.
-            self.connect().await?.call(&params, &sending).await
+            send(self.connect().await?).await
         };
         match sending
             .call

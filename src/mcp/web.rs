@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use reqwest::header::{HeaderName, HeaderValue};
-use reqwest::{StatusCode, redirect};
+use reqwest::{Response, StatusCode, Url, redirect};
 use rmcp::ErrorData;
 use rmcp::model::{
     ClientJsonRpcMessage, GetExtensions, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
@@ -17,6 +17,7 @@ use rmcp::transport::streamable_http_client::{
 };
 use sse_stream::Sse;
 
+use super::auth::Credentials;
 use super::lines;
 use super::sending::Sending;
 use super::web_call::WebCall;
@@ -26,16 +27,48 @@ const REDIRECTS: usize = 10;
 const ERROR_BYTES: usize = 64 << 10;
 
 pub(super) type WebError = StreamableHttpError<reqwest::Error>;
-type Headers = HashMap<HeaderName, HeaderValue>;
+pub(super) type Headers = HashMap<HeaderName, HeaderValue>;
 type Events = BoxStream<'static, Result<Sse, SseError>>;
 
 #[derive(Clone)]
-pub(super) struct WebClient(reqwest::Client);
+pub(super) struct WebClient {
+    http: reqwest::Client,
+    credentials: Arc<Credentials>,
+}
 
 impl WebClient {
-    pub fn new() -> Result<Self, String> {
-        client().map(Self)
+    pub fn new(url: &str, credentials: Arc<Credentials>) -> Result<Self, String> {
+        Ok(Self {
+            http: client(url)?,
+            credentials,
+        })
     }
+
+    /// Gives `request` its headers with the credentials among them.
+    async fn authorized<T, F>(
+        &self,
+        headers: Headers,
+        request: impl Fn(Headers) -> F,
+    ) -> Result<T, WebError>
+    where
+        F: Future<Output = Result<T, WebError>>,
+    {
+        self.credentials
+            .send(|more| request(headers.clone().into_iter().chain(more).collect()))
+            .await
+    }
+}
+
+pub(super) fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+}
+
+pub(super) fn header(response: &Response, name: HeaderName) -> Option<&str> {
+    response.headers().get(name)?.to_str().ok()
 }
 
 /// A client sets its own `Accept`.
@@ -55,7 +88,7 @@ pub(super) fn headers<T: FromIterator<(HeaderName, HeaderValue)>>(
         .collect()
 }
 
-pub(super) fn client() -> Result<reqwest::Client, String> {
+pub(super) fn client(url: &str) -> Result<reqwest::Client, String> {
     // Any other redirect would lose the message, or take the headers' secrets to another host.
     let redirects = redirect::Policy::custom(|attempt| {
         let keeps_body = [
@@ -73,7 +106,12 @@ pub(super) fn client() -> Result<reqwest::Client, String> {
             attempt.stop()
         }
     });
-    let client = reqwest::Client::builder()
+    let mut client = reqwest::Client::builder();
+    // A proxy would see the headers, and would have another machine's loopback.
+    if Url::parse(url).is_ok_and(|url| is_loopback(&url)) {
+        client = client.no_proxy();
+    }
+    let client = client
         .user_agent(concat!("toolscript/", env!("CARGO_PKG_VERSION")))
         // Node and uvicorn close an idle connection after 5 s, and a call must not race with that.
         .pool_idle_timeout(std::time::Duration::from_secs(4))
@@ -172,24 +210,32 @@ impl StreamableHttpClient for WebClient {
         if let JsonRpcMessage::Request(request) = &message
             && let Some(sending) = request.request.extensions().get::<Sending>()
         {
-            let mut post = self.0.post(&*uri).headers(headers.into_iter().collect());
-            if let Some(token) = token {
-                post = post.bearer_auth(token);
-            }
             let call = WebCall {
                 id: request.id.clone(),
                 sending: sending.clone(),
                 max_bytes: limits.max_json_response_size,
             };
-            return call.post(post.json(&message), session).await;
+            let post = |headers: Headers| {
+                let post = self.http.post(&*uri).headers(headers.into_iter().collect());
+                call.clone().post(post.json(&message), session.clone())
+            };
+            return self.authorized(headers, post).await;
         }
         let request = match &message {
             JsonRpcMessage::Request(request) => Some(request.id.clone()),
             _ => None,
         };
-        let posted = self
-            .0
-            .post_message_with_response_limits(uri, message, session, token, headers, limits);
+        let posted = self.authorized(headers, |headers| {
+            let (uri, message, session) = (uri.clone(), message.clone(), session.clone());
+            self.http.post_message_with_response_limits(
+                uri,
+                message,
+                session,
+                token.clone(),
+                headers,
+                limits,
+            )
+        });
         match (posted.await?, request) {
             // Some servers open a stream even for a notification.
             (Sse(..), None) => Ok(StreamableHttpPostResponse::Accepted),
@@ -212,7 +258,11 @@ impl StreamableHttpClient for WebClient {
         token: Option<String>,
         headers: Headers,
     ) -> Result<(), WebError> {
-        self.0.delete_session(uri, session, token, headers).await
+        let delete = |headers| {
+            self.http
+                .delete_session(uri.clone(), session.clone(), token.clone(), headers)
+        };
+        self.authorized(headers, delete).await
     }
 
     async fn get_stream(
@@ -223,8 +273,8 @@ impl StreamableHttpClient for WebClient {
         token: Option<String>,
         headers: Headers,
     ) -> Result<Events, WebError> {
-        self.0
-            .get_stream(uri, session, last_event, token, headers)
+        let max_bytes = StreamableHttpResponseLimits::default().max_sse_event_size;
+        self.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, max_bytes)
             .await
     }
 
@@ -237,8 +287,18 @@ impl StreamableHttpClient for WebClient {
         headers: Headers,
         max_bytes: usize,
     ) -> Result<Events, WebError> {
-        self.0
-            .get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, max_bytes)
+        let get = |headers| {
+            let (uri, session, last_event) = (uri.clone(), session.clone(), last_event.clone());
+            self.http.get_stream_with_max_sse_event_size(
+                uri,
+                session,
+                last_event,
+                token.clone(),
+                headers,
+                max_bytes,
+            )
+        };
+        self.authorized(headers, get)
             .await
             .map(|events| events.map_ok(measured).boxed())
     }

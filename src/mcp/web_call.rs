@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures::{StreamExt, TryStreamExt, future, stream};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use reqwest::{RequestBuilder, Response, StatusCode};
 use rmcp::model::{JsonRpcMessage, RequestId, ServerJsonRpcMessage};
+use rmcp::transport::auth::WWWAuthenticateParams;
 use rmcp::transport::common::http_header::{
     EVENT_STREAM_MIME_TYPE, HEADER_SESSION_ID, JSON_MIME_TYPE,
 };
 use rmcp::transport::streamable_http_client::{
-    AuthRequiredError, HttpStatusError, StreamableHttpPostResponse,
+    AuthRequiredError, HttpStatusError, InsufficientScopeError, StreamableHttpPostResponse,
 };
 use sse_stream::{Sse, SseStream};
 
@@ -45,15 +46,28 @@ impl WebCall {
         if let Some(session) = &session {
             request = request.header(HEADER_SESSION_ID, &**session);
         }
+        // It may have waited for a token, or have been turned away with an old one.
+        if !self.sending.begin() {
+            return Err(WebError::TransportChannelClosed);
+        }
         let response = request.send().await?;
         let status = response.status();
-        let header = |name| Some(response.headers().get(name)?.to_str().ok()?.to_lowercase());
+        let header = |name| web::header(&response, name).map(str::to_lowercase);
+        let challenge = web::header(&response, WWW_AUTHENTICATE).unwrap_or_default();
         let status_error = HttpStatusError::new(status.as_u16(), header(RETRY_AFTER));
         match status {
             StatusCode::UNAUTHORIZED => {
-                return Err(WebError::AuthRequired(
-                    AuthRequiredError::new(String::new()),
-                ));
+                self.sending.take_back();
+                return Err(WebError::AuthRequired(AuthRequiredError::new(
+                    challenge.into(),
+                )));
+            }
+            StatusCode::FORBIDDEN
+                if let wanted = WWWAuthenticateParams::parse(challenge, response.url())
+                    && wanted.is_insufficient_scope() =>
+            {
+                let refusal = InsufficientScopeError::new(challenge.into(), wanted.scope);
+                return Err(WebError::InsufficientScope(refusal));
             }
             StatusCode::NOT_FOUND if session.is_some() => return Err(WebError::SessionExpired),
             StatusCode::ACCEPTED | StatusCode::NO_CONTENT => return Err(web::no_answer()),
@@ -131,6 +145,9 @@ impl WebCall {
         if let Some(reply) = CallReply::read(&message) {
             self.sending.deliver(reply.response);
             return replies::stand_in(&self.id);
+        }
+        if message.contains("elicitation") {
+            self.sending.note_request(lines::id_of(&message));
         }
         match lines::check_size(&*message) {
             Ok(()) => message.into_owned(),

@@ -69,7 +69,9 @@ pub(super) fn write(draft: &Draft) -> String {
         }
         let _ = match (&call.error, call.status) {
             (Some(error), _) => write!(text, ": {}", clip::line(error, 100)),
-            (None, CallStatus::Done) if recorded => write!(text, ": recall(\"{}\")", call.id),
+            (None, CallStatus::Done) if recorded && !draft.is_for_a_person => {
+                write!(text, ": recall(\"{}\")", call.id)
+            }
             _ => Ok(()),
         };
     }
@@ -81,7 +83,10 @@ pub(super) fn write(draft: &Draft) -> String {
         );
     }
     let has_results = with_status(CallStatus::Done).next().is_some();
-    if draft.unmatched.is_some() || !(has_results || (recorded && draft.writes.any_unknown)) {
+    if draft.is_for_a_person
+        || draft.unmatched.is_some()
+        || !(has_results || (recorded && draft.writes.any_unknown))
+    {
         return text;
     }
     format!("{text}\n{}", advice(draft))

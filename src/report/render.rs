@@ -28,6 +28,8 @@ pub(crate) struct Draft<'a> {
     pub calls: &'a [CallSummary],
     /// A tool called at top level has no ledger.
     pub is_script: bool,
+    /// Who has had the output already, and can neither `recall` nor `reuse`.
+    pub is_for_a_person: bool,
     /// The results are kept for `recall` and `reuse`.
     pub recorded: bool,
     pub writes: Writes,
@@ -111,6 +113,18 @@ impl Draft<'_> {
             .into_iter()
             .chain(ledger.clone())
             .collect();
+
+        if self.is_for_a_person {
+            let entries: Vec<&str> = retained.values().flatten().map(|entry| &***entry).collect();
+            let context = (!entries.is_empty()).then(|| retained::line("", &entries));
+            return Rendered {
+                text: context.into_iter().chain(notes).join("\n"),
+                output: String::new(),
+                has_retained: !entries.is_empty(),
+                left_out: Vec::new(),
+                names_ids: false,
+            };
+        }
 
         // The error and the ledger come first in the budget, then retained context, then output.
         let budget = self.response_chars - FRAME_CHARS;

@@ -93,6 +93,8 @@ pub(crate) struct CallRow {
     queued: Duration,
     started: Option<Duration>,
     ended: Option<Duration>,
+    /// The sizes of its arguments and its outcome, if it has let go of them.
+    dropped_bytes: Option<(usize, usize)>,
 }
 
 impl CallRow {
@@ -118,6 +120,10 @@ impl CallRow {
 
     pub fn ended(&self) -> Option<Duration> {
         self.ended
+    }
+
+    pub fn dropped_bytes(&self) -> Option<(usize, usize)> {
+        self.dropped_bytes
     }
 
     pub fn history_before(&self) -> usize {
@@ -350,6 +356,7 @@ impl CallTable {
             queued: now,
             started: None,
             ended: None,
+            dropped_bytes: None,
         });
         self.rows.len() - 1
     }
@@ -406,9 +413,10 @@ impl CallTable {
             row.started = None;
         }
         self.held_bytes -= std::mem::take(&mut row.held_bytes);
-        self.record_bytes +=
-            row.args.as_ref().map_or(0, |args| args.len()) + outcome.bytes() + OVERHEAD_BYTES;
+        let args_bytes = row.args.as_ref().map_or(0, |args| args.len());
+        self.record_bytes += args_bytes + outcome.bytes() + OVERHEAD_BYTES;
         if self.record_bytes > self.max_record_bytes {
+            row.dropped_bytes = Some((args_bytes, outcome.bytes()));
             keep_only_a_summary(&mut row.args, &mut outcome);
         }
         if manner == Manner::Lingering {

@@ -19,6 +19,8 @@ pub(crate) struct Setup {
     /// Hooks review or observe responses.
     pub has_response_hooks: bool,
     pub is_stepped: bool,
+    /// A hook gets the output as it comes, and no model reads the report.
+    pub is_for_a_person: bool,
 }
 
 pub(super) struct Common {

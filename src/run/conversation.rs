@@ -51,7 +51,7 @@ pub(super) enum Check {
 }
 
 pub(super) struct Conversation {
-    script: Script,
+    pub script: Script,
     /// For a retry.
     inherited: Option<Chance>,
     /// After how many random numbers a retry went over to its own seed.
@@ -210,6 +210,9 @@ impl Conversation {
                 let text = Arc::<str>::from(text);
                 run.journal.record(|| Change::Printed(text.clone()));
                 run.emit(|_| EventKind::Output(excerpt(&text)));
+                if run.setup.is_for_a_person {
+                    run.act(Action::Print(text.clone()));
+                }
                 delivery.print(text);
             }
             FromWorker::Notify(text) => run.emit(|_| EventKind::Notify(excerpt(text))),

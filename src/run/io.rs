@@ -103,6 +103,7 @@ pub(crate) enum Action {
         goes_on_elsewhere: bool,
     },
     Emit(EventKind),
+    Print(Arc<str>),
     /// This call's retained context will reach no model.
     Undelivered(CallSummary),
 }

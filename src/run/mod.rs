@@ -29,6 +29,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod trace;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -90,6 +91,7 @@ pub(crate) struct Machine {
     /// The ending that a restored result has decided.
     due_ending: Option<Ending>,
     pause_by: Option<Duration>,
+    finished_at: Option<Duration>,
 }
 
 impl Machine {
@@ -141,6 +143,7 @@ impl Machine {
             deferred: interrupted,
             due_ending: parts.due_ending,
             pause_by: None,
+            finished_at: None,
         };
         if let Some(end) = parts.end {
             machine.drain(cx, end);
@@ -648,6 +651,7 @@ impl Machine {
         if let Stage::Draining(mut end) = std::mem::replace(&mut self.stage, Stage::Live) {
             cx.store.commit(std::mem::take(&mut end.stored));
             self.stage = Stage::Over(end);
+            self.finished_at = Some(cx.now);
         }
     }
 

@@ -189,6 +189,7 @@ impl Reporter {
             ending: &end.ending,
             undelivered: &undelivered,
             calls: &calls,
+            is_for_a_person: run.setup.is_for_a_person,
             is_script: self.audience == Audience::Script,
             recorded: table.is_whole(),
             writes: Writes {

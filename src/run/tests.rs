@@ -125,6 +125,7 @@ impl Real {
                 own: None,
             },
             has_approval_hooks: false,
+            is_for_a_person: false,
             has_response_hooks: false,
             is_stepped: true,
         };

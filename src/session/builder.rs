@@ -14,12 +14,15 @@ use crate::catalog::Scope;
 use crate::error::Error;
 use crate::output::{Output, Response, ToolError};
 use crate::tool::Tool;
+use crate::trace::Trace;
 use crate::worker::Pool;
 
 type Approver = dyn Fn(Call, Arc<Value>) -> BoxFuture<'static, Approval> + Send + Sync;
 type Reviewer = dyn Fn(Call, Response) -> BoxFuture<'static, Response> + Send + Sync;
 type Observer = dyn Fn(&Call, &Response) + Send + Sync;
 type UndeliveredHook = dyn Fn(&CallSummary) + Send + Sync;
+type TraceHook = dyn Fn(Trace) + Send + Sync;
+type Printer = dyn Fn(&str) + Send + Sync;
 
 /// The latest hook is first, so that a parent's has the last word.
 #[derive(Clone, Default)]
@@ -28,6 +31,10 @@ pub(super) struct Hooks {
     pub reviewers: Vec<Arc<Reviewer>>,
     pub observers: Vec<Arc<Observer>>,
     pub undelivered: Option<Arc<UndeliveredHook>>,
+    pub tracers: Vec<Arc<TraceHook>>,
+    pub printer: Option<Arc<Printer>>,
+    #[cfg(feature = "mcp")]
+    pub elicitor: Option<crate::mcp::Elicitor>,
 }
 
 /// Sets up a [`Session`]. Every restriction and hook adds to those before it.
@@ -119,6 +126,36 @@ impl SessionBuilder {
             hook(call);
             earlier.as_ref().inspect(|earlier| earlier(call));
         }));
+        self
+    }
+
+    /// Gives `hook` one trace for each run, however it ends: with its last report, or else when the
+    /// run is dropped.
+    pub fn on_trace(mut self, hook: impl Fn(Trace) + Send + Sync + 'static) -> Self {
+        self.hooks.tracers.push(Arc::new(hook));
+        self
+    }
+
+    /// Sets the session up for a person in place of a model. `print` gets each item of output as it
+    /// comes, and uncut. A report's text then has only the rest, with no advice about `recall` or
+    /// `reuse`, and may be empty. A sub-agent's session does not inherit this.
+    pub fn for_a_person(mut self, print: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.hooks.printer = Some(Arc::new(print));
+        self
+    }
+
+    /// Has `hook` answer what an MCP server asks the user during a call, in place of any earlier
+    /// such hook. Servers ask only a gateway that is [`relaying_questions`](crate::mcp::Config::relaying_questions).
+    #[cfg(feature = "mcp")]
+    pub fn elicit<F>(
+        mut self,
+        hook: impl Fn(Call, crate::mcp::Elicitation) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = crate::mcp::Answer> + Send + 'static,
+    {
+        let hook = move |call, question| hook(call, question).boxed();
+        self.hooks.elicitor = Some(crate::mcp::Elicitor(Arc::new(hook)));
         self
     }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures::FutureExt;
 use tokio::runtime::Handle;
@@ -44,6 +44,19 @@ pub(super) struct Driver {
     is_in_background: bool,
     /// `Runtime::shutdown` waits until this is dropped.
     tracked: Option<TaskTrackerToken>,
+    /// Until the hooks have had the trace, if there are any.
+    untraced: Option<Untraced>,
+}
+
+struct Untraced {
+    started: SystemTime,
+    text_bytes: usize,
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.give_trace();
+    }
 }
 
 /// What a sleeping driver waits on, beside its worker and its tasks.
@@ -85,6 +98,8 @@ impl Driver {
             session: Arc::as_ptr(session).addr(),
             #[cfg(feature = "mcp")]
             party: Arc::as_ptr(&session.pool).addr(),
+            #[cfg(feature = "mcp")]
+            elicitor: session.hooks.elicitor.clone(),
             outer: caller.outer.take(),
         });
         let is_stepped = setup.is_stepped;
@@ -106,6 +121,10 @@ impl Driver {
             sleep: Asleep::default(),
             is_in_background: false,
             tracked: Some(runtime.runs.token()),
+            untraced: (!session.hooks.tracers.is_empty()).then(|| Untraced {
+                started: SystemTime::now(),
+                text_bytes: 0,
+            }),
         })
     }
 
@@ -170,7 +189,26 @@ impl Driver {
             checkpoint.set_parent_id(caller.id.clone());
         }
         self.perform_all();
+        if let Some(untraced) = &mut self.untraced {
+            untraced.text_bytes += report.text.len();
+        }
+        if self.machine().is_over() {
+            self.give_trace();
+        }
         report
+    }
+
+    fn give_trace(&mut self) {
+        if let Some(Untraced {
+            started,
+            text_bytes,
+        }) = self.untraced.take()
+        {
+            let trace = self.machine().trace(started, text_bytes);
+            for hook in &self.session.hooks.tracers {
+                handlers::heedless(|| hook(trace.clone()));
+            }
+        }
     }
 
     /// Drives the run until `is_done`. It needs no tokio runtime of the caller's.
@@ -460,6 +498,11 @@ impl Driver {
             }
             Action::Ended { goes_on_elsewhere } => callee.note_ending(goes_on_elsewhere),
             Action::Emit(event) => callee.origin.publisher.publish(|| event),
+            Action::Print(text) => {
+                if let Some(print) = &self.session.hooks.printer {
+                    handlers::heedless(|| print(&text));
+                }
+            }
             Action::Undelivered(call) => handlers::tell_undelivered(&self.session, &call),
         }
         if let Some(input) = result {

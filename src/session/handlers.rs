@@ -88,7 +88,11 @@ pub(super) async fn review(session: &State, call: &Call, mut response: Response)
 
 pub(super) fn tell_undelivered(session: &State, call: &CallSummary) {
     if let Some(hook) = &session.hooks.undelivered {
-        // The run has to end in good order even so, and the panic has been printed.
-        let _ = std::panic::catch_unwind(AssertUnwindSafe(|| hook(call)));
+        heedless(|| hook(call));
     }
+}
+
+/// For a hook that only listens. The run has to go on in good order if it panics, and the panic has been printed.
+pub(super) fn heedless(hook: impl FnOnce()) {
+    let _ = std::panic::catch_unwind(AssertUnwindSafe(hook));
 }

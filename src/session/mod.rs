@@ -104,6 +104,7 @@ impl State {
                 || !self.hooks.observers.is_empty()
                 || settings.dispatcher.is_some(),
             is_stepped,
+            is_for_a_person: self.hooks.printer.is_some(),
         }
     }
 }
@@ -228,6 +229,7 @@ impl Session {
             scope: self.state.scope.clone(),
             hooks: Hooks {
                 undelivered: None,
+                printer: None,
                 ..self.state.hooks.clone()
             },
             own_tools: self.state.own_tools.lock().for_child(),

@@ -20,7 +20,7 @@ pub fn output(command: &mut Command) -> (i32, String, String) {
     )
 }
 
-fn toolscript(folder: &Path, args: &[&str]) -> (i32, String, String) {
+pub fn toolscript(folder: &Path, args: &[&str]) -> (i32, String, String) {
     output(Command::new(TOOLSCRIPT).args(args).current_dir(folder))
 }
 
@@ -204,52 +204,74 @@ fn grep_reads_what_it_can_and_heeds_no_gitignore_above_the_repository() {
     assert_eq!(toolscript(&repo, &["run", "-e", script]).1, "a,b\u{fffd}\n");
 }
 
+/// The command on a terminal of its own.
+#[cfg(target_os = "linux")]
+pub struct Terminal {
+    keyboard: std::fs::File,
+    command: std::process::Child,
+}
+
+#[cfg(target_os = "linux")]
+impl Terminal {
+    /// A "y" has been typed ahead.
+    pub fn run(folder: &Path, args: &[&str]) -> Self {
+        use rustix::pty;
+
+        let flags = pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC;
+        let mut keyboard = std::fs::File::from(pty::openpt(flags).unwrap());
+        pty::unlockpt(&keyboard).unwrap();
+        let terminal = || pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+        let (input, output, errors) = (terminal(), terminal(), terminal());
+        keyboard.write_all(b"y\n").unwrap();
+        let mut command = Command::new(TOOLSCRIPT);
+        command.args(args).current_dir(folder).env("TERM", "xterm");
+        let command = command
+            .stdin(input)
+            .stdout(output)
+            .stderr(errors)
+            .spawn()
+            .unwrap();
+        Self { keyboard, command }
+    }
+
+    pub fn read_until(&mut self, end: &str) -> String {
+        let (mut screen, mut byte) = (Vec::new(), [0]);
+        while !screen.ends_with(end.as_bytes()) {
+            let read = std::io::Read::read_exact(&mut self.keyboard, &mut byte);
+            read.unwrap_or_else(|_| panic!("no {end:?} in {}", String::from_utf8_lossy(&screen)));
+            screen.extend(byte);
+        }
+        String::from_utf8(screen).unwrap()
+    }
+
+    /// Gives what was shown up to the prompt.
+    pub fn answer(&mut self, prompt: &str, line: &str) -> String {
+        let screen = self.read_until(prompt);
+        writeln!(self.keyboard, "{line}").unwrap();
+        screen
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        signal("TERM", &self.command.id().to_string());
+        self.command.wait().unwrap();
+    }
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn what_is_typed_before_a_question_does_not_answer_it() {
-    use rustix::pty;
-
     let config = json!({ "mcpServers": { "m": entry("handshake", json!({})) } });
     let here = folder(&[("c.json", &config.to_string())]);
-    let mut keyboard = std::fs::File::from(
-        pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap(),
-    );
-    pty::unlockpt(&keyboard).unwrap();
-    let terminal =
-        pty::ioctl_tiocgptpeer(&keyboard, pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY)
-            .unwrap();
-    keyboard.write_all(b"y\n").unwrap();
-    let run = Command::new(TOOLSCRIPT)
-        .args([
-            "run",
-            "--config",
-            "c.json",
-            "-e",
-            "tools.mcp__m__count({a: [1]})",
-        ])
-        .current_dir(&here)
-        .stdin(terminal.try_clone().unwrap())
-        .stderr(terminal)
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut screen = Vec::new();
-    while !screen.ends_with(b"[N]o:") {
-        assert_eq!(
-            std::io::Read::read_to_end(&mut std::io::Read::take(&keyboard, 1), &mut screen)
-                .unwrap(),
-            1
-        );
-    }
+    let script = "tools.mcp__m__count({a: [1]})";
+    let mut terminal = Terminal::run(here.path(), &["run", "--config", "c.json", "-e", script]);
     assert_has(
-        &String::from_utf8_lossy(&screen),
+        &terminal.answer("[N]o:", "n"),
         &["{\"a\": [1]}\r\nAllow \"mcp__m__count\"?"],
     );
-    keyboard.write_all(b"n\n").unwrap();
-    assert_has(
-        &String::from_utf8_lossy(&run.wait_with_output().unwrap().stdout),
-        &["did not approve"],
-    );
+    terminal.read_until("did not approve");
 }
 
 #[test]

@@ -46,6 +46,12 @@ impl ClientHandler for User {
         _: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
         let message = json!(request)["message"].as_str().unwrap().to_owned();
+        if message.contains("slowly") {
+            self.heard.lock().push(message);
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            return Ok(ElicitResult::new(ElicitationAction::Accept)
+                .with_content(json!({ "decision": "red" })));
+        }
         let action = if message.contains("\"no\"") {
             ElicitationAction::Decline
         } else {

@@ -57,17 +57,7 @@ async fn an_http_server_gets_its_headers() {
             }
         },
     );
-    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}/", socket.local_addr().unwrap());
-    let socket =
-        axum::serve::ListenerExt::tap_io(socket, |stream| stream.set_nodelay(true).unwrap());
-    tokio::spawn(
-        axum::serve(
-            socket,
-            axum::Router::new().fallback_service(service).layer(guard),
-        )
-        .into_future(),
-    );
+    let url = crate::serve_http(axum::Router::new().fallback_service(service).layer(guard)).await;
     let servers = json!({ "in": { "url": url, "headers": { "X-Key": "k" }, "approval": "allow" }, "out": { "url": url } });
     let gateway = start(json!({ "mcpServers": servers })).await.unwrap();
     assert_eq!(

@@ -265,10 +265,7 @@ async fn a_token_s_hanging_calls_keep_no_other_from_an_http_server() {
             json!({ "jsonrpc": "2.0", "id": request["id"], "result": plain_result(&request, "") }),
         )
     };
-    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}/", socket.local_addr().unwrap());
-    let router = axum::Router::new().route("/", axum::routing::post(answer));
-    tokio::spawn(axum::serve(socket, router).into_future());
+    let url = crate::serve_http(axum::Router::new().route("/", axum::routing::post(answer))).await;
 
     let server = json!({ "url": url, "prefix": "", "approval": "allow", "exclusive": false });
     let config = json!({ "mcpServers": { "m": server }, "limits": { "concurrency": 300 } });

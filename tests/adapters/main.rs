@@ -8,8 +8,12 @@ mod client_limits;
 mod config;
 mod gateway;
 mod http;
+mod inspecting;
+mod login;
+mod oauth_server;
 mod odd_servers;
 mod qwen;
+mod relaying;
 mod serve;
 mod stand_ins;
 #[cfg(target_os = "linux")]
@@ -55,4 +59,14 @@ fn write_program(path: &std::path::Path, script: &str) {
             .unwrap()
             .success()
     );
+}
+
+/// Serves on loopback for the rest of the test, and gives the origin.
+async fn serve_http(router: axum::Router) -> String {
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let origin = format!("http://{}", socket.local_addr().unwrap());
+    let socket =
+        axum::serve::ListenerExt::tap_io(socket, |stream| stream.set_nodelay(true).unwrap());
+    tokio::spawn(axum::serve(socket, router).into_future());
+    origin
 }

@@ -115,10 +115,10 @@ const SCENARIOS = {
   ],
 };
 
-// Checks within those that need the suite's own test tool, or prompts and resources, which we do not offer.
+// Checks within those that need the suite's own test tool, or resources, which only scripts get.
 const NOT_APPLICABLE = {
   "server-stateless": ["sep-2575-server-rejects-undeclared-capability", "sep-2575-missing-capability-http-400"],
-  caching: ["prompts", "resources", "resources-templates"].map((kind) => `sep-2549-${kind}-list-caching-hints`),
+  caching: ["resources", "resources-templates"].map((kind) => `sep-2549-${kind}-list-caching-hints`),
 };
 
 test("the generic scenarios of the MCP conformance suite", async (t) => {

@@ -1,155 +1,141 @@
 //! What each subcommand does.
 
-use std::io::{IsTerminal, Read};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::ExitCode;
 
+use clap::CommandFactory;
 use serde_json::{Value, json};
-use toolscript::mcp::{Config, Gateway, Server};
+use toolscript::mcp::{self, Config, Gateway, Server};
 use toolscript::qwen::{self, Qwen, Task};
-use toolscript::{CancellationToken, Ending, Limits, Runtime, Session};
+use toolscript::{CancellationToken, Runtime, Session};
 
-use crate::{Command, Outcome, QwenTask, Run, Tools, files, interruption, terminal};
+use crate::{
+    Cli, Command, Outcome, QwenTask, Tools, files, interruption, log, login, run, status, terminal,
+    timeline,
+};
 
-const INTERRUPTED: u8 = 130;
+pub const INTERRUPTED: u8 = 130;
 
 pub async fn execute(command: Command) -> Outcome {
-    // Read before signals are caught, so that Ctrl-C still ends a wait for standard input.
-    let source = if let Command::Run(run) = &command {
-        read_script(run)?
-    } else {
-        String::new()
-    };
-    let interrupted = interruption()?;
-    let starting = async {
-        match &command {
-            Command::Run(Run { tools, .. })
-            | Command::Qwen(QwenTask { tools, .. })
-            | Command::Tools { tools, .. }
-            | Command::Search { tools, .. } => start(tools).await,
-            Command::Serve { config, http, .. } => {
-                let mut config = Config::read(config)?.for_clients();
-                // Clients on HTTP share the servers, so none may choose their roots.
-                if http.is_none() {
-                    config = config.sharing_roots();
-                }
-                Ok(Gateway::launch(config, Runtime::builder())?)
-            }
+    match command {
+        Command::Run(options) => {
+            // Read before signals are caught, so that Ctrl-C still ends a wait for standard input.
+            let source = run::read_script(&options)?;
+            let mut config = config(&options.tools)?;
+            // A person has the output as it comes.
+            config.limits.yield_ms.take_if(|_| !options.json);
+            let work = async |gateway: &Gateway, interrupted| {
+                run::run(gateway, source, &options, interrupted).await
+            };
+            when_started(&options.tools, config, work).await
         }
-    };
-    let Some(gateway) = interrupted
-        .run_until_cancelled(starting)
-        .await
-        .transpose()?
-    else {
-        // The servers that were starting have been told to stop, and need a turn to do so.
-        tokio::time::sleep(std::time::Duration::from_millis(1200)).await;
-        return Ok(INTERRUPTED.into());
-    };
-    if !matches!(command, Command::Serve { .. }) {
-        terminal::report_problems(gateway.problems());
-    }
-    let session = || gateway.session_builder().build();
-    let outcome = match command {
-        Command::Run(Run {
-            check: true, json, ..
-        }) => check(session(), source, json).await,
-        Command::Run(options) => run(&gateway, source, &options, interrupted).await,
-        Command::Qwen(task) => qwen(&gateway, task, interrupted).await,
-        Command::Tools { json, .. } => tools(&gateway, json),
-        Command::Search {
-            query, limit, json, ..
-        } => search(session(), query.join(" "), limit, json).await,
-        Command::Serve { http, yes, .. } => interrupted
-            .run_until_cancelled(serve(&gateway, http, yes))
+        Command::Tools {
+            tools: chosen,
+            json,
+        } => {
+            when_started(&chosen, config(&chosen)?, async |gateway, _| {
+                tools(gateway, json)
+            })
             .await
-            .unwrap_or(Ok(ExitCode::SUCCESS)),
-    };
+        }
+        Command::Search {
+            query,
+            limit,
+            tools,
+            json,
+        } => {
+            let work = async |gateway: &Gateway, _| {
+                search(
+                    gateway.session_builder().build(),
+                    query.join(" "),
+                    limit,
+                    json,
+                )
+                .await
+            };
+            when_started(&tools, config(&tools)?, work).await
+        }
+        Command::Qwen(task) => {
+            let work =
+                async |gateway: &Gateway, interrupted| qwen(gateway, &task, interrupted).await;
+            when_started(&task.tools, config(&task.tools)?, work).await
+        }
+        Command::Serve {
+            config,
+            http,
+            yes,
+            log,
+        } => serve(&config, http, yes, &log).await,
+        Command::Status { config, json } => {
+            with_gateway(
+                read(&config)?,
+                Runtime::builder(),
+                async |gateway, interrupted| {
+                    let shown = interrupted
+                        .run_until_cancelled(status::show(gateway, json))
+                        .await;
+                    shown.unwrap_or(Ok(INTERRUPTED.into()))
+                },
+            )
+            .await
+        }
+        Command::Login {
+            account,
+            no_browser,
+        } => login::login(&account, !no_browser).await,
+        Command::Logout(account) => login::logout(&account).await,
+        Command::Log { file, last } => timeline::show(&file, last),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "toolscript", &mut script);
+            terminal::print(String::from_utf8(script)?.trim_end())
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<Config, mcp::Error> {
+    Ok(Config::read(path)?.relaying_questions())
+}
+
+fn config(tools: &Tools) -> Result<Config, mcp::Error> {
+    tools
+        .config
+        .as_deref()
+        .map_or_else(|| Ok(Config::default()), read)
+}
+
+/// Gives `work` a gateway whose servers are starting, and stops them afterwards.
+async fn with_gateway(
+    config: Config,
+    builder: toolscript::RuntimeBuilder,
+    work: impl AsyncFnOnce(&Gateway, CancellationToken) -> Outcome,
+) -> Outcome {
+    let interrupted = interruption()?;
+    let gateway = Gateway::launch(config, builder)?;
+    let outcome = work(&gateway, interrupted).await;
     gateway.shutdown().await;
     outcome
 }
 
-async fn start(tools: &Tools) -> Result<Gateway, Box<dyn std::error::Error>> {
-    let (config, builder) = match &tools.config {
-        Some(path) => (Config::read(path)?, Runtime::builder()),
-        None => (
-            Config::default(),
-            Runtime::builder().tools(files::tools(&tools.root)?),
-        ),
-    };
-    Ok(Gateway::start(config, builder).await?)
-}
-
-fn read_script(options: &Run) -> Result<String, String> {
-    // Far over any `source_bytes`, so that an endless stream is still refused.
-    let read = |input: &mut dyn Read| {
-        std::io::read_to_string(input.take(64 * Limits::default().source_bytes as u64))
-    };
-    match (&options.e, options.file.as_deref()) {
-        (Some(source), _) => Ok(source.clone()),
-        (None, None) if std::io::stdin().is_terminal() => {
-            Err("give a script: FILE, - or -e SOURCE".into())
-        }
-        (None, Some(path)) if path != Path::new("-") => {
-            let text = std::fs::File::open(path).and_then(|mut file| read(&mut file));
-            text.map_err(|error| format!("{}: {error}", path.display()))
-        }
-        _ => read(&mut std::io::stdin()).map_err(|error| format!("standard input: {error}")),
-    }
-}
-
-async fn run(
-    gateway: &Gateway,
-    source: String,
-    options: &Run,
-    interrupted: CancellationToken,
+async fn when_started(
+    tools: &Tools,
+    config: Config,
+    work: impl AsyncFnOnce(&Gateway, CancellationToken) -> Outcome,
 ) -> Outcome {
-    let screen = terminal::Screen::new();
-    let session = screen
-        .approving(gateway.session_builder(), options.yes)
-        .build();
-    let mut exec = session.exec(source);
-    loop {
-        let report = screen
-            .show(&session, exec.cancel_on(interrupted.clone()))
-            .await;
-        if options.json {
-            terminal::print(&json!(report).to_string())?;
-        } else {
-            terminal::print(report.text())?;
-            if !report.media().is_empty() {
-                terminal::warn(format!(
-                    "media is not shown ({} items): --json includes it",
-                    report.media().len()
-                ));
-            }
-        }
-        exec = match report.ending() {
-            Ending::Yielded => session.wait(report.run_id()),
-            Ending::Completed | Ending::Terminated => return Ok(ExitCode::SUCCESS),
-            Ending::Cancelled => return Ok(INTERRUPTED.into()),
-            _ => return Ok(ExitCode::FAILURE),
+    let mut builder = Runtime::builder();
+    if tools.config.is_none() {
+        builder = builder.tools(files::tools(&tools.root)?);
+    }
+    with_gateway(config, builder, async |gateway, interrupted| {
+        let Some(started) = interrupted.run_until_cancelled(gateway.started()).await else {
+            return Ok(INTERRUPTED.into());
         };
-    }
-}
-
-async fn check(session: Session, source: String, as_json: bool) -> Outcome {
-    let mistakes = session.check(source).await;
-    if as_json {
-        terminal::print(&json!({ "mistakes": mistakes }).to_string())?;
-    } else if mistakes.is_empty() {
-        terminal::print("No mistake was found.")?;
-    } else {
-        for mistake in &mistakes {
-            terminal::print(&mistake.to_string())?;
-        }
-    }
-    Ok(if mistakes.is_empty() {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
+        started?;
+        terminal::report_problems(gateway.problems());
+        work(gateway, interrupted).await
     })
+    .await
 }
 
 fn tools(gateway: &Gateway, as_json: bool) -> Outcome {
@@ -198,26 +184,40 @@ async fn search(session: Session, query: String, limit: u32, as_json: bool) -> O
 }
 
 /// Clients are answered while the servers start.
-async fn serve(gateway: &Gateway, http: Option<SocketAddr>, yes: bool) -> Outcome {
-    let starting = async {
-        gateway.started().await?;
-        terminal::report_problems(gateway.problems());
-        std::future::pending().await
-    };
-    tokio::select! {
-        outcome = starting => outcome,
-        outcome = answer_clients(gateway, http, yes) => outcome,
+async fn serve(file: &Path, http: Option<SocketAddr>, yes: bool, log: &log::Options) -> Outcome {
+    let (mut config, logging) = (read(file)?.for_clients(), log.open()?);
+    // Clients on HTTP share the servers, so none may choose their roots.
+    if http.is_none() {
+        config = config.sharing_roots();
     }
+    with_gateway(config, Runtime::builder(), async |gateway, interrupted| {
+        let starting = async {
+            gateway.started().await?;
+            terminal::report_problems(gateway.problems());
+            std::future::pending().await
+        };
+        let mut server = Server::of_gateway(gateway).with_setup(logging);
+        if yes {
+            server = server.approving_all();
+        }
+        let outcome = tokio::select! {
+            () = interrupted.cancelled() => Ok(ExitCode::SUCCESS),
+            outcome = starting => outcome,
+            outcome = answer_clients(server, http) => outcome,
+        };
+        if log.is_on() {
+            // A run is logged when it has ended.
+            gateway.runtime().shutdown().await;
+        }
+        outcome
+    })
+    .await
 }
 
 /// What `serve --http` asks the system for.
 const OPEN_FILES: u64 = 65_536;
 
-async fn answer_clients(gateway: &Gateway, http: Option<SocketAddr>, yes: bool) -> Outcome {
-    let mut server = Server::of_gateway(gateway);
-    if yes {
-        server = server.approving_all();
-    }
+async fn answer_clients(server: Server, http: Option<SocketAddr>) -> Outcome {
     let Some(address) = http else {
         return Ok(server.serve_stdio().await.map(|()| ExitCode::SUCCESS)?);
     };
@@ -246,7 +246,7 @@ async fn answer_clients(gateway: &Gateway, http: Option<SocketAddr>, yes: bool) 
     std::future::pending().await
 }
 
-async fn qwen(gateway: &Gateway, asked: QwenTask, interrupted: CancellationToken) -> Outcome {
+async fn qwen(gateway: &Gateway, asked: &QwenTask, interrupted: CancellationToken) -> Outcome {
     let mut options = std::collections::BTreeMap::<&str, Vec<Value>>::new();
     for option in &asked.options {
         let (key, value) = option
@@ -258,14 +258,14 @@ async fn qwen(gateway: &Gateway, asked: QwenTask, interrupted: CancellationToken
     }
     let task = options
         .into_iter()
-        .fold(Task::new(asked.task), |task, (key, values)| {
+        .fold(Task::new(&asked.task), |task, (key, values)| {
             task.option(key, values)
         });
     let qwen = Qwen::new()
         .yolo()
-        .program(asked.program)
+        .program(&asked.program)
         .silence_timeout(std::time::Duration::from_secs(asked.silence));
-    let sessions = terminal::Screen::new().approving(gateway.session_builder(), asked.yes);
+    let sessions = terminal::Screen::new().asking(gateway.session_builder(), asked.yes);
     let print = |stdout: &str| terminal::print(stdout.strip_suffix('\n').unwrap_or(stdout));
     match qwen
         .run(sessions, task.cancel_on(interrupted.clone()))

@@ -2,7 +2,13 @@
 
 mod commands;
 mod files;
+mod form;
+mod log;
+mod login;
+mod run;
+mod status;
 mod terminal;
+mod timeline;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -13,7 +19,10 @@ use toolscript::CancellationToken;
 
 /// Run JavaScript that calls tools concurrently, or offer that to a model as one `exec` tool.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Examples:\n  toolscript init claude\n  toolscript run -e 'await tools.glob({pattern: \"*.md\"})'"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -21,9 +30,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a script, and print what a model would read
-    Run(Run),
+    /// Run a script, and print its output
+    #[command(
+        after_help = "Example:\n  toolscript run -e 'await tools.grep({pattern: inputs.word})' --input word=TODO"
+    )]
+    Run(run::Options),
     /// Show the definitions that a model would get, and their size
+    #[command(after_help = "Example:\n  toolscript tools --config servers.json")]
     Tools {
         #[command(flatten)]
         tools: Tools,
@@ -32,6 +45,7 @@ enum Command {
         json: bool,
     },
     /// Find tools as a model would
+    #[command(after_help = "Example:\n  toolscript search create an issue --config servers.json")]
     Search {
         /// Keywords, +required words, or select:a,b
         #[arg(required = true)]
@@ -46,6 +60,7 @@ enum Command {
         json: bool,
     },
     /// Serve `exec` to an MCP client, in front of the configured servers
+    #[command(after_help = "Example:\n  toolscript serve --config servers.json --log runs.jsonl")]
     Serve {
         /// The MCP servers
         #[arg(long, value_name = "FILE")]
@@ -57,34 +72,48 @@ enum Command {
         /// Approve every call that would be asked about
         #[arg(long)]
         yes: bool,
+        #[command(flatten)]
+        log: log::Options,
     },
+    /// Start the configured servers, and show how each is doing. Exits with 1 if any is down
+    #[command(after_help = "Example:\n  toolscript status --config servers.json")]
+    Status {
+        /// The MCP servers
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Log in to a server with OAuth, in the browser
+    #[command(after_help = "Example:\n  toolscript login linear --config servers.json")]
+    Login {
+        #[command(flatten)]
+        account: login::Account,
+        /// Only print the address to open
+        #[arg(long)]
+        no_browser: bool,
+    },
+    /// Forget the tokens for a server
+    #[command(after_help = "Example:\n  toolscript logout linear --config servers.json")]
+    Logout(login::Account),
+    /// Draw the calls of the logged runs, and total what the model did not have to read
+    #[command(after_help = "Example:\n  toolscript log runs.jsonl --last 5")]
+    Log {
+        /// What --log wrote
+        file: PathBuf,
+        /// Draw only this many runs. The totals are still of all
+        #[arg(long, value_name = "N")]
+        last: Option<usize>,
+    },
+    /// Print a shell's completions for this command
+    #[command(after_help = "Example:\n  source <(toolscript completions bash)")]
+    Completions { shell: clap_complete::Shell },
     /// Give Qwen Code a task, with `exec` among its tools
-    Qwen(QwenTask),
-}
-
-#[derive(Args)]
-struct Run {
-    /// The script, or - for standard input
-    file: Option<PathBuf>,
-    /// The script itself
-    #[arg(
-        short,
-        value_name = "SOURCE",
-        conflicts_with = "file",
-        allow_hyphen_values = true
+    #[command(
+        after_help = "Example:\n  toolscript qwen --yolo 'Label the open issues' --config servers.json"
     )]
-    e: Option<String>,
-    #[command(flatten)]
-    tools: Tools,
-    /// Only look for mistakes, and run nothing
-    #[arg(long)]
-    check: bool,
-    /// Print the whole report, or the mistakes, as JSON
-    #[arg(long)]
-    json: bool,
-    /// Approve every call that would be asked about
-    #[arg(long)]
-    yes: bool,
+    Qwen(QwenTask),
 }
 
 #[derive(Args)]

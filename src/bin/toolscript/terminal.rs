@@ -1,6 +1,6 @@
 //! Everything that a person sees or is asked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, BufRead, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -8,9 +8,13 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::{Mutex, watch};
+use toolscript::mcp::Answer;
 use toolscript::{Approval, EventKind, Exec, Report, Session, SessionBuilder, printable};
 
-use crate::Outcome;
+use crate::{Outcome, form};
+
+/// How much output is kept while a question is open.
+const HELD_BYTES: usize = 64 << 20;
 
 /// Prints a line as it is to a pipe or a file, and without control characters to a terminal.
 pub fn print(text: &str) -> Outcome {
@@ -34,6 +38,11 @@ pub fn warn(message: impl std::fmt::Display) {
     );
 }
 
+/// Such as "1 call" or "2 calls".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// Warns of each problem, now and as they arise.
 pub fn report_problems(mut problems: watch::Receiver<Vec<String>>) {
     let mut known = problems.borrow_and_update().clone();
@@ -55,6 +64,17 @@ pub struct Screen {
     line: ProgressBar,
     /// Held while a question is open. It lists the tools that are always allowed.
     asking: Arc<Mutex<Vec<String>>>,
+    output: Arc<parking_lot::Mutex<Output>>,
+}
+
+/// The script's output on its way.
+#[derive(Default)]
+struct Output {
+    /// What came while a question was open, which it could have pushed away or posed as.
+    held: VecDeque<String>,
+    held_bytes: usize,
+    left_out: usize,
+    error: Option<String>,
 }
 
 impl Screen {
@@ -65,11 +85,60 @@ impl Screen {
         Self {
             line,
             asking: Arc::default(),
+            output: Arc::default(),
         }
     }
 
-    /// Adds the hook for tools that need approval.
-    pub fn approving(&self, setup: SessionBuilder, yes: bool) -> SessionBuilder {
+    /// Prints an item of the script's output, at once unless a question is open.
+    pub fn print(&self, text: &str) {
+        let mut output = self.output.lock();
+        if output.held_bytes > HELD_BYTES {
+            output.left_out += 1;
+        } else {
+            output.held_bytes += text.len() + size_of::<String>();
+            output.held.push_back(text.into());
+        }
+        drop(output);
+        if self.line.is_hidden() || self.asking.try_lock().is_ok() {
+            self.flush();
+        }
+    }
+
+    fn flush(&self) {
+        let mut output = self.output.lock();
+        while let Some(text) = output.held.pop_front() {
+            if let Err(error) = self.line.suspend(|| print(&text)) {
+                output.error = Some(format!("standard output: {error}"));
+            }
+        }
+        output.held_bytes = 0;
+        if let left_out @ 1.. = std::mem::take(&mut output.left_out) {
+            warn(format!(
+                "{} of output came while the question was open, and had no room",
+                count(left_out, "item")
+            ));
+        }
+    }
+
+    /// Adds the hooks for tools that need approval, and for servers' own questions.
+    pub fn asking(&self, setup: SessionBuilder, yes: bool) -> SessionBuilder {
+        let screen = self.clone();
+        self.approving(setup, yes).elicit(move |_, question| {
+            let screen = screen.clone();
+            async move {
+                let _open = screen.asking.lock().await;
+                match tokio::task::spawn_blocking(move || form::fill_in(&question)).await {
+                    Ok(Ok(answer)) => answer,
+                    Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                        Answer::Cancel
+                    }
+                    _ => Answer::Unavailable("there is no terminal to ask the user on".into()),
+                }
+            }
+        })
+    }
+
+    fn approving(&self, setup: SessionBuilder, yes: bool) -> SessionBuilder {
         let screen = self.clone();
         setup.approve(move |call, args| {
             let screen = screen.clone();
@@ -83,16 +152,23 @@ impl Screen {
                     return Approval::Allow;
                 }
                 // The name comes last too, since long arguments scroll the first one away.
-                let question = printable(&format!(
+                let question = format!(
                     "{0:?} {1}\nAllow {0:?}? [y]es, [a]lways, [N]o: ",
                     tool.name(),
                     toolscript::printable_args(&args)
-                ));
+                );
                 let answer = tokio::task::spawn_blocking(move || ask(&question)).await;
-                match answer.unwrap_or_else(|error| Err(error.into())).as_deref() {
+                let answer = answer.unwrap_or_else(|error| Err(error.into()));
+                match answer
+                    .map(|answer| answer.to_lowercase())
+                    .as_deref()
+                    .map_err(io::Error::kind)
+                {
                     Ok("y" | "yes") => {}
                     Ok("a" | "always") => always.push(tool.name().into()),
-                    Ok(_) => return Approval::Deny("the user did not approve it".into()),
+                    Ok(_) | Err(io::ErrorKind::UnexpectedEof) => {
+                        return Approval::Deny("the user did not approve it".into());
+                    }
                     Err(_) => {
                         let how = "Pass --yes, or set \"approval\": \"allow\" in the configuration";
                         return Approval::Deny(format!(
@@ -105,10 +181,17 @@ impl Screen {
         })
     }
 
-    pub async fn show(&self, session: &Session, mut exec: Exec) -> Report {
-        if self.line.is_hidden() {
-            return exec.await;
-        }
+    pub async fn show(&self, session: &Session, exec: Exec) -> Result<Report, String> {
+        let report = if self.line.is_hidden() {
+            exec.await
+        } else {
+            self.animate(session, exec).await
+        };
+        self.flush();
+        self.output.lock().error.take().map_or(Ok(report), Err)
+    }
+
+    async fn animate(&self, session: &Session, mut exec: Exec) -> Report {
         let (mut events, mut running, mut ended) = (session.events(), BTreeMap::new(), 0);
         let mut ticks = tokio::time::interval(Duration::from_millis(100));
         // Printed between questions only, since printing redraws the live line.
@@ -123,6 +206,7 @@ impl Screen {
                     _ => {}
                 },
                 _ = ticks.tick() => if self.asking.try_lock().is_ok() {
+                    self.flush();
                     self.print_notes(&mut notes);
                     let names: Vec<String> = running.values().map(|name| name.escape_debug().collect()).collect();
                     self.line.set_message(format!("{ended} calls ended, {} running: {}", names.len(), names.join(", ")));
@@ -147,16 +231,18 @@ impl Screen {
     }
 }
 
-/// The answer in lower case. Fails without a terminal.
-fn ask(question: &str) -> io::Result<String> {
+/// Fails without a terminal, and at the end of its input.
+pub fn ask(question: &str) -> io::Result<String> {
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         return Err(io::ErrorKind::NotConnected.into());
     }
     // What was typed before the question is not an answer to it.
     #[cfg(unix)]
     rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush)?;
-    write!(io::stderr(), "\r\x1b[2K{question}")?;
+    write!(io::stderr(), "\r\x1b[2K{}", printable(question))?;
     let mut answer = String::new();
-    io::stdin().lock().read_line(&mut answer)?;
-    Ok(answer.trim().to_lowercase())
+    match io::stdin().lock().read_line(&mut answer)? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(answer.trim().into()),
+    }
 }

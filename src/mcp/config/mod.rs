@@ -1,19 +1,20 @@
 //! The configuration file, as people and other clients save it.
 
 mod layout;
+mod oauth;
 mod server;
 mod variables;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use self::layout::{Entry, Layout};
-use self::server::Launch;
-pub(super) use self::server::{Rules, ServerConfig};
+pub(super) use self::oauth::OAuth;
+pub(super) use self::server::{Launch, Rules, ServerConfig};
 use super::Error;
 use super::embeddings::EndpointConfig;
 use crate::Limits;
@@ -50,8 +51,7 @@ pub struct Config {
     /// The `limits` section.
     pub limits: Limits,
     pub(super) servers: Vec<ServerConfig>,
-    /// The prefixes of the servers that are turned off.
-    pub(super) disabled: Vec<String>,
+    pub(super) disabled: Vec<Disabled>,
     /// The entries that cannot be used.
     pub(super) unusable: Vec<Unusable>,
     /// By pattern, with the more exact ones later.
@@ -62,14 +62,25 @@ pub struct Config {
     pub(super) warnings: Vec<String>,
     /// Tells this configuration from others in a chain of gateways.
     pub(super) fingerprint: String,
+    /// The file that it was read from.
+    pub(super) path: Option<PathBuf>,
     /// The file says how much output the model should read.
     sets_output_chars: bool,
     pub(super) shares_roots: bool,
+    pub(super) relays_questions: bool,
     pub(super) embeddings: Option<EndpointConfig>,
+}
+
+/// A server that is turned off.
+#[derive(Clone)]
+pub(super) struct Disabled {
+    pub name: String,
+    pub prefix: String,
 }
 
 #[derive(Clone)]
 pub(super) struct Unusable {
+    pub name: String,
     pub prefix: String,
     pub problem: String,
 }
@@ -114,7 +125,12 @@ impl Config {
             };
             Self::from_root(root?, &text)
         });
-        config.map_err(|error| Error::Config(format!("{}: {error}", path.display())))
+        let config =
+            config.map_err(|error| Error::Config(format!("{}: {error}", path.display())))?;
+        Ok(Self {
+            path: std::path::absolute(path).ok(),
+            ..config
+        })
     }
 
     /// Reads JSON with comments, and fills in `${VAR}` from the environment. An entry that cannot
@@ -141,6 +157,16 @@ impl Config {
     pub fn sharing_roots(self) -> Self {
         Self {
             shares_roots: true,
+            ..self
+        }
+    }
+
+    /// Tells the servers that they may ask the user during a call. A [`Server`](super::Server) passes
+    /// such a question on to its client. Any other session needs [`elicit`](crate::SessionBuilder::elicit).
+    #[must_use]
+    pub fn relaying_questions(self) -> Self {
+        Self {
+            relays_questions: true,
             ..self
         }
     }
@@ -247,7 +273,8 @@ impl Config {
             read::<Option<bool>>(entry.get(key).cloned().into(), &format!("{path}.{key}"))
         };
         if flag("disabled")? == Some(true) || flag("enabled")? == Some(false) || is_off {
-            self.disabled.extend(prefix.as_str().map(str::to_owned));
+            let prefix = read(prefix, &format!("{path}.prefix"))?;
+            self.disabled.push(Disabled { name, prefix });
             return Ok(());
         }
         let rules = Rules::read(&entry, &path)?;
@@ -269,7 +296,11 @@ impl Config {
 
     fn leave_out(&mut self, name: &str, prefix: String, why: &str) {
         let problem = format!("the server {name:?} cannot be used: {why}");
-        self.unusable.push(Unusable { prefix, problem });
+        self.unusable.push(Unusable {
+            name: name.into(),
+            prefix,
+            problem,
+        });
     }
 }
 

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::variables::{expand, variable};
-use super::{Object, Policy, TOOL_KEYS, check_spelling, read, read_text};
+use super::{OAuth, Object, Policy, TOOL_KEYS, check_spelling, read, read_text};
 
 /// The keys whose misspelling is an error. Any other is some client's own.
 const KEYS: &[&str] = &[
@@ -26,6 +26,7 @@ const KEYS: &[&str] = &[
     "timeout_ms",
     "startup_ms",
     "roots",
+    "elicitation",
 ];
 /// The lists that a tool must be in. Ignoring another client's would expose tools.
 const INCLUDES: &[&str] = &[
@@ -48,6 +49,8 @@ const EXPANDED: &[&str] = &[
     "serverUrl",
     "headers",
     "http_headers",
+    "oauth",
+    "auth",
 ];
 /// A `timeout` up to this is in seconds, as Cline has it, and a larger one in milliseconds.
 const LONGEST_TIMEOUT_SECONDS: f64 = 3600.0;
@@ -71,6 +74,7 @@ pub(in crate::mcp) struct Rules {
     pub timeout_ms: Option<u64>,
     pub startup_ms: Option<u64>,
     pub roots: Option<bool>,
+    pub elicitation: Option<bool>,
     /// A tool must match a pattern in each of these lists.
     #[serde(skip)]
     pub includes: Vec<Vec<String>>,
@@ -94,6 +98,11 @@ pub(in crate::mcp) struct Launch {
     pub url: Option<String>,
     #[serde(alias = "http_headers")]
     pub headers: BTreeMap<String, String>,
+    /// A shell command that prints more headers.
+    #[serde(rename = "headersHelper")]
+    pub headers_helper: Option<String>,
+    #[serde(skip)]
+    pub oauth: Option<OAuth>,
 }
 
 /// What other clients' entries add to [`Rules`].
@@ -210,13 +219,11 @@ impl Launch {
             return Err(format!("{path} needs either \"command\" or \"url\""));
         }
         launch.add(read(entry.clone().into(), path)?, path, warnings)?;
-        for key in ["headersHelper", "oauth"] {
-            if entry.get(key).is_some_and(|value| *value != false) {
-                warnings.push(format!(
-                    "{path}.{key} is not used. Put a token in \"headers\""
-                ));
-            }
-        }
+        let has_own_token = launch
+            .headers
+            .keys()
+            .any(|name| name.eq_ignore_ascii_case("authorization"));
+        launch.oauth = OAuth::read(&entry, path)?.filter(|_| !has_own_token);
         Ok(launch)
     }
 
