@@ -31,6 +31,11 @@ pub(super) fn of_request(error: &ServiceError, url: Option<&str>) -> String {
     redact(text, url)
 }
 
+pub(super) fn wants_credentials(error: &ClientInitializeError) -> bool {
+    matches!(error, ClientInitializeError::TransportError { error, .. }
+        if error.error.downcast_ref().and_then(unauthorized).is_some())
+}
+
 fn of_transport(error: &DynamicTransportError, url: Option<&str>) -> String {
     match error.error.downcast_ref().and_then(unauthorized) {
         // It names the server and the file, whose words may be in the URL too.

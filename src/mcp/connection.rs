@@ -112,7 +112,13 @@ impl Connection {
                     };
                     connect(config, around, credentials, &notices, stateless, &mut child)
                         .await?
-                        .map_err(|_| cause(first))
+                        .map_err(|second| {
+                            cause(if cause::wants_credentials(&second) {
+                                second
+                            } else {
+                                first
+                            })
+                        })
                 }
                 other => other.map_err(cause),
             }

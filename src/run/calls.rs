@@ -153,11 +153,8 @@ impl CallRow {
 
     /// It may have written, and no limit of ours is the cause: its connection or its host was lost.
     pub fn is_interrupted_write(&self) -> bool {
-        let has_met_a_limit = matches!(
-            self.outcome(),
-            Some(Outcome::Failed(error)) if error.kind != ToolErrorKind::Failed
-        );
-        self.may_have_written() && !has_met_a_limit
+        self.may_have_written()
+            && matches!(self.outcome(), Some(Outcome::Failed(error)) if error.kind == ToolErrorKind::Failed)
     }
 
     pub fn awaited(&self) -> Option<Awaited> {

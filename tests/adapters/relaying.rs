@@ -255,7 +255,8 @@ async fn on_a_terminal_a_form_is_asked_until_it_is_filled_in_and_output_waits() 
     let config =
         json!({ "mcpServers": { "books": { "url": library(false).await, "prefix": "" } } });
     let here = crate::cli::folder(&[("c.json", &config.to_string())]);
-    let script = "setTimeout(() => text('meanwhile'), 400); text(await tools.ask({message: 'Colour?'}))";
+    let script =
+        "setTimeout(() => text('meanwhile'), 400); text(await tools.ask({message: 'Colour?'}))";
     let mut terminal = crate::cli::Terminal::run(
         here.path(),
         &["run", "--config", "c.json", "--yes", "-e", script],

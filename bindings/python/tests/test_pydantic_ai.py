@@ -412,6 +412,10 @@ class ReadReply(AbstractCapability):
         return read_reply(ctx, request_context=request_context, response=await handler(request_context))
 
 
+def read_node(ctx, *, node):
+    return node
+
+
 def read_reply(ctx, *, request_context, response):
     assert "pay" not in [call.tool_name for call in response.tool_calls]
     return response
@@ -423,6 +427,7 @@ def read_reply(ctx, *, request_context, response):
         (ReadReply(), "ReadReply"),
         (ReadReply().prefix_tools("a"), "ReadReply"),
         (Hooks(after_model_request=read_reply), "read_reply"),
+        (Hooks(before_node_run=read_node), "read_node"),
     ],
 )
 async def test_a_hook_that_reads_the_models_reply_is_refused_unless_it_is_named(guard, name):

@@ -54,6 +54,7 @@ class Declared:
     schema: Schema
     output_schema: Schema | None
     traits: Traits
+    is_idempotent: bool = False
 
 
 class Pause(TypedDict):

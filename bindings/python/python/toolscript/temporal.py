@@ -1,6 +1,7 @@
 """Durable scripts on Temporal: `Worker(client, task_queue=..., plugins=[CodeModePlugin(tools)])`."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 from uuid import uuid4
 
@@ -16,6 +17,9 @@ from ._temporal.session import Session
 from ._temporal.tool import Tool
 
 __all__ = ["CodeModePlugin", "ScriptHandle", "Session", "Tool", "run_script", "start_script"]
+
+# A worker that takes over replays a history within one task. Several long ones at once take over Temporal's 10 s.
+TASK_TIMEOUT = timedelta(seconds=60)
 
 
 async def run_script(
@@ -45,4 +49,5 @@ async def start_script(
     """Starts a script as a workflow of its own. `id` and the other options are those of `Client.start_workflow`."""
     args = from_json(_native.encode({"source": source, "inputs": inputs}, "args"))
     id = id or f"toolscript-{uuid4()}"
+    options.setdefault("task_timeout", TASK_TIMEOUT)
     return ScriptHandle(await client.start_workflow(WORKFLOW, args, id=id, task_queue=task_queue, **options))

@@ -1,6 +1,6 @@
 """An agent and its workflow in one module, which Temporal's sandbox imports again for each run."""
 
-from pydantic_ai import Agent, DeferredToolRequests, ModelResponse, Tool, ToolCallPart
+from pydantic_ai import Agent, DeferredToolRequests, ModelResponse, TextPart, Tool, ToolCallPart
 from pydantic_ai.durable_exec.temporal import PydanticAIWorkflow, TemporalDurability
 from pydantic_ai.models.function import FunctionModel
 from temporalio import workflow
@@ -35,6 +35,28 @@ async def pay(cents: int) -> str:
 async def finish(text: str) -> str:
     log.append("finish")
     return text
+
+
+async def flaky() -> None:
+    log.append("flaky")
+    raise ConnectionError("lost")
+
+
+async def dump() -> str:
+    log.append("dump")
+    return "x" * 3_000_000
+
+
+async def ask_once(messages, info):
+    if len(messages) > 1:
+        return ModelResponse([TextPart(messages[-1].parts[0].content)])
+    source = "[await tools.flaky().catch(e => e.message), await tools.dump().catch(e => e.kind)]"
+    return ModelResponse([ToolCallPart("exec", {"source": source})])
+
+
+unlucky = Agent(
+    FunctionModel(ask_once), name="unlucky", tools=[flaky, dump], capabilities=[CodeMode(), TemporalDurability()]
+)
 
 
 def shop(name, **options):
@@ -81,3 +103,12 @@ class Misplaced(PydanticAIWorkflow):
     @workflow.run
     async def run(self) -> str:
         return (await limited.run("go")).output
+
+
+@workflow.defn
+class Unlucky(PydanticAIWorkflow):
+    __pydantic_ai_agents__ = [unlucky]
+
+    @workflow.run
+    async def run(self) -> str:
+        return (await unlucky.run("go")).output

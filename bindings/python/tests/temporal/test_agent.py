@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from agent_workflow import Chat, Misplaced, log
+from agent_workflow import Chat, Misplaced, Unlucky, log
 from pydantic_ai.durable_exec.temporal import PydanticAIPlugin
 from rig import Queue, connect, events, eventually
 from temporalio.client import WorkflowFailureError
@@ -40,6 +40,13 @@ async def test_a_worker_that_stops_in_mid_script_repeats_no_call():
     async with queue.worker(workflows=[Chat]):
         assert await handle.result() == "paid after 7"
     assert log == ["price", "price", "pay 1100", "finish"]
+
+
+async def test_a_write_runs_once_and_an_oversized_result_is_the_scripts_error():
+    queue = await agents_queue()
+    async with queue.worker(workflows=[Unlucky]):
+        assert await queue.run_workflow(Unlucky) == '["ConnectionError: lost","too_large"]'
+    assert log == ["flaky", "dump"]
 
 
 @pytest.mark.filterwarnings("ignore:Module toolscript")

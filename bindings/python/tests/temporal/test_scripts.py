@@ -18,7 +18,7 @@ from temporalio.worker import ActivityInboundInterceptor, Interceptor, Worker
 from test_rules import PNG
 from toolscript import Deny, Media, Output, Replace, ToolError
 from toolscript.temporal import CodeModePlugin, ScriptHandle, Tool, run_script
-from workflows import Continued, Guarded, Impatient, InTurn, Together
+from workflows import Apart, Continued, Guarded, Impatient, InTurn, Notifying, Together
 
 PAY = "const cents = await tools.price(); await tools.pay({cents}).catch(e => `${e.kind}: ${e.message}`)"
 QUICK_HEARTBEAT = {"heartbeat_timeout": timedelta(seconds=2)}
@@ -195,7 +195,7 @@ async def test_cancelling_the_workflow_cancels_its_calls():
             await script.report()
         assert isinstance(failure.value.cause, CancelledError)
         assert len(await events(script.workflow, "activity_task_cancel_requested")) == 1
-        await eventually(lambda: shop.log == ["hanging", "stopped"])
+        assert shop.log == ["hanging", "stopped"]
 
 
 async def test_a_script_that_fails_cancels_its_calls():
@@ -203,7 +203,7 @@ async def test_a_script_that_fails_cancels_its_calls():
     async with serving(Tool(shop.hang, options=QUICK_HEARTBEAT)) as queue:
         report = await queue.run("tools.hang(); await new Promise(r => setTimeout(r, 500)); throw 'no'")
         assert (report.ending, report.calls[0].status) == ("failed", "unknown")
-        await eventually(lambda: shop.log == ["hanging", "stopped"])
+        assert shop.log == ["hanging", "stopped"]
 
 
 @pytest.mark.parametrize("slow", ["await tools.hang()", "const t = Date.now(); while (Date.now() < t + 3000);"])
@@ -392,6 +392,23 @@ async def test_a_full_history_ends_the_script_and_not_the_workflow():
     async with serving(shop.blob, workflows=[InTurn]) as queue:
         texts = await queue.run_workflow(InTurn, sources)
     assert ["history has no room" in text for text in texts] == [True, True] and len(shop.log) < 50
+
+
+async def test_sessions_and_errors_share_the_room_in_the_history():
+    def refuse():
+        raise ApplicationError("no", "x" * 1_900_000)
+
+    flood = "await Promise.allSettled(Array.from({length: 30}, () => tools.%s))"
+    async with serving(Shop().blob, named("refuse", refuse), workflows=[Apart]) as queue:
+        assert "failed" in await queue.run_workflow(Apart, [flood % "blob({size: 95e4})"] * 2)
+        assert await queue.run_workflow(Apart, [flood % "refuse()"] * 2) == ["completed"] * 2
+
+
+async def test_a_hook_that_catches_its_cancellation_does_not_hold_up_the_end():
+    shop = Shop()
+    async with serving(*shop.tools, shop.hang, workflows=[Notifying]) as queue:
+        source = "tools.pay({cents: 1}); await new Promise(r => setTimeout(r, 100)); throw 1"
+        assert await queue.run_workflow(Notifying, source) == "failed"
 
 
 async def test_too_many_calls_or_timers_are_our_error():

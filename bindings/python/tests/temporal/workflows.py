@@ -1,8 +1,11 @@
 """A user's workflows. They run in Temporal's sandbox."""
 
 import asyncio
+from contextlib import suppress
+from datetime import timedelta
 
 from temporalio import workflow
+from temporalio.exceptions import ActivityError
 from toolscript import Deny, Later
 from toolscript.temporal import Session, run_script
 
@@ -50,3 +53,22 @@ class Guarded:
         session = Session(deny=["price"], approve=lambda call: Deny("too dear") if call.args["cents"] > 9 else Later())
         offered = " ".join(tool["description"] for tool in session.definitions())
         return [offered, *[(await session.call(name, args)).text for name, args in calls]]
+
+
+@workflow.defn
+class Apart:
+    @workflow.run
+    async def run(self, sources: list[str]) -> list[str]:
+        return [report.ending for report in await asyncio.gather(*(Session().exec(source) for source in sources))]
+
+
+@workflow.defn
+class Notifying:
+    @workflow.run
+    async def run(self, source: str) -> str:
+        async def notify(call):
+            with suppress(ActivityError):
+                await workflow.execute_activity("hang", start_to_close_timeout=timedelta(seconds=2))
+            return Later()
+
+        return (await Session(approve=notify).exec(source)).ending

@@ -34,7 +34,9 @@ def _declare(tool: ToolDefinition, all_in_turn: bool) -> Declared:
         traits["deferred"] = True
     if tool.annotations is not None and tool.annotations.read_only:
         traits["read_only"] = True
-    return Declared(tool.name, tool.description or "", tool.parameters_json_schema, tool.return_schema or None, traits)
+    is_idempotent = tool.annotations is not None and bool(tool.annotations.idempotent)
+    schemas = tool.parameters_json_schema, tool.return_schema or None
+    return Declared(tool.name, tool.description or "", *schemas, traits, is_idempotent)
 
 
 def _loaded(tool: ToolsetTool[AgentDepsT]) -> ToolsetTool[AgentDepsT]:

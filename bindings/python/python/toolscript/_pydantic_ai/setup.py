@@ -13,6 +13,14 @@ Capability = AbstractCapability[Any]
 
 # Their hooks around a model's request guard no call.
 HARMLESS_PACKAGES = ("pydantic_ai", "pydantic_ai_harness", "toolscript")
+SEEING_ONLY_EXEC = (
+    "prepare_model_request",
+    "after_model_request",
+    "wrap_model_request",
+    "before_node_run",
+    "after_node_run",
+    "wrap_node_run",
+)
 
 
 def _capabilities(root: Capability | None) -> Iterator[Capability]:
@@ -45,7 +53,7 @@ def check(ctx: RunContext[Any], own: type[Capability], unaffected: Collection[st
         if package_of(type(outer).get_wrapper_toolset) != "pydantic_ai":
             name = type(outer).__name__
             raise UserError(f"list CodeMode before {name}, which would otherwise not see a script's calls")
-    for name in ("prepare_model_request", "after_model_request", "wrap_model_request"):
+    for name in SEEING_ONLY_EXEC:
         for owner, hook in _users_hooks(ctx, name):
             if owner not in unaffected and (name != "wrap_model_request" or may_read_the_reply(hook)):
                 raise UserError(refusal(owner, name, "prepare_tools or before_tool_execute"))

@@ -8,6 +8,8 @@ from typing import Any
 
 from pydantic_core import from_json
 from temporalio import activity, exceptions, workflow
+from temporalio.api.failure.v1 import Failure
+from temporalio.converter import DefaultFailureConverter
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutType
 from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, ExecuteActivityInput
 
@@ -18,8 +20,8 @@ from .._outcomes import cannot_cross, describe, encode_error, encode_wishes
 CALL_ID = re.compile(r"[0-9a-f]{20}\.[0-9]+")
 # The one key of a result that stands for an `Output`.
 OUTPUT = "toolscript_output"
-# The types of failure that Temporal gives a call which it has cut off, or whose result it could not take.
-CUT_OFF = ("ActivityPause", "ActivityReset", "CancelledError", "PayloadsTooLarge", "WorkerShutdown")
+# The types of failure that Temporal gives a call which it has cut off.
+CUT_OFF = ("ActivityPause", "ActivityReset", "CancelledError", "WorkerShutdown")
 ERROR_CHARS = 20_000
 
 
@@ -37,7 +39,7 @@ async def call_activity(call: NestedCall, options: workflow.ActivityConfig) -> o
     try:
         result = await workflow.execute_activity(call.tool, args=call.args, **with_id)
     except ActivityError as error:
-        raise _tool_error(call.tool, error.cause) from error
+        raise tool_error(call.tool, error.cause) from error
     if not _is_output(result):
         return result
     value, wishes = result[OUTPUT]
@@ -49,10 +51,15 @@ def _is_output(result: object) -> bool:
     return isinstance(result, dict) and result.keys() == {OUTPUT}
 
 
-def _tool_error(tool: str, cause: BaseException | None) -> ToolError:
+def tool_error(tool: str, cause: BaseException | None) -> ToolError:
     match cause:
         case ApplicationError(type="ToolError", details=[{"kind": _, "outcome_unknown": _} as form]):
             return ToolError(cause.message, **form)
+        case ApplicationError(type="PayloadsTooLarge"):
+            message = f"{tool} ran, but its result is over the size of a Temporal payload"
+            return ToolError(message, kind="too_large", outcome_unknown=True)
+        case ApplicationError(message="Failed decoding arguments"):
+            return ToolError(f"the worker's data converter cannot make the arguments of {tool}: {cause.cause}")
         case ApplicationError() if cause.type not in CUT_OFF:
             return ToolError(str(cause), data=list(cause.details) or None)
         case exceptions.TimeoutError(type=TimeoutType.SCHEDULE_TO_START):
@@ -62,6 +69,12 @@ def _tool_error(tool: str, cause: BaseException | None) -> ToolError:
         case exceptions.TimeoutError():
             return ToolError(f"{tool} was interrupted: its worker stopped", outcome_unknown=True)
     return ToolError(f"{tool} was interrupted: {cause}", outcome_unknown=True)
+
+
+def _failure_bytes(error: BaseException) -> int:
+    failure = Failure()
+    DefaultFailureConverter().to_failure(error, activity.payload_converter(), failure)
+    return failure.ByteSize()
 
 
 class _Heartbeats(ActivityOutboundInterceptor):
@@ -96,7 +109,7 @@ class CallInterceptor(ActivityInboundInterceptor):
         except ToolError as error:
             raise self._failure(error) from None
         except Exception as error:
-            if len(describe(error)) > ERROR_CHARS:
+            if _failure_bytes(error) > self._value_bytes:
                 raise self._failure(ToolError(describe(error))) from None
             raise
         finally:

@@ -92,6 +92,10 @@ class Engine:
         finally:
             self._advancing -= 1
 
+    def release_all(self) -> None:
+        for key in list(self._held):
+            self._release(key)
+
     def _take(self, key: Key) -> HeldSession:
         session, expiry = self._held.pop(key)
         expiry.cancel()

@@ -133,7 +133,7 @@ class HeldSession:
                     return report
 
     def _give_up(self, run: _native.Run, id: str) -> None:
-        """The workflow cancels an activity without waiting for it."""
+        """The workflow cancels the activity, and waits for a write to stop before it goes on."""
         run.fail(self._calls.pop(id), CUT_OFF if id in self._known else NEVER_STARTED)
 
     def _survey(self, run: _native.Run) -> Reply | None:

@@ -1,6 +1,6 @@
 """Sets up a worker, or a replayer."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import (
     ActivityInboundInterceptor,
     Interceptor,
+    Worker,
     WorkerConfig,
     WorkflowInboundInterceptor,
     WorkflowInterceptorClassInput,
@@ -21,6 +22,7 @@ from .._runtime import Embedder, Limits
 from .._tool import by_name
 from .activity_calls import CallInterceptor
 from .client import ScriptWorkflow
+from .conversation import WritesRunOnce
 from .engine import Engine
 from .state import WorkflowState
 from .tool import Tool
@@ -38,7 +40,7 @@ class _Interceptor(Interceptor):
 
         class WithState(WorkflowInboundInterceptor):
             def init(self, outbound: WorkflowOutboundInterceptor) -> None:
-                super().init(outbound)
+                super().init(WritesRunOnce(outbound))
                 WorkflowState(engine)
 
         return WithState
@@ -79,6 +81,12 @@ class CodeModePlugin(SimplePlugin):
             workflows=[ScriptWorkflow],
             workflow_runner=_passing_us_through,
         )
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        try:
+            await super().run_worker(worker, next)
+        finally:
+            self._engine.release_all()
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         # A mistake in the tools or the limits shows now, and not in a workflow.

@@ -17,14 +17,15 @@ from .link import Link
 from .messages import News, Progress, Reply, Start, question_key
 
 Handler = Callable[[PendingCall], Awaitable[object]]
-Asker = Callable[[PendingCall], Awaitable[str]]
+# It gives a decision as the native half takes it, or None to leave the call to a person.
+Approver = Callable[[PendingCall], Awaitable[str | None]]
 
 
 class Script:
-    def __init__(self, link: Link, handler: Handler, ask: Asker, journal: str = "[]") -> None:
+    def __init__(self, link: Link, handler: Handler, approve: Approver | None = None, journal: str = "[]") -> None:
         self._link = link
         self._handler = handler
-        self._ask = ask
+        self._approve = approve
         self._journal = [journal]
         self._news: list[News] = []
         self._known: dict[str, asyncio.Task[None] | None] = {}
@@ -40,12 +41,13 @@ class Script:
         async with self._link.turn():
             run_id = f"{workflow.random().getrandbits(80):020x}"
             is_cancelled = terminations != self._link.terminations
+            start = Start(name=name, args=args, id=id, run_id=run_id, specs=specs, is_cancelled=is_cancelled)
             try:
-                report = await self._drive(
-                    Start(name=name, args=args, id=id, run_id=run_id, specs=specs, is_cancelled=is_cancelled)
-                )
-            finally:
+                report = await self._drive(start)
+            except (Exception, asyncio.CancelledError):
                 await self._stop(list(self._known))
+                raise
+            await self._stop(list(self._known))
             self._link.terminations += report.terminates_turn
             return report
 
@@ -56,23 +58,25 @@ class Script:
         reply = await self._link.advance(progress, [], is_first=True)
         while "report" not in reply:
             await self._take(reply)
-            while not (self._news or self._fatal or self._is_stuck()):
-                await self._start_queued(reply["at_once"])
-                await workflow.wait_condition(lambda: bool(self._news or self._fatal) or self._needs_a_look())
+            await self._until_the_next_step(reply["at_once"])
             if self._fatal is not None:
                 raise self._fatal
-            if not self._news:
+            if not self._news and not self._queued:
                 raise PutAway(joined(*self._journal[1:]), self._suspended)
             news, self._news = self._news, []
             reply = await self._link.advance(progress, news, is_first=False)
         return Report(_native.Report(reply["report"]), self._exceptions)
 
-    def _is_stuck(self) -> bool:
-        return bool(self._suspended) and not self._running and not self._queued
+    async def _until_the_next_step(self, at_once: int) -> None:
+        def is_due() -> bool:
+            if self._news or self._fatal:
+                return True
+            if self._running:
+                return False
+            # With no news to come, it has room for its queued calls again, or it has to be put away.
+            return len(self._link.state.calls) < at_once if self._queued else bool(self._suspended)
 
-    def _needs_a_look(self) -> bool:
-        """A call that is suspended gives no news."""
-        return not self._running and bool(self._suspended or self._queued)
+        await workflow.wait_condition(is_due)
 
     async def _take(self, reply: Reply) -> None:
         self._journal.append(reply["entries"])
@@ -83,12 +87,10 @@ class Script:
             self._start(id, self._sleep(id, delay_ms))
         for id, tool, args in reply["calls"]:
             self._known[id], self._queued[id] = None, PendingCall(id, tool, from_json(args))
-        await self._start_queued(reply["at_once"])
-
-    async def _start_queued(self, at_once: int) -> None:
-        while self._queued and len(self._running) < at_once:
+        while self._queued and len(self._link.state.calls) < reply["at_once"]:
             call = self._queued.pop(next(iter(self._queued)))
             self._running.add(call.id)
+            self._link.state.calls.add(call.id)
             async with self._link.state.recording:
                 self._start(call.id, self._serve(call))
                 # As Temporal's own converter writes them.
@@ -102,13 +104,20 @@ class Script:
         for key in keys:
             self._queued.pop(key, None)
         self._suspended = [id for id in self._suspended if id in self._known]
+        self._note_ended(keys)
         if stopping := [task for task in tasks if task is not None and task.cancel()]:
             await workflow.wait(stopping)
-        self._running.difference_update(keys)
+
+    def _note_ended(self, ids: list[str]) -> None:
+        self._running.difference_update(ids)
+        self._link.state.calls.difference_update(ids)
 
     async def _decide(self, call: PendingCall) -> None:
-        decision = await self._ask(call)
-        self._news.append(News(kind="decide", id=call.id, json=decision))
+        decision = self._approve and await self._approve(call)
+        # A hook may have caught its own cancellation, which Temporal gives it as an activity's error.
+        if question_key(call.id) in self._known:
+            decision = decision or await self._link.state.approvals.ask(call)
+            self._news.append(News(kind="decide", id=call.id, json=decision))
 
     async def _sleep(self, id: str, delay_ms: int) -> None:
         await workflow.sleep(max(delay_ms, 1) / 1000)
@@ -127,7 +136,7 @@ class Script:
                 self._exceptions[call.id] = error
                 self._news.append(News(kind="fail", id=call.id, json=encode_error(error)))
         finally:
-            self._running.discard(call.id)
+            self._note_ended([call.id])
 
 
 def _answer(call: PendingCall, result: object) -> News:

@@ -71,15 +71,13 @@ class Session:
         tool = self._link.state.engine.tools.get(call.tool)
         return await call_activity(call, tool.options if tool else DEFAULT_OPTIONS)
 
-    async def _ask(self, call: PendingCall) -> str:
+    async def _ask(self, call: PendingCall) -> str | None:
         try:
             approval = self._approve(call)
             approval = await approval if isawaitable(approval) else approval
-            if not isinstance(approval, Later):
-                return encode_approval(approval)
+            return None if isinstance(approval, Later) else encode_approval(approval)
         except Exception as error:
             return encode_approval(hook_failed(error))
-        return await self._link.state.approvals.ask(call)
 
     def export_store(self) -> dict[str, Any]:
         """What scripts have put in the store, as to continue as a new workflow."""

@@ -20,6 +20,8 @@ class WorkflowState:
         self.session_numbers = count()
         self.sessions: dict[object, Any] = {}
         """The workflow's own, and those of a framework's conversations."""
+        self.calls: set[str] = set()
+        """The ids of those that are under way, whose results the history needs room for."""
         self.recording = asyncio.Lock()
         """Held from before something is added to the history until it has been counted."""
         self._unsent_bytes = 0

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from pydantic_core import from_json
 from temporalio import activity
 from temporalio.common import RetryPolicy
-from temporalio.workflow import ActivityConfig
+from temporalio.workflow import ActivityCancellationType, ActivityConfig
 
 from .. import _native
 from .._function import Signature
@@ -47,6 +47,9 @@ class Tool:
         self.declaration = FunctionTool(function, name=self.name, description=description, **traits)
         self._signature = Signature(function)
         self.options = _options(self.name, options or {}, timeout_ms, idempotent or traits.get("read_only", False))
+        if not traits.get("read_only"):
+            # A write keeps its place in the order until it has stopped.
+            self.options.setdefault("cancellation_type", ActivityCancellationType.WAIT_CANCELLATION_COMPLETED)
 
     def arguments(self, json: str) -> list[object]:
         """A script's arguments in the order of the parameters, as the plain data that the activity's worker decodes."""
