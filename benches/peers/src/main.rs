@@ -25,6 +25,8 @@ const USAGE: &str = "usage: peerbench (--peer toolscript|quickjs | --peer codex|
     [--workloads FILE] [--stdio] [--heap-mb N] [--persistent] [--unclipped] [--node PATH]";
 const WARM_UP: Duration = Duration::from_secs(1);
 const MIN_SAMPLES: usize = 5;
+/// After a pause, times vary much more.
+const MIN_PAUSED_SAMPLES: usize = 21;
 const MAX_SAMPLES: usize = 1_000_000;
 /// How long a timed script may run.
 const BUDGET: Duration = Duration::from_secs(120);
@@ -57,6 +59,9 @@ struct Workload {
     expected: Option<String>,
     /// Concurrent callers; one by default.
     callers: Option<usize>,
+    /// How long the host is left idle before each exec, as while a model thinks.
+    #[serde(default)]
+    pause_ms: u64,
     /// Measure memory with this many execs waiting on their first tool call.
     suspended: Option<usize>,
 }
@@ -83,6 +88,7 @@ struct Bench {
     tools: Arc<Tools>,
     source: String,
     expected: String,
+    pause: Duration,
 }
 
 impl Bench {
@@ -118,6 +124,7 @@ impl Bench {
             tools,
             source,
             expected: workload.expected.clone().unwrap_or_default(),
+            pause: Duration::from_millis(workload.pause_ms),
         })
     }
 
@@ -158,7 +165,7 @@ impl Bench {
             .is_ok_and(|outcome| outcome.output == "ok")
     }
 
-    /// Runs `callers` back-to-back loops for `span`, and for at least `min` execs in all.
+    /// Runs `callers` loops for `span`, and for at least `min` execs in all.
     async fn sample(
         self: &Arc<Self>,
         callers: usize,
@@ -177,6 +184,9 @@ impl Bench {
                         min
                     }
                 {
+                    if !bench.pause.is_zero() {
+                        sleep(bench.pause).await;
+                    }
                     runs.push(bench.checked().await?);
                 }
                 Ok(runs)
@@ -194,7 +204,12 @@ impl Bench {
         self.sample(callers, Duration::ZERO, callers).await?;
         self.sample(callers, WARM_UP, callers).await?;
         let (start, cpu) = (Instant::now(), procfs::cpu_us(std::process::id()));
-        let runs = self.sample(callers, span, MIN_SAMPLES).await?;
+        let min = if self.pause.is_zero() {
+            MIN_SAMPLES
+        } else {
+            MIN_PAUSED_SAMPLES
+        };
+        let runs = self.sample(callers, span, min).await?;
         let (wall, cpu) = (start.elapsed(), procfs::cpu_us(std::process::id()) - cpu);
         let mut line = json!({
             "p50_us": percentile(runs.iter().map(|run| run.elapsed), 50),
