@@ -301,7 +301,8 @@ impl Upstream {
         let stated_read_only = last(&rules, |rule| rule.read_only).or(hint);
         let read_only = stated_read_only == Some(true);
         let exclusive = last(&rules, |rule| rule.exclusive).or(server.rules.exclusive);
-        let policy = approval.map(|(_, policy)| policy).unwrap_or(
+        let in_entry = server.rules.tool_approval.of(&own_name);
+        let policy = approval.map(|(_, policy)| policy).or(in_entry).unwrap_or(
             match server.rules.approval.unwrap_or_default() {
                 Policy::Ask if server.rules.trusted && read_only => Policy::Allow,
                 policy => policy,

@@ -2,6 +2,7 @@
 
 mod layout;
 mod server;
+mod tool_approval;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -151,6 +152,7 @@ impl Config {
         let of_tools = self.tools.iter().map(|(_, rule)| rule.approval);
         of_servers
             .chain(of_tools)
+            .chain(self.servers.iter().map(|s| s.rules.tool_approval.loosest()))
             .any(|policy| policy == Some(Policy::Allow))
     }
 

@@ -21,6 +21,8 @@ const KEYS: &[&str] = &[
     "deferred",
     "trusted",
     "approval",
+    "tool_approval",
+    "inherit_env",
     "exclusive",
     "timeout",
     "timeout_ms",
@@ -67,6 +69,7 @@ pub(in crate::mcp) struct Rules {
     pub deferred: Option<bool>,
     pub trusted: bool,
     pub approval: Option<Policy>,
+    pub tool_approval: super::tool_approval::ToolApproval,
     pub exclusive: Option<bool>,
     pub timeout_ms: Option<u64>,
     pub startup_ms: Option<u64>,
@@ -111,6 +114,7 @@ struct Timeouts {
 struct FromEnvironment {
     #[serde(rename = "envFile")]
     env_file: Option<String>,
+    inherit_env: bool,
     /// Each is a name, or an object with one.
     env_vars: Vec<Value>,
     env_http_headers: BTreeMap<String, String>,
@@ -240,7 +244,8 @@ impl Launch {
             .iter()
             .filter_map(|item| item.as_str().or(item["name"].as_str()));
         env.extend(names.filter_map(|name| if_set(name.into(), name)));
-        for (name, value) in env {
+        let inherited = super::variables::inheritable().filter(|_| more.inherit_env);
+        for (name, value) in env.into_iter().chain(inherited) {
             self.env.entry(name).or_insert(Some(value));
         }
         let headers = more.env_http_headers.into_iter();

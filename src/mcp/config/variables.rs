@@ -11,6 +11,21 @@ static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("the pattern is a constant")
 });
 
+/// A client can pass `NAME` with this in front, so that servers with `inherit_env` do not get it.
+const PASSED: &str = "TOOLSCRIPT_VAR_";
+
+fn environment(name: &str) -> Option<String> {
+    let passed = |_| std::env::var(format!("{PASSED}{name}"));
+    std::env::var(name).or_else(passed).ok()
+}
+
+/// Our environment, without the variables that are meant for toolscript itself.
+pub(super) fn inheritable() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .filter(|(name, _)| !name.starts_with("TOOLSCRIPT_"))
+}
+
 /// Fills in every string in `value`, and makes numbers and booleans text.
 pub(super) fn expand(value: &mut Value, path: &str) -> Result<(), String> {
     match value {
@@ -49,12 +64,16 @@ fn replacement(reference: &Captures) -> Result<String, String> {
     }
     // A bare name that is not set may be a price, or meant for a shell.
     let bare = reference.name("bare");
-    let value = bare.and_then(|name| std::env::var(name.as_str()).ok());
+    let value = bare.and_then(|name| environment(name.as_str()));
     Ok(value.unwrap_or_else(|| reference[0].into()))
 }
 
 /// The value of `VAR`, `env:VAR`, `VAR:-default`, or one of the editors' own variables.
 pub(super) fn variable(inside: &str) -> Result<String, String> {
+    // `${$}` and `${{}` spell the characters that would otherwise start a variable.
+    if ["$", "{"].contains(&inside) {
+        return Ok(inside.into());
+    }
     if inside.starts_with("input:") {
         return Err(format!(
             "toolscript cannot prompt for ${{{inside}}}. Use an environment variable, as ${{NAME}}"
@@ -73,9 +92,7 @@ pub(super) fn variable(inside: &str) -> Result<String, String> {
         "pathSeparator" | "/" => Some(std::path::MAIN_SEPARATOR_STR.into()),
         _ => None,
     };
-    let set = std::env::var(name)
-        .ok()
-        .filter(|value| default.is_none() || !value.is_empty());
+    let set = environment(name).filter(|value| default.is_none() || !value.is_empty());
     let found = set
         .or(path.map(|path| path.display().to_string()))
         .or(default.map(str::to_owned));
