@@ -54,9 +54,7 @@ impl Layout {
         }
 
         let project = this_project(root).unwrap_or_default();
-        let shadowed = |entry: &Entry| project["mcpServers"].get(&entry.name).is_some();
-        layout.entries.retain(|entry| !shadowed(entry));
-        layout.add("projects.….mcpServers", project["mcpServers"].clone())?;
+        layout.add_project(project["mcpServers"].clone())?;
         if layout.entries.is_empty() && root.values().any(is_entry) {
             // A plugin's file has no wrapper.
             let names: Vec<String> = root
@@ -107,6 +105,27 @@ impl Layout {
                 is_off: false,
             }));
         Ok(())
+    }
+
+    /// A project's entry replaces the one of its name. One with no command or URL only changes its keys.
+    fn add_project(&mut self, section: Value) -> Result<(), String> {
+        let path = "projects.….mcpServers";
+        let mut whole = Object::new();
+        for (name, value) in read::<Option<Object>>(section, path)?.unwrap_or_default() {
+            match value.as_object() {
+                Some(changes) if !is_entry(&value) => {
+                    let named = self.entries.iter_mut().filter(|entry| entry.name == name);
+                    for entry in named.filter_map(|entry| entry.value.as_object_mut()) {
+                        entry.extend(changes.clone());
+                    }
+                }
+                _ => {
+                    self.entries.retain(|entry| entry.name != name);
+                    whole.insert(name, value);
+                }
+            }
+        }
+        self.add(path, whole.into())
     }
 
     fn take_restrictions(&mut self, root: &mut Object, is_opencode: bool) {
