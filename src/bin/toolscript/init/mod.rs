@@ -1,0 +1,110 @@
+//! `toolscript init`: moves a client's servers behind the gateway, and back.
+//!
+//! `plan` and `undo` work on [`Files`], which holds every change in memory. Nothing is written
+//! until the person has seen the changes and agreed.
+
+mod access;
+mod clients;
+mod disk;
+mod edit;
+mod entry;
+mod files;
+mod gateway;
+mod journal;
+mod plan;
+mod preview;
+mod undo;
+mod variables;
+
+use std::process::ExitCode;
+
+use clap::Args;
+use toolscript::printable;
+
+use self::clients::ClientName;
+use self::files::Files;
+use self::journal::Journal;
+use self::plan::Plan;
+use crate::{Outcome, terminal};
+
+type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
+type Object = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  toolscript init claude           Show what would change, and ask
+  toolscript init claude --undo    Put the servers back")]
+pub struct Options {
+    /// The client. Its user-level servers move, and those of the project in this folder
+    client: ClientName,
+    /// Make the changes without asking
+    #[arg(long)]
+    yes: bool,
+    /// Put back all that init has changed for this client
+    #[arg(long)]
+    undo: bool,
+}
+
+pub fn execute(options: &Options) -> Outcome {
+    let mut files = Files::new()?;
+    let journal = Journal::read(&files, options.client)?;
+    if options.undo {
+        move_out(options, &mut files, &journal)
+    } else {
+        move_in(options, &mut files, journal)
+    }
+}
+
+fn move_in(options: &Options, files: &mut Files, journal: Journal) -> Outcome {
+    let plan = Plan::make(options.client, files, &journal)?;
+    show(&preview::plan(&plan, files))?;
+    if files.changed().is_empty() {
+        return show("Nothing to change.");
+    }
+    if !is_agreed(options)? {
+        return Ok(ExitCode::FAILURE);
+    }
+    journal.record(files)?;
+    // The journal and our copies are safe on disk before a server leaves the client's file.
+    files.save(|file| {
+        (
+            file.path != Journal::path(files, options.client),
+            !file.is_ours,
+        )
+    })?;
+    show(&preview::next_steps(&plan))
+}
+
+fn move_out(options: &Options, files: &mut Files, journal: &Journal) -> Outcome {
+    let title = options.client.client().title();
+    let lines = undo::plan(files, journal)?;
+    if files.changed().is_empty() {
+        return show(&format!("Nothing to undo for {title}."));
+    }
+    show(&lines.join("\n"))?;
+    if !is_agreed(options)? {
+        return Ok(ExitCode::FAILURE);
+    }
+    // Our copies go last, once the client's files hold the servers again.
+    files.save(|file| (file.is_ours, file.text.is_none()))?;
+    show(&format!("Done. Restart {title}."))
+}
+
+fn is_agreed(options: &Options) -> Result<bool> {
+    if options.yes {
+        return Ok(true);
+    }
+    match terminal::ask("Make these changes? [y]es, [N]o: ").as_deref() {
+        Ok("y" | "yes") => return Ok(true),
+        Ok(_) => show("Nothing was changed.")?,
+        Err(_) => show(
+            "Nothing was changed, since there is no terminal to ask on. To go on, run the command again with --yes.",
+        )?,
+    };
+    Ok(false)
+}
+
+/// Names come from files that anyone may have written, so a pipe gets no control characters either.
+fn show(text: &str) -> Outcome {
+    terminal::print(&printable(text))
+}

@@ -1,0 +1,136 @@
+//! Takes back what `init` did, the latest change first.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::Result;
+use super::edit::{Edit, at};
+use super::files::Files;
+use super::journal::{Journal, Step, digest};
+
+/// How a file comes back, from the best way to the worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Restored {
+    Exactly,
+    /// It has changed since, so each edit is reversed.
+    ByEdits,
+    /// A server could not be put back, since the file is gone or has another of that name.
+    InPart,
+}
+
+/// Makes the changes in `files`, and describes each in a line.
+pub fn plan(files: &mut Files, journal: &Journal) -> Result<Vec<String>> {
+    let steps_of = |path| {
+        journal
+            .steps
+            .iter()
+            .rev()
+            .filter(move |step| step.file == path)
+    };
+    let touched = journal.steps.iter().unique_by(|step| &step.file);
+    let (ours, theirs): (Vec<&Step>, Vec<&Step>) = touched.partition(|step| step.is_ours);
+    let mut lines = Vec::new();
+    let mut worst = Restored::Exactly;
+    for first in theirs {
+        let path = first.file.as_path();
+        let mut restored = Restored::Exactly;
+        for step in steps_of(path) {
+            restored = restored.max(restore(files, step)?);
+        }
+        let what = match restored {
+            Restored::Exactly if first.before.is_none() => "remove it, since init made it",
+            Restored::Exactly => "restore it byte for byte",
+            Restored::ByEdits => {
+                "it has changed since, so take back init's changes and keep the rest"
+            }
+            Restored::InPart => {
+                "not all can be put back, since it is gone or has a new server of the same name"
+            }
+        };
+        lines.push(format!("{}: {what}", path.display()));
+        worst = worst.max(restored);
+    }
+    for first in ours {
+        // Under the name that marks it as ours, even if its folder is a link.
+        let path = files.ours.join(first.file.file_name().unwrap_or_default());
+        let Some(text) = files.text(&path)? else {
+            continue;
+        };
+        let mut is_as_written = true;
+        let mut earlier = Some(&*text);
+        for step in steps_of(first.file.as_path()) {
+            is_as_written &= earlier.map(digest).as_ref() == Some(&step.after);
+            earlier = step.before.as_deref();
+        }
+        files.replace(&path, None)?;
+        if is_as_written && earlier.is_none() && worst != Restored::InPart {
+            lines.push(format!("{}: remove it", path.display()));
+            continue;
+        }
+        let kept = path.with_extension(format!("{}.kept.json", &digest(&text)[..8]));
+        files.replace(&kept, Some(&text))?;
+        lines.push(format!(
+            "{}: it holds something that does not go back to the client, so keep it as {}",
+            path.display(),
+            kept.display()
+        ));
+    }
+    files.replace(&journal.path, None)?;
+    Ok(lines)
+}
+
+fn restore(files: &mut Files, step: &Step) -> Result<Restored> {
+    let Some(text) = files.text(&step.file)? else {
+        return Ok(match step.before {
+            Some(_) => Restored::InPart,
+            None => Restored::Exactly,
+        });
+    };
+    if digest(&text) == step.after || step.before.as_deref() == Some(&text) {
+        files.replace(&step.file, step.before.as_deref())?;
+        return Ok(Restored::Exactly);
+    }
+    let mut restored = Restored::ByEdits;
+    for edit in step.edits.iter().rev() {
+        restored = restored.max(reverse(files, &step.file, edit)?);
+    }
+    Ok(restored)
+}
+
+fn reverse(files: &mut Files, path: &Path, edit: &Edit) -> Result<Restored> {
+    let root = files.read(path)?;
+    match (edit, at(&root, edit.keys())) {
+        (Edit::Remove(keys, value), None) => files.add(path, keys, value.clone())?,
+        (Edit::Remove(_, value), Some(now)) if now != value => return Ok(Restored::InPart),
+        (Edit::Add(keys, value), Some(_)) => take_out(files, path, keys, value)?,
+        (Edit::Push(keys, item), Some(Value::Array(list))) if list.contains(item) => {
+            files.apply(path, Edit::Pull(keys.clone(), item.clone()))?;
+        }
+        _ => {}
+    }
+    Ok(Restored::ByEdits)
+}
+
+/// Removes what was added. A list or a section that the person has added to since keeps their part.
+fn take_out(files: &mut Files, path: &Path, keys: &[String], added: &Value) -> Result<()> {
+    let root = files.read(path)?;
+    let Some(now) = at(&root, keys) else {
+        return Ok(());
+    };
+    // Our entry goes even if it was edited, since the file that it names goes too.
+    let is_entry = added.get("command").is_some();
+    if now == added || is_entry {
+        return files.remove(path, keys);
+    }
+    for (key, member) in added.as_object().into_iter().flatten() {
+        take_out(
+            files,
+            path,
+            &[keys, std::slice::from_ref(key)].concat(),
+            member,
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,6 @@
+//! `toolscript init`, run for real in a temporary home.
+
+mod clients;
+mod files;
+mod home;
+mod permissions;
