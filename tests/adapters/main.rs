@@ -8,6 +8,8 @@ mod client_limits;
 mod config;
 mod gateway;
 mod http;
+#[cfg(unix)]
+mod init;
 mod odd_servers;
 mod qwen;
 mod serve;

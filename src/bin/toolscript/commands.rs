@@ -15,6 +15,9 @@ use crate::{Command, Outcome, QwenTask, Run, Tools, files, interruption, termina
 const INTERRUPTED: u8 = 130;
 
 pub async fn execute(command: Command) -> Outcome {
+    if let Command::Init(options) = &command {
+        return crate::init::execute(options);
+    }
     // Read before signals are caught, so that Ctrl-C still ends a wait for standard input.
     let source = if let Command::Run(run) = &command {
         read_script(run)?
@@ -28,6 +31,7 @@ pub async fn execute(command: Command) -> Outcome {
             | Command::Qwen(QwenTask { tools, .. })
             | Command::Tools { tools, .. }
             | Command::Search { tools, .. } => start(tools).await,
+            Command::Init(_) => unreachable!("init starts no gateway"),
             Command::Serve { config, http, .. } => {
                 let mut config = Config::read(config)?.for_clients();
                 // Clients on HTTP share the servers, so none may choose their roots.
@@ -56,6 +60,7 @@ pub async fn execute(command: Command) -> Outcome {
             check: true, json, ..
         }) => check(session(), source, json).await,
         Command::Run(options) => run(&gateway, source, &options, interrupted).await,
+        Command::Init(_) => unreachable!("init starts no gateway"),
         Command::Qwen(task) => qwen(&gateway, task, interrupted).await,
         Command::Tools { json, .. } => tools(&gateway, json),
         Command::Search {

@@ -2,6 +2,7 @@
 
 mod commands;
 mod files;
+mod init;
 mod terminal;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -58,6 +59,8 @@ enum Command {
         #[arg(long)]
         yes: bool,
     },
+    /// Move a client's MCP servers behind toolscript
+    Init(init::Options),
     /// Give Qwen Code a task, with `exec` among its tools
     Qwen(QwenTask),
 }

@@ -148,7 +148,7 @@ impl Screen {
 }
 
 /// The answer in lower case. Fails without a terminal.
-fn ask(question: &str) -> io::Result<String> {
+pub fn ask(question: &str) -> io::Result<String> {
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         return Err(io::ErrorKind::NotConnected.into());
     }
