@@ -1,4 +1,4 @@
-// Real clients in front of `serve`, each with its entry from the manual. Started by clients.sh.
+// Real clients in front of `serve`, each with the entry that `init` writes. Started by clients.sh.
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import path from "node:path";
@@ -7,18 +7,57 @@ import { Home, modules, setUpClaudeCode, setUpCodex, setUpQwenCode } from "./hom
 import { scriptedModel } from "./model.mjs";
 
 const toolscript = path.resolve(process.argv[2]);
-const manual = fs.readFileSync(path.join(import.meta.dirname, "../../docs/clients.md"), "utf8");
 const [codexProgram] = fs.globSync(`${modules}/@openai/codex/vendor/*/bin/codex`);
 
 const lastMessage = (request) => request.messages.findLast((message) => message.role !== "system");
 const namespaceTools = (tools) =>
   tools.flatMap((space) => space.tools?.map((tool) => ({ ...tool, name: `${space.name}.${tool.name}` })) ?? []);
 
-// `heading` is the client's section of the manual, and `prefix` is what it puts before our tools' names.
+// Each of these gives a client `servers` of its own, before `init`. It allows the tools of `files`, except that it
+// denies `move_file`, and asks about the tools of any other server.
+const permissions = { allow: ["mcp__files"], deny: ["mcp__files__move_file"] };
+
+function setUpClaudeCodeUser(home, url, mcpServers) {
+  setUpClaudeCode(home, url, { mcpServers: {} });
+  home.write(".claude.json", { mcpServers });
+  home.write(".claude/settings.json", { permissions });
+}
+
+function setUpClaudeCodeProject(home, url, mcpServers) {
+  setUpClaudeCode(home, url, { mcpServers });
+  home.write(".claude.json", { projects: { [home.project]: { hasTrustDialogAccepted: true } } });
+  home.write("project/.claude/settings.local.json", { permissions, enabledMcpjsonServers: Object.keys(mcpServers) });
+}
+
+function setUpCodexUser(home, url, { files, ...others }) {
+  const allowed = { ...files, default_tools_approval_mode: "approve", disabled_tools: ["move_file"] };
+  const line = ([key, value]) => `${key} = ${JSON.stringify(value)}\n`;
+  const table = ([name, entry]) => `[mcp_servers.${name}]\n${Object.entries(entry).map(line).join("")}`;
+  setUpCodex(
+    home,
+    url,
+    Object.entries({ files: allowed, ...others })
+      .map(table)
+      .join("\n"),
+  );
+}
+
+function setUpQwenCodeUser(home, url, mcpServers) {
+  setUpQwenCode(home, url, JSON.stringify({ mcpServers, permissions, tools: { approvalMode: "default" } }));
+}
+
+async function setUpQwenCodeProject(home, url, mcpServers) {
+  setUpQwenCodeUser(home, url, {});
+  home.write("project/.qwen/settings.json", { mcpServers });
+  await home.check("qwen", ["mcp", "approve", "--all"]);
+}
+
+// `name` is the client's name for `init`, and `prefix` is what it puts before our tools' names.
 // From a request to the model, `tools` takes the definitions, and `told` the result of the last call.
 const codex = {
-  heading: "Codex",
-  setUp: setUpCodex,
+  name: "codex",
+  setUp: setUpCodexUser,
+  token: { env_vars: ["MY_TOKEN"] },
   command: [codexProgram, "exec", "--skip-git-repo-check", "Go"],
   prefix: "mcp__toolscript.",
   tools: (request) => namespaceTools(request.tools),
@@ -26,9 +65,10 @@ const codex = {
 };
 const CLIENTS = {
   "Claude Code": {
-    heading: "Claude Code",
-    setUp: setUpClaudeCode,
-    command: [`${modules}/claude-code/claude`, "-p", "Go", "--allowedTools", "mcp__toolscript"],
+    name: "claude",
+    setUp: setUpClaudeCodeUser,
+    setUpProject: setUpClaudeCodeProject,
+    command: [`${modules}/claude-code/claude`, "-p", "Go"],
     prefix: "mcp__toolscript__",
     offersRoots: true,
     tools: (request) => request.tools.filter((tool) => !tool.defer_loading),
@@ -36,9 +76,12 @@ const CLIENTS = {
   },
   Codex: codex,
   "Qwen Code": {
-    heading: "Qwen Code",
-    setUp: setUpQwenCode,
-    command: ["qwen", "-p", "Go", "--allowed-tools", "mcp__toolscript"],
+    name: "qwen",
+    setUp: setUpQwenCodeUser,
+    setUpProject: setUpQwenCodeProject,
+    // It cannot show our questions, so the servers that it asks about get an entry of their own.
+    askingPrefix: "mcp__toolscript-ask__",
+    command: ["qwen", "-p", "Go"],
     prefix: "mcp__toolscript__",
     offersRoots: true,
     tools: (request) => request.tools.map((tool) => tool.function),
@@ -46,20 +89,21 @@ const CLIENTS = {
   },
 };
 
-// Runs a client while its model makes `calls`, one in each turn. `files` changes the file server's entry.
+// Runs `init`, and then the client while its model makes `calls`, one in each turn. `files` changes the file server's entry.
 async function drive(t, client, calls, files = {}) {
   const { url, requests } = await scriptedModel(t, [...calls.map((call) => [call]), "Done."]);
   const home = new Home(t);
   fs.symlinkSync(toolscript, `${home.bin}/toolscript`);
   home.write("project/a.txt", "40");
   home.write("project/b.txt", "2");
-  const mcpServers = {
-    files: { command: `${modules}/.bin/mcp-server-filesystem`, args: [home.project], ...files },
-    silent: { command: process.execPath, args: ["-e", "process.stdin.resume()"] },
-  };
-  const config = home.write("servers.json", { mcpServers, approval: "allow" });
-  const [, entry] = manual.split(`\n## ${client.heading}\n`)[1].match(/```\w+\n([^]*?)```/);
-  client.setUp(home, url, entry.replace("/path/to/servers.json", config));
+  home.env.MY_TOKEN = "t0ken";
+  const fileServer = { command: `${modules}/.bin/mcp-server-filesystem`, args: [home.project] };
+  await client.setUp(home, url, {
+    files: { ...fileServer, ...files },
+    asked: fileServer,
+    silent: { command: process.execPath, args: ["-e", "process.stdin.resume()"], trust: true },
+  });
+  assert.doesNotMatch(await home.check("toolscript", ["init", client.name, "--yes"]), / stays: /);
 
   const [program, ...args] = client.command;
   const { code, stdout, stderr } = await home.run(program, args);
@@ -118,8 +162,35 @@ for (const [name, client] of Object.entries(CLIENTS)) {
     test("shows every declaration of a server that is not deferred", async (t) => {
       const { requests } = await drive(t, client, [], { deferred: false });
       const definitions = JSON.stringify(ours(client, client.tools(requests[0])));
-      assert.equal(new Set(definitions.match(/mcp__files__\w+\(args/g)).size, 14);
+      // Codex's rule hides `move_file`, and the others' rules only refuse it.
+      const declared = new Set(definitions.match(/mcp__files__(?!move_file)\w+\(args/g));
+      assert.equal(declared.size, 13);
     });
+
+    test("still refuses what it denied, and what it would have asked about", async (t) => {
+      const move = `await tools.mcp__files__move_file({source: "a.txt", destination: "c.txt"})`;
+      const write = `await tools.mcp__asked__write_file({path: "b.txt", content: "written"})`;
+      const { home } = await drive(t, client, [
+        call("exec", { source: move }),
+        [`${client.askingPrefix ?? client.prefix}exec`, { source: write }],
+      ]);
+      assert.deepEqual([home.read("project/a.txt"), home.read("project/b.txt")], ["40", "2"]);
+    });
+
+    test("passes a token on to the server that had it", async (t) => {
+      const script = `printenv MY_TOKEN > token.txt; exec ${modules}/.bin/mcp-server-filesystem .`;
+      const files = { command: "sh", args: ["-c", script], ...client.token };
+      const { home } = await drive(t, client, [call("exec", { source: ADD_FILES })], files);
+      assert.equal(home.read("project/token.txt"), "t0ken\n");
+    });
+
+    if (client.setUpProject) {
+      test("runs a project's approved servers with no new approval", async (t) => {
+        const inProject = { ...client, setUp: client.setUpProject };
+        const { home } = await drive(t, inProject, [["mcp__toolscript-project__exec", { source: ADD_FILES }]]);
+        assert.equal(home.read("project/sum.txt"), "42");
+      });
+    }
 
     if (!client.offersRoots) return;
     test("gives its roots to a file server that has no arguments", async (t) => {
@@ -130,15 +201,10 @@ for (const [name, client] of Object.entries(CLIENTS)) {
   });
 }
 
-test("Codex, with a model for which it defers tools, shows our instructions and finds our tools", async (t) => {
+test("Codex has our tools at once, even with a model for which it defers tools", async (t) => {
   const client = { ...codex, command: [...codex.command, "--model", "gpt-5.5"] };
-  const { home, requests } = await drive(t, client, [
-    ["tool_search", { query: "files" }],
-    [`${client.prefix}exec`, { source: ADD_FILES }],
-  ]);
-  assert.deepEqual(names(client, client.tools(requests[0])), []);
-  assert.match(JSON.stringify(requests[0]), /behind this one: files, silent/);
-  const found = namespaceTools(requests[1].input.at(-1).tools);
-  assert.deepEqual(names(client, found).toSorted(), ["exec", "tool_search", "wait"]);
+  const { home, requests } = await drive(t, client, [[`${client.prefix}exec`, { source: ADD_FILES }]]);
+  assert.deepEqual(names(client, client.tools(requests[0])).toSorted(), ["exec", "tool_search", "wait"]);
+  assert.match(JSON.stringify(requests[0]), /behind this one: asked, files, silent/);
   assert.equal(home.read("project/sum.txt"), "42");
 });

@@ -46,6 +46,13 @@ export class Home {
       child.stdin.end();
     });
   }
+
+  // Runs a program that must succeed, and gives its output.
+  async check(program, args) {
+    const { code, stdout, stderr } = await this.run(program, args);
+    assert.equal(code, 0, stdout + stderr);
+    return stdout;
+  }
 }
 
 // Each of these turns off telemetry and update checks, and adds `entry`, the client's MCP settings.
