@@ -219,6 +219,7 @@ fn a_server_stays_if_a_rule_would_not_hold_behind_us_or_our_entry_could_not_run(
         |matcher| json!({ "hooks": { "PreToolUse": [{ "matcher": matcher, "hooks": [] }] } });
     for (settings, said) in [
         (hook("Bash|mcp__m__count"), "stays: a hook checks its calls"),
+        (hook("mcp__(x|m)__.*"), "stays: a hook checks its calls"),
         (hook("mcp__.*__write.*"), "stays: a hook checks its calls"),
         (hook("Edit|mcp__other__.*"), "\"m\": ask about its tools"),
         (
@@ -263,5 +264,36 @@ fn a_name_that_two_files_define_stays_in_both() {
             "other/.codex/config.toml has a server of the same name",
             "Nothing to change.",
         ],
+    );
+}
+
+#[test]
+fn a_server_that_cursor_s_cli_has_turned_off_stays_off() {
+    let home = Home::new();
+    home.write(
+        ".cursor/mcp.json",
+        json!({ "mcpServers": { "m": server(json!({})) } }),
+    );
+    home.write(".cursor/projects/any/mcp-disabled.json", json!(["m"]));
+    assert_has(
+        &home.init("cursor"),
+        &["\"m\" stays: it is turned off", "Nothing to change."],
+    );
+}
+
+#[test]
+fn a_server_in_a_file_above_the_project_stays_and_is_named() {
+    let home = Home::new();
+    home.write(
+        ".mcp.json",
+        json!({ "mcpServers": { "m": server(json!({})) } }),
+    );
+    home.write(
+        ".claude/settings.json",
+        json!({ "enableAllProjectMcpServers": true }),
+    );
+    assert_has(
+        &home.init("claude"),
+        &["\"m\" stays: this file also serves", "Nothing to change."],
     );
 }

@@ -31,7 +31,7 @@ const OUR_KEYS: &[&str] = &[
     "inherit_env",
 ];
 /// The client's own approval settings, which `Client::verdict` has read.
-const APPROVAL_KEYS: &[&str] = &["trust", "default_tools_approval_mode", "tools"];
+const APPROVAL_KEYS: &[&str] = &["trust", "default_tools_approval_mode"];
 /// Each asks for something that only the client does, such as a sandbox or its own sign-in.
 const CLIENT_FEATURES: &[&str] = &[
     "sandboxEnabled",
@@ -80,6 +80,10 @@ impl Entry {
                 let kept = if is_expanded { respelt } else { value.clone() };
                 entry.keys.insert(key.clone(), kept);
             }
+        }
+        // Codex's table of tools holds approval modes. A list of tools is a filter, and stays.
+        if original["tools"].is_object() {
+            entry.keys.shift_remove("tools");
         }
         client.adapt(&mut entry)?;
         // All these clients count in milliseconds, and we would take a small number for seconds.

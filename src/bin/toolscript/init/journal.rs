@@ -36,10 +36,6 @@ pub fn digest(text: &str) -> String {
 }
 
 impl Journal {
-    pub fn path(files: &Files, client: ClientName) -> PathBuf {
-        disk::real_path(&files.ours.join(format!("{client}.undo")))
-    }
-
     pub fn read(files: &Files, client: ClientName) -> Result<Self> {
         let path = files.ours.join(format!("{client}.undo"));
         let steps = match files.text(&path)? {

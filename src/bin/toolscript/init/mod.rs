@@ -64,14 +64,10 @@ fn move_in(options: &Options, files: &mut Files, journal: Journal) -> Outcome {
     if !is_agreed(options)? {
         return Ok(ExitCode::FAILURE);
     }
+    let journal_path = disk::real_path(&journal.path);
     journal.record(files)?;
     // The journal and our copies are safe on disk before a server leaves the client's file.
-    files.save(|file| {
-        (
-            file.path != Journal::path(files, options.client),
-            !file.is_ours,
-        )
-    })?;
+    files.save(|file| (file.path != journal_path, !file.is_ours))?;
     show(&preview::next_steps(&plan))
 }
 

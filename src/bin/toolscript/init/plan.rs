@@ -78,7 +78,7 @@ impl Plan {
         };
         let here = std::env::current_dir()?;
         plan.sources = plan.survey(files, &here)?;
-        plan.sources.retain(|source| source.scope != Scope::Foreign);
+
         for project in plan.client.projects(files)? {
             if !plan.projects.contains(&project)
                 && project.is_dir()
@@ -186,6 +186,11 @@ impl Plan {
 
     fn decide(&self, files: &Files, source: &Source, server: &Server) -> Result<Decision<Moving>> {
         let title = self.client.title();
+        if source.scope == Scope::Foreign {
+            return Ok(Err(
+                "this file also serves other projects, profiles, people or clients".into(),
+            ));
+        }
         let access = match server.verdict(self.client, files, source.project.as_deref())? {
             Verdict::Runs(access) => access,
             Verdict::Off(reason) | Verdict::Guarded(reason) => return Ok(Err(reason)),

@@ -58,6 +58,7 @@ pub fn plan(plan: &Plan, files: &Files) -> String {
     paragraphs.extend(plan.notes.iter().cloned());
     if !plan.moves.is_empty() {
         paragraphs.push(plan.client.caveat().into());
+        paragraphs.push("From now on, these servers' rules are those in toolscript's file. The client, and its hooks, see only the scripts.".into());
     }
     paragraphs.join("\n\n") + "\n"
 }

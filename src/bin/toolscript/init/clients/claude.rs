@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use wildmatch::WildMatch;
 
 use super::rules::{self, each, last, merged, strings};
@@ -178,7 +178,7 @@ impl Client for Claude {
             return Ok(Verdict::unapproved());
         }
         let prefix = format!("mcp__{}__", plain(server.name));
-        if let Some(verdict) = rules::hooked(&settings.all, &prefix) {
+        if let Some(verdict) = rules::hooked(&settings.all, server.name, &prefix) {
             return Ok(verdict);
         }
 
@@ -198,10 +198,6 @@ impl Client for Claude {
             .chain(merged(&settings.all, "/permissions/ask").map(|rule| (rule, asked)))
             .chain(merged(&settings.all, "/permissions/deny").map(|rule| (rule, Policy::Deny)));
         Ok(rules::apply_named(Access::new(default), server.name, rules))
-    }
-
-    fn entry(&self, command: &str, args: &[&str], _: Policy) -> Value {
-        json!({ "type": "stdio", "command": command, "args": args })
     }
 
     fn admit(&self, files: &mut Files, source: &Source, name: &str) -> Result<()> {

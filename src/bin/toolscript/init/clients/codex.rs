@@ -98,7 +98,11 @@ impl Client for Codex {
             .map(|path| path.with_file_name("hooks.json"))
             .collect();
         let hooks = [layers.clone(), files.read_all(&hook_files)?].concat();
-        if let Some(verdict) = rules::hooked(&hooks, &format!("mcp__{}__", plain(server.name))) {
+        if let Some(verdict) = rules::hooked(
+            &hooks,
+            server.name,
+            &format!("mcp__{}__", plain(server.name)),
+        ) {
             return Ok(verdict);
         }
         // A project may tighten this, but only the user's own file grants it.

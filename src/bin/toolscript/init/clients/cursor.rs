@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
 use super::rules::{self, each, merged};
@@ -23,6 +22,21 @@ fn cli_files(files: &Files, project: Option<&Path>) -> Vec<PathBuf> {
         down_to(project, &[".cursor/cli.json"]),
     ]
     .concat()
+}
+
+/// The CLI keeps a list for each project.
+fn is_disabled_somewhere(files: &Files, name: &str) -> Result<bool> {
+    let projects = std::fs::read_dir(files.home.join(".cursor/projects"));
+    for project in projects.into_iter().flatten().flatten() {
+        let path = project.path().join("mcp-disabled.json");
+        let text = files.text(&path)?.unwrap_or("[]".into());
+        let names: Vec<String> =
+            serde_json::from_str(&text).map_err(|error| about(&path, error))?;
+        if names.iter().any(|listed| listed == name) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// The `server:tool` of a rule such as `Mcp(server:tool)`.
@@ -60,6 +74,9 @@ impl Client for Cursor {
     }
 
     fn verdict(&self, files: &Files, server: &Server, project: Option<&Path>) -> Result<Verdict> {
+        if is_disabled_somewhere(files, server.name)? {
+            return Ok(Verdict::Off("it is turned off in a project".into()));
+        }
         let hooks = files.read_all(&editor_files(files, project, "hooks.json"))?;
         if each(&hooks, "/hooks/beforeMCPExecution").any(|list| list.get(0).is_some()) {
             return Ok(rules::hook_verdict());
@@ -76,10 +93,6 @@ impl Client for Cursor {
             add(&mut access, rule, server.name, Policy::Deny);
         }
         Ok(Verdict::Runs(access))
-    }
-
-    fn entry(&self, command: &str, args: &[&str], _: Policy) -> Value {
-        json!({ "type": "stdio", "command": command, "args": args })
     }
 
     /// The editor and the CLI each need their own rule.

@@ -47,11 +47,9 @@ fn system_file() -> PathBuf {
 
 /// The user's settings, and the project's.
 fn own_files(files: &Files, project: Option<&Path>) -> Vec<PathBuf> {
-    let of_project = project.map(|project| project.join(".gemini/settings.json"));
-    [folder(files).join("settings.json")]
-        .into_iter()
-        .chain(of_project)
-        .collect()
+    let mut paths = vec![folder(files).join("settings.json")];
+    paths.extend(project.map(|project| project.join(".gemini/settings.json")));
+    paths
 }
 
 /// Which of the server's tools a name such as `mcp_server_tool` stands for.
@@ -190,22 +188,15 @@ impl Client for Gemini {
     }
 
     fn verdict(&self, files: &Files, server: &Server, project: Option<&Path>) -> Result<Verdict> {
-        let defaults = system_file().with_file_name("system-defaults.json");
-        let layers = files.read_all(
-            &[
-                vec![defaults],
-                own_files(files, project),
-                vec![system_file()],
-            ]
-            .concat(),
-        )?;
+        let layers = rules::within_system(files, own_files(files, project), system_file())?;
         let switches = files.read(&folder(files).join("mcp-server-enablement.json"))?;
         if switches[server.name.to_lowercase()]["enabled"] == false
             || rules::is_shut_out(&layers, |name| name.eq_ignore_ascii_case(server.name))
         {
             return Ok(Verdict::turned_off());
         }
-        if let Some(verdict) = rules::hooked(&layers, &format!("mcp_{}_", server.name)) {
+        if let Some(verdict) = rules::hooked(&layers, server.name, &format!("mcp_{}_", server.name))
+        {
             return Ok(verdict);
         }
         let mut found = rules_of_settings(&layers, server);

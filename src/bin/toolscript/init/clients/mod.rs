@@ -13,7 +13,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::access::{Policy, Verdict};
 use super::entry::Entry;
@@ -85,7 +85,9 @@ pub trait Client {
     }
 
     /// Our entry, for `exec` to be allowed or asked about as far as an entry can say so.
-    fn entry(&self, command: &str, args: &[&str], policy: Policy) -> Value;
+    fn entry(&self, command: &str, args: &[&str], _policy: Policy) -> Value {
+        json!({ "type": "stdio", "command": command, "args": args })
+    }
 
     /// Makes a variable reach our entry, if it would not by itself.
     fn pass_variable(

@@ -144,9 +144,9 @@ impl Client for Opencode {
         name: &str,
         policy: Policy,
     ) -> Result<()> {
-        if let word @ Value::String(_) = &files.read(&source.file)?["permission"] {
-            files.remove(&source.file, &["permission"])?;
-            files.add(&source.file, &["permission", "*"], word.clone())?;
+        // One word for all tools leaves no room for a rule.
+        if files.read(&source.file)?["permission"].is_string() {
+            return Ok(());
         }
         // Searching and waiting start no call.
         files.add(

@@ -25,11 +25,9 @@ fn system_file() -> PathBuf {
 
 /// The user's settings, and the project's.
 fn own_files(files: &Files, project: Option<&Path>) -> Vec<PathBuf> {
-    let of_project = project.map(|project| project.join(".qwen/settings.json"));
-    [folder(files).join("settings.json")]
-        .into_iter()
-        .chain(of_project)
-        .collect()
+    let mut paths = vec![folder(files).join("settings.json")];
+    paths.extend(project.map(|project| project.join(".qwen/settings.json")));
+    paths
 }
 
 fn approvals_file(files: &Files) -> PathBuf {
@@ -98,15 +96,7 @@ impl Client for Qwen {
     }
 
     fn verdict(&self, files: &Files, server: &Server, project: Option<&Path>) -> Result<Verdict> {
-        let defaults = system_file().with_file_name("system-defaults.json");
-        let layers = files.read_all(
-            &[
-                vec![defaults],
-                own_files(files, project),
-                vec![system_file()],
-            ]
-            .concat(),
-        )?;
+        let layers = rules::within_system(files, own_files(files, project), system_file())?;
         if rules::is_shut_out(&layers, |pattern| {
             WildMatch::new(pattern).matches(server.name)
         }) {
@@ -118,7 +108,11 @@ impl Client for Qwen {
                 return Ok(Verdict::unapproved());
             }
         }
-        if let Some(verdict) = rules::hooked(&layers, &format!("mcp__{}__", plain(server.name))) {
+        if let Some(verdict) = rules::hooked(
+            &layers,
+            server.name,
+            &format!("mcp__{}__", plain(server.name)),
+        ) {
             return Ok(verdict);
         }
         let is_unasked =

@@ -49,6 +49,12 @@ pub fn push_where_listed(
     Ok(())
 }
 
+/// The layers of Gemini CLI and Qwen Code: the system's defaults, the person's files, the system's settings.
+pub fn within_system(files: &Files, own: Vec<PathBuf>, system: PathBuf) -> Result<Vec<Rc<Value>>> {
+    let defaults = system.with_file_name("system-defaults.json");
+    files.read_all(&[vec![defaults], own, vec![system]].concat())
+}
+
 /// Whether `mcp.allowed` or `mcp.excluded`, or their older names, keep a server from starting.
 pub fn is_shut_out(layers: &[Rc<Value>], names_it: impl Fn(&str) -> bool) -> bool {
     let mut allowed = each(layers, "/mcp/allowed").chain(each(layers, "/allowMCPServers"));
@@ -89,7 +95,7 @@ pub fn conditional() -> Verdict {
 
 /// A hook that picks a server's tools by name may refuse calls, and would not see those of a script.
 /// `prefix` starts the names of those tools.
-pub fn hooked(layers: &[Rc<Value>], prefix: &str) -> Option<Verdict> {
+pub fn hooked(layers: &[Rc<Value>], server: &str, prefix: &str) -> Option<Verdict> {
     let events = [
         "/hooks/PreToolUse",
         "/hooks/PermissionRequest",
@@ -97,22 +103,28 @@ pub fn hooked(layers: &[Rc<Value>], prefix: &str) -> Option<Verdict> {
     ];
     let hooks = events.iter().flat_map(|event| each(layers, event));
     let hooks = hooks.filter_map(Value::as_array).flatten();
-    let picks_server = |matcher: &str| {
-        // Each choice is cut after its first wildcard, as what follows may name any of the tools.
-        let mut starts = matcher
-            .split('|')
-            .map(|choice| choice.split_inclusive(['*', '+']).next());
-        let matches_prefix =
-            |start: &str| Regex::new(start).is_ok_and(|start| start.is_match(prefix));
-        matcher.contains(prefix)
-            || starts.any(|start| {
-                start.is_some_and(|start| {
-                    start.contains("mcp") && matches_prefix(start.trim_start_matches(['^', '(']))
-                })
-            })
-    };
     let mut matchers = hooks.filter_map(|hook| hook["matcher"].as_str());
-    matchers.any(picks_server).then(hook_verdict)
+    matchers
+        .any(|matcher| may_pick(matcher, server, prefix))
+        .then(hook_verdict)
+}
+
+/// A matcher is a regular expression, and the tools' names are not known, so this errs towards yes.
+fn may_pick(matcher: &str, server: &str, prefix: &str) -> bool {
+    let is_a_choice = matcher
+        .split(['(', '|', ')', ':'])
+        .any(|choice| choice == server);
+    if matcher.contains(prefix) || (is_a_choice && matcher.contains("mcp")) {
+        return true;
+    }
+    // What follows a choice's first wildcard may name any of the tools.
+    let choices = matcher
+        .split(['(', '|', ')'])
+        .filter(|choice| choice.contains("mcp"));
+    let starts = choices.filter_map(|choice| Some(&choice[..=choice.find(['*', '+'])?]));
+    starts
+        .filter_map(|start| Regex::new(start).ok())
+        .any(|start| start.is_match(prefix))
 }
 
 pub fn hook_verdict() -> Verdict {

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
-use serde_json::{Value, json};
 
 use super::rules::{each, last};
 use super::*;
@@ -46,6 +45,8 @@ impl Client for VsCode {
         )];
         let own = down_to(Some(project), &[".vscode/mcp.json"]).into_iter();
         sources.extend(own.map(|file| Source::project(project, file, &["servers"])));
+        let shared = Source::project(project, project.join(".mcp.json"), &["mcpServers"]);
+        sources.push(shared.with_scope(Scope::Foreign));
         sources
     }
 
@@ -81,9 +82,5 @@ impl Client for VsCode {
             }
         }
         Ok(Verdict::Runs(access))
-    }
-
-    fn entry(&self, command: &str, args: &[&str], _: Policy) -> Value {
-        json!({ "type": "stdio", "command": command, "args": args })
     }
 }
