@@ -293,3 +293,17 @@ fn with_no_servers_it_says_where_it_looked() {
         ],
     );
 }
+
+#[test]
+fn a_write_that_fails_takes_back_those_before_it() {
+    let home = Home::new();
+    home.write(
+        ".claude.json",
+        json!({ "mcpServers": { "a": server(json!({})) } }),
+    );
+    home.write(".claude", "a file where the folder of settings should be");
+    let before = home.snapshot();
+    let (code, _, stderr) = home.try_init("claude --yes");
+    assert_has(&stderr, &[".claude/settings.json", "Nothing was changed"]);
+    assert_eq!((code, home.snapshot()), (2, before));
+}

@@ -297,3 +297,23 @@ fn a_server_in_a_file_above_the_project_stays_and_is_named() {
         &["\"m\" stays: this file also serves", "Nothing to change."],
     );
 }
+
+#[test]
+fn the_rules_of_the_subfolder_that_init_runs_in_do_not_spread_to_the_repository() {
+    let mut home = Home::new();
+    home.write("project/.git/HEAD", "");
+    home.write(
+        "project/opencode.json",
+        json!({ "mcp": { "m": server(json!({})) }, "permission": { "m_grow": "deny" } }),
+    );
+    home.write(
+        "project/sub/opencode.json",
+        json!({ "permission": { "m_grow": "allow" } }),
+    );
+    home.folder = "project/sub";
+    home.init("opencode");
+    let entry = &home.data("project/opencode.json")["mcp"]["toolscript-project"];
+    assert_eq!(home.fates(entry, "m"), "allow allow allow allow");
+    home.folder = "project";
+    assert_eq!(home.fates(entry, "m"), "allow allow deny allow");
+}

@@ -22,7 +22,7 @@ pub struct Plan {
     pub sources: Vec<Source>,
     pub moves: Vec<Move>,
     pub stays: Vec<Stay>,
-    /// The rules that projects have for user-level servers.
+    /// The rules that a folder has for servers that are defined above it.
     pub exceptions: Vec<Exception>,
     pub notes: Vec<String>,
     /// The working directory, and then the client's other projects.
@@ -177,11 +177,15 @@ impl Plan {
 
     /// The names that `source` shares a project with, each with where it is defined.
     fn neighbours(&self, source: &Source) -> impl Iterator<Item = &(String, Source)> {
-        self.defined.iter().filter(|(_, other)| {
-            source.scope == Scope::User
-                || other.project.is_none()
-                || other.project == source.project
-        })
+        self.defined
+            .iter()
+            .filter(|(_, other)| other.overlaps(source))
+    }
+
+    /// The known folders in which `source` holds.
+    fn projects_of(&self, source: &Source) -> impl Iterator<Item = &Path> {
+        let projects = self.projects.iter().map(PathBuf::as_path);
+        projects.filter(|project| source.holds_in(project))
     }
 
     fn decide(&self, files: &Files, source: &Source, server: &Server) -> Result<Decision<Moving>> {
@@ -211,27 +215,25 @@ impl Plan {
             .extend(access.keys_over(&Access::new(Policy::Ask)));
 
         let mut exceptions = Vec::new();
-        if source.scope == Scope::User {
-            for project in &self.projects {
-                let there = match server.verdict(self.client, files, Some(project))? {
-                    Verdict::Runs(there) if there == access => continue,
-                    Verdict::Runs(there) => Some(there),
-                    Verdict::Off(_) => None,
-                    Verdict::Guarded(reason) => {
-                        return Ok(Err(format!("in {}, {reason}", project.display())));
-                    }
-                };
-                exceptions.push(Exception::new(server, project, there));
-            }
-            let needs_folder = OF_WORKSPACE
+        for project in self.projects_of(source) {
+            let there = match server.verdict(self.client, files, Some(project))? {
+                Verdict::Runs(there) if there == access => continue,
+                Verdict::Runs(there) => Some(there),
+                Verdict::Off(_) => None,
+                Verdict::Guarded(reason) => {
+                    return Ok(Err(format!("in {}, {reason}", project.display())));
+                }
+            };
+            exceptions.push(Exception::new(server, project, there));
+        }
+        let needs_folder = source.scope == Scope::User
+            && OF_WORKSPACE
                 .iter()
                 .any(|name| entry.variables.contains(*name));
-            if self.is_editor() && (needs_folder || !exceptions.is_empty()) {
-                let reason = format!(
-                    "it depends on the open folder, which {title} does not always give a user-level server"
-                );
-                return Ok(Err(reason));
-            }
+        if self.is_editor() && (needs_folder || !exceptions.is_empty()) {
+            return Ok(Err(format!(
+                "it depends on the open folder, which {title} does not always tell toolscript"
+            )));
         }
 
         let has = |policy| {
@@ -297,18 +299,9 @@ impl Plan {
             files.remove(&source.file, &source.keys(&[&server.name]))?;
         }
 
-        let mut places = vec![source.project.as_deref()];
-        if source.scope == Scope::User {
-            let is_used = |project: &&Path| servers.iter().any(|server| server.runs_in(project));
-            places.extend(
-                self.projects
-                    .iter()
-                    .map(PathBuf::as_path)
-                    .filter(is_used)
-                    .map(Some),
-            );
-        }
-        for project in places {
+        let is_used = |project: &&Path| servers.iter().any(|server| server.runs_in(project));
+        let places = self.projects_of(source).filter(is_used).map(Some);
+        for project in [source.project.as_deref()].into_iter().chain(places) {
             let problem = match gateway.policy(self.client, files, &name, project)? {
                 Policy::Deny => "not run",
                 Policy::Allow if gateway.asker == Asker::Client => "not ask about",
@@ -356,7 +349,7 @@ impl Plan {
                     continue;
                 }
                 let is_hidden = |(other, source): &(String, Source)| {
-                    other == name && source.project.as_ref() == Some(project)
+                    other == name && source.project.is_some() && source.holds_in(project)
                 };
                 let there = match server.verdict(self.client, files, Some(project))? {
                     _ if self.defined.iter().any(is_hidden) => None,

@@ -62,6 +62,7 @@ impl Settings {
             let state_of = |folder: &Path| &state["projects"][project_key(folder)];
             let root = repository(project);
             own = files.read_all(&[
+                root.join(".claude/settings.json"),
                 project.join(".claude/settings.json"),
                 project.join(".claude/settings.local.json"),
                 root.join(".claude/settings.local.json"),
@@ -152,8 +153,11 @@ impl Client for Claude {
             });
         }
         let section = ["projects", &project_key(root), "mcpServers"];
-        sources
-            .push(Source::project(project, state_file(files), &section).with_scope(Scope::Local));
+        sources.push(Source {
+            scope: Scope::Local,
+            project: Some(root.into()),
+            ..Source::user(state_file(files), &section)
+        });
         sources
     }
 

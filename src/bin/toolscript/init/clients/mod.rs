@@ -147,7 +147,7 @@ impl fmt::Display for Scope {
 #[derive(Clone)]
 pub struct Source {
     pub scope: Scope,
-    /// The project that it was found for. `None` if it holds in all.
+    /// The folder that it holds in and below. `None` if it holds everywhere.
     pub project: Option<PathBuf>,
     pub file: PathBuf,
     pub section: Vec<String>,
@@ -163,11 +163,27 @@ impl Source {
         }
     }
 
+    /// A file in `project`, or in a folder above it.
     fn project(project: &Path, file: PathBuf, section: &[&str]) -> Self {
+        let owner = project.ancestors().find(|folder| file.starts_with(folder));
         Self {
             scope: Scope::Project,
-            project: Some(project.into()),
+            project: Some(owner.unwrap_or(project).into()),
             ..Self::user(file, section)
+        }
+    }
+
+    pub fn holds_in(&self, folder: &Path) -> bool {
+        self.project
+            .as_ref()
+            .is_none_or(|project| folder.starts_with(project))
+    }
+
+    /// Whether there is a folder in which both hold.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        match (&self.project, &other.project) {
+            (Some(ours), Some(theirs)) => self.holds_in(theirs) || other.holds_in(ours),
+            _ => true,
         }
     }
 
