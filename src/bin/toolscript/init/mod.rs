@@ -90,12 +90,12 @@ fn is_agreed(options: &Options) -> Result<bool> {
     if options.yes {
         return Ok(true);
     }
-    match terminal::ask("Make these changes? [y]es, [N]o: ").as_deref() {
-        Ok("y" | "yes") => return Ok(true),
-        Ok(_) => show("Nothing was changed.")?,
-        Err(_) => show(
+    match terminal::ask("Make these changes? [y]es, [N]o: ") {
+        Ok(answer) if ["y", "yes"].contains(&&*answer.to_lowercase()) => return Ok(true),
+        Err(error) if error.kind() == std::io::ErrorKind::NotConnected => show(
             "Nothing was changed, since there is no terminal to ask on. To go on, run the command again with --yes.",
         )?,
+        _ => show("Nothing was changed.")?,
     };
     Ok(false)
 }
