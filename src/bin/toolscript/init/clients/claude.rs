@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
 use super::rules::{self, each, last, merged, strings};
@@ -202,6 +202,11 @@ impl Client for Claude {
             .chain(merged(&settings.all, "/permissions/ask").map(|rule| (rule, asked)))
             .chain(merged(&settings.all, "/permissions/deny").map(|rule| (rule, Policy::Deny)));
         Ok(rules::apply_named(Access::new(default), server.name, rules))
+    }
+
+    /// Without `alwaysLoad`, the first request to the model may go out before we are connected.
+    fn entry(&self, command: &str, args: &[&str], _: Policy) -> Value {
+        json!({ "type": "stdio", "command": command, "args": args, "alwaysLoad": true })
     }
 
     fn admit(&self, files: &mut Files, source: &Source, name: &str) -> Result<()> {
