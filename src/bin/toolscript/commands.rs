@@ -85,6 +85,7 @@ pub async fn execute(command: Command) -> Outcome {
             no_browser,
         } => login::login(&account, !no_browser).await,
         Command::Logout(account) => login::logout(&account).await,
+        Command::Init(options) => crate::init::execute(&options),
         Command::Log { file, last } => timeline::show(&file, last),
         Command::Completions { shell } => {
             let mut script = Vec::new();

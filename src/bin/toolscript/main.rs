@@ -3,6 +3,7 @@
 mod commands;
 mod files;
 mod form;
+mod init;
 mod log;
 mod login;
 mod run;
@@ -109,6 +110,8 @@ enum Command {
     /// Print a shell's completions for this command
     #[command(after_help = "Example:\n  source <(toolscript completions bash)")]
     Completions { shell: clap_complete::Shell },
+    /// Move a client's MCP servers behind toolscript
+    Init(init::Options),
     /// Give Qwen Code a task, with `exec` among its tools
     #[command(
         after_help = "Example:\n  toolscript qwen --yolo 'Label the open issues' --config servers.json"

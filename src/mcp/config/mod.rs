@@ -3,6 +3,7 @@
 mod layout;
 mod oauth;
 mod server;
+mod tool_approval;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -177,6 +178,7 @@ impl Config {
         let of_tools = self.tools.iter().map(|(_, rule)| rule.approval);
         of_servers
             .chain(of_tools)
+            .chain(self.servers.iter().map(|s| s.rules.tool_approval.loosest()))
             .any(|policy| policy == Some(Policy::Allow))
     }
 
