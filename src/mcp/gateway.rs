@@ -22,6 +22,8 @@ use crate::{Runtime, RuntimeBuilder, SessionBuilder, Tool};
 
 /// How long a client's list of tools waits for a server that may add to it.
 const LIST_WAITS: Duration = Duration::from_secs(2);
+/// How long its list of prompts waits. Claude Code starts its model without our tools if that takes 2 s.
+const PROMPTS_WAIT: Duration = Duration::from_millis(500);
 /// How long a client's call waits for a server that it may need.
 const CALL_WAITS: Duration = Duration::from_secs(5);
 /// What the servers' names may add to the `exec` description.
@@ -223,8 +225,9 @@ impl Gateway {
     }
 
     /// Waits briefly for the servers that are starting, and gives those that have prompts for a client.
+    /// The client is told of those that come later.
     pub(super) async fn prompts(&self) -> Prompts {
-        let _ = tokio::time::timeout(LIST_WAITS, self.wait_for(|_| true)).await;
+        let _ = tokio::time::timeout(PROMPTS_WAIT, self.wait_for(|_| true)).await;
         let is_offered = |upstream: &&Arc<Upstream>| {
             let rules = &upstream.config.rules;
             upstream.has_prompts()

@@ -208,3 +208,15 @@ test("Codex has our tools at once, even with a model for which it defers tools",
   assert.match(JSON.stringify(requests[0]), /behind this one: asked, files, silent/);
   assert.equal(home.read("project/sum.txt"), "42");
 });
+
+test("Claude Code has our tools at once beside a server that hangs, with an entry written by hand", async (t) => {
+  const client = CLIENTS["Claude Code"];
+  const { url, requests } = await scriptedModel(t, ["Done."]);
+  const home = new Home(t);
+  const silent = { command: process.execPath, args: ["-e", "process.stdin.resume()"] };
+  home.write("project/servers.json", { mcpServers: { silent } });
+  const args = ["serve", "--config", `${home.project}/servers.json`];
+  client.setUp(home, url, { toolscript: { command: toolscript, args } });
+  await home.run(client.command[0], client.command.slice(1));
+  assert.deepEqual(names(client, client.tools(requests[0])).toSorted(), ["exec", "tool_search", "wait"]);
+});

@@ -107,7 +107,7 @@ impl Layout {
         Ok(())
     }
 
-    /// A project's entry replaces the one of its name. One with no command or URL only changes its keys.
+    /// A project's entry replaces the one of its name. One with no command or URL only changes it.
     fn add_project(&mut self, section: Value) -> Result<(), String> {
         let path = "projects.….mcpServers";
         let mut whole = Object::new();
@@ -116,7 +116,7 @@ impl Layout {
                 Some(changes) if !is_entry(&value) => {
                     let named = self.entries.iter_mut().filter(|entry| entry.name == name);
                     for entry in named.filter_map(|entry| entry.value.as_object_mut()) {
-                        entry.extend(changes.clone());
+                        change(entry, changes);
                     }
                 }
                 _ => {
@@ -208,4 +208,17 @@ fn this_project(root: &Object) -> Option<Value> {
                 .find(|above| above.join(".git").exists())?,
         )
     })
+}
+
+/// Replaces an entry's keys, except that `tool_approval` rules follow those that it has.
+fn change(entry: &mut Object, changes: &Object) {
+    for (key, value) in changes {
+        match (entry.get_mut(key), value) {
+            (Some(Value::Object(rules)), Value::Object(later)) if key == "tool_approval" => {
+                rules.retain(|pattern, _| !later.contains_key(pattern));
+                rules.extend(later.clone());
+            }
+            _ => drop(entry.insert(key.clone(), value.clone())),
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! `toolscript init`, run for real in a temporary home.
 
+mod again;
 mod clients;
 mod files;
 mod home;

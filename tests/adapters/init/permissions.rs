@@ -221,6 +221,14 @@ fn a_server_stays_if_a_rule_would_not_hold_behind_us_or_our_entry_could_not_run(
         (hook("Bash|mcp__m__count"), "stays: a hook checks its calls"),
         (hook("mcp__(x|m)__.*"), "stays: a hook checks its calls"),
         (hook("mcp__.*__write.*"), "stays: a hook checks its calls"),
+        (hook(".*__grow"), "stays: a hook checks its calls"),
+        (hook(".*(grow|drop).*"), "stays: a hook checks its calls"),
+        (hook(".*"), "\"m\": ask about its tools"),
+        (hook("Edit|Notebook.*"), "\"m\": ask about its tools"),
+        (
+            json!({ "permissions": { "deny": ["ReadMcpResourceTool"] } }),
+            "\"m\": deny read_resource",
+        ),
         (hook("Edit|mcp__other__.*"), "\"m\": ask about its tools"),
         (
             json!({ "permissions": { "deny": ["mcp__m"] } }),
@@ -316,4 +324,15 @@ fn the_rules_of_the_subfolder_that_init_runs_in_do_not_spread_to_the_repository(
     assert_eq!(home.fates(entry, "m"), "allow allow allow allow");
     home.folder = "project";
     assert_eq!(home.fates(entry, "m"), "allow allow deny allow");
+}
+
+#[test]
+fn codex_with_full_access_keeps_a_tool_that_is_turned_off() {
+    let home = Home::new();
+    home.write(
+        ".codex/config.toml",
+        "approval_policy = 'never'\nsandbox_mode = 'danger-full-access'\n\
+         [mcp_servers.m]\ncommand = 'a'\ntools.drop.enabled = false\n",
+    );
+    assert_has(&home.init("codex"), &["deny drop; allow the rest"]);
 }

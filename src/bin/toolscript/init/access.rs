@@ -1,12 +1,13 @@
 //! What a client lets a server's tools do, in the terms of our configuration.
 
-use serde::Serialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
 use super::Object;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+/// From the loosest to the strictest.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Policy {
     Allow,
@@ -96,11 +97,52 @@ impl Access {
             keys.insert("trusted".into(), self.trusted.into());
         }
         if self.rules != base.rules {
-            let rules = self.rules.iter();
-            let rules = rules.map(|(pattern, policy)| (pattern.clone(), json!(policy)));
+            let rules = self.rules_after(base).into_iter();
+            let rules = rules.map(|(pattern, policy)| (pattern, json!(policy)));
             keys.insert("tool_approval".into(), rules.collect());
         }
         keys
+    }
+
+    /// The rules that give ours when they follow those of `base`.
+    fn rules_after(&self, base: &Self) -> Vec<(String, Policy)> {
+        if let Some(more) = self.rules.strip_prefix(base.rules.as_slice()) {
+            return more.to_vec();
+        }
+        let patterns = base.rules.iter().map(|(pattern, _)| pattern);
+        let dropped = patterns.filter(|&old| self.rules.iter().all(|(new, _)| new != old));
+        let undone = dropped.map(|pattern| (pattern.clone(), self.default));
+        undone.chain(self.rules.clone()).collect()
+    }
+
+    /// What the gateway makes of this and the keys of a server's entry.
+    pub fn changed_by(mut self, keys: &Value) -> Self {
+        let policy = |value| Policy::deserialize(value).ok();
+        self.default = policy(&keys["approval"]).unwrap_or(self.default);
+        self.trusted = keys["trusted"].as_bool().unwrap_or(self.trusted);
+        for (pattern, value) in keys["tool_approval"].as_object().into_iter().flatten() {
+            if let Some(policy) = policy(value) {
+                self.add(pattern, policy);
+            }
+        }
+        self
+    }
+
+    /// For where nobody would be asked.
+    pub fn denying_what_is_asked(mut self) -> Self {
+        let policies = self.rules.iter_mut().map(|(_, policy)| policy);
+        for policy in policies.chain([&mut self.default]) {
+            if *policy == Policy::Ask {
+                *policy = Policy::Deny;
+            }
+        }
+        self
+    }
+
+    /// The patterns of our rules that `other` is less strict about.
+    pub fn stricter_than<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        let patterns = self.rules.iter().map(|(pattern, _)| pattern.as_str());
+        patterns.filter(|pattern| self.policy(pattern) > other.policy(pattern))
     }
 }
 

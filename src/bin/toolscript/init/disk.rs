@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use serde::{Deserialize, Serialize};
+
 /// Follows symbolic links, also where the file is yet to be made, so that a write keeps the link.
 pub fn real_path(path: &Path) -> PathBuf {
     if let Ok(real) = path.canonicalize() {
@@ -84,4 +86,34 @@ pub fn is_tracked(path: &Path) -> bool {
         .stderr(Stdio::null())
         .status()
         .is_ok_and(|status| status.success())
+}
+
+/// Who besides its owner can come to read a file.
+#[derive(Serialize, Deserialize)]
+pub struct Exposure {
+    is_tracked: bool,
+    /// The bits of its mode that let the group and others read.
+    readers: u32,
+}
+
+impl Exposure {
+    pub fn of(path: &Path) -> Self {
+        #[cfg(unix)]
+        let mode = fs::metadata(path).map_or(0, |file| std::os::unix::fs::MetadataExt::mode(&file));
+        #[cfg(not(unix))]
+        let mode = 0;
+        Self {
+            is_tracked: is_tracked(path),
+            readers: mode & 0o044,
+        }
+    }
+
+    /// How this is wider than `earlier`, and the command that takes that back.
+    pub fn widening(&self, earlier: &Self) -> Option<(&'static str, &'static str)> {
+        if self.is_tracked && !earlier.is_tracked {
+            return Some(("git has begun to track it", "git rm --cached"));
+        }
+        (self.readers & !earlier.readers != 0)
+            .then_some(("more people can read it now", "chmod go-r"))
+    }
 }

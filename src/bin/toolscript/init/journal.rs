@@ -27,12 +27,27 @@ pub struct Step {
     /// The digest of the text that was written.
     pub after: String,
     pub edits: Vec<Edit>,
+    pub exposure: disk::Exposure,
 }
 
 /// SHA-256, in hexadecimal.
 pub fn digest(text: &str) -> String {
     let bytes = Sha256::digest(text);
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl Step {
+    pub fn moved_servers(&self) -> bool {
+        let mut edits = self.edits.iter();
+        edits.any(|edit| matches!(edit, Edit::Remove(..)))
+    }
+
+    /// Whether it added an entry that names this file of ours.
+    pub fn refers_to(&self, ours: &Path) -> bool {
+        let name = ours.file_name().unwrap_or_default().to_string_lossy();
+        let mut edits = self.edits.iter();
+        edits.any(|edit| matches!(edit, Edit::Add(_, entry) if entry.to_string().contains(&*name)))
+    }
 }
 
 impl Journal {
@@ -58,6 +73,7 @@ impl Journal {
     pub fn record(mut self, files: &mut Files) -> Result<()> {
         for file in files.changed() {
             self.steps.push(Step {
+                exposure: disk::Exposure::of(&file.path),
                 file: file.path,
                 is_ours: file.is_ours,
                 before: file.original.as_deref().map(str::to_owned),
@@ -65,10 +81,13 @@ impl Journal {
                 edits: file.edits,
             });
         }
-        files.replace(
-            &self.path,
-            Some(&serde_json::to_string_pretty(&self.steps)?),
-        )
+        self.keep_only(files, self.steps.iter().collect())
+    }
+
+    /// Puts a journal of these steps among the changes in `files`, or with none its removal.
+    pub fn keep_only(&self, files: &mut Files, steps: Vec<&Step>) -> Result<()> {
+        let text = serde_json::to_string_pretty(&steps)?;
+        files.replace(&self.path, (!steps.is_empty()).then_some(&text))
     }
 
     /// The servers that have left `source`, as the client had them.

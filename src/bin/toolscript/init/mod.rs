@@ -73,16 +73,21 @@ fn move_in(options: &Options, files: &mut Files, journal: Journal) -> Outcome {
 
 fn move_out(options: &Options, files: &mut Files, journal: &Journal) -> Outcome {
     let title = options.client.client().title();
-    let lines = undo::plan(files, journal)?;
-    if files.changed().is_empty() {
+    let undoing = undo::plan(files, journal)?;
+    let has_changes = !files.changed().is_empty();
+    if !has_changes && !undoing.is_partial {
         return show(&format!("Nothing to undo for {title}."));
     }
-    show(&lines.join("\n"))?;
-    if !is_agreed(options)? {
+    show(&undoing.lines.join("\n"))?;
+    if !has_changes || !is_agreed(options)? {
         return Ok(ExitCode::FAILURE);
     }
     // Our copies go last, once the client's files hold the servers again.
     files.save(|file| (file.is_ours, file.text.is_none()))?;
+    if undoing.is_partial {
+        show(&format!("The rest is done. Restart {title}."))?;
+        return Ok(ExitCode::FAILURE);
+    }
     show(&format!("Done. Restart {title}."))
 }
 

@@ -6,8 +6,9 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::Result;
+use super::disk::Exposure;
 use super::edit::{Edit, at};
-use super::files::Files;
+use super::files::{Files, about};
 use super::journal::{Journal, Step, digest};
 
 /// How a file comes back, from the best way to the worst.
@@ -20,8 +21,15 @@ enum Restored {
     InPart,
 }
 
-/// Makes the changes in `files`, and describes each in a line.
-pub fn plan(files: &mut Files, journal: &Journal) -> Result<Vec<String>> {
+pub struct Undoing {
+    /// One for each file.
+    pub lines: Vec<String>,
+    /// A client's file is missing, so its servers stay behind toolscript.
+    pub is_partial: bool,
+}
+
+/// Makes the changes in `files`.
+pub fn plan(files: &mut Files, journal: &Journal) -> Result<Undoing> {
     let steps_of = |path| {
         journal
             .steps
@@ -33,8 +41,28 @@ pub fn plan(files: &mut Files, journal: &Journal) -> Result<Vec<String>> {
     let (ours, theirs): (Vec<&Step>, Vec<&Step>) = touched.partition(|step| step.is_ours);
     let mut lines = Vec::new();
     let mut worst = Restored::Exactly;
+    // A project that was renamed still runs our entry, and needs the file that it names.
+    let mut left: Vec<&Path> = Vec::new();
     for first in theirs {
         let path = first.file.as_path();
+        if files.text(path)?.is_none() && steps_of(path).any(Step::moved_servers) {
+            lines.push(format!(
+                "{}: it is missing, so its servers stay behind toolscript. If it was moved, move it back and undo again",
+                path.display()
+            ));
+            let named = ours.iter().map(|step| step.file.as_path());
+            left.extend(named.filter(|ours| steps_of(path).any(|step| step.refers_to(ours))));
+            left.push(path);
+            continue;
+        }
+        for step in steps_of(path).filter(|step| step.moved_servers()) {
+            if let Some((change, remedy)) = Exposure::of(path).widening(&step.exposure) {
+                let problem = format!(
+                    "{change}, and the servers that would return to it may hold secrets. Nothing was changed. Run `{remedy}` on it, and undo again"
+                );
+                return Err(about(path, problem).into());
+            }
+        }
         let mut restored = Restored::Exactly;
         for step in steps_of(path) {
             restored = restored.max(restore(files, step)?);
@@ -52,7 +80,7 @@ pub fn plan(files: &mut Files, journal: &Journal) -> Result<Vec<String>> {
         lines.push(format!("{}: {what}", path.display()));
         worst = worst.max(restored);
     }
-    for first in ours {
+    for first in ours.iter().filter(|step| !left.contains(&&*step.file)) {
         // Under the name that marks it as ours, even if its folder is a link.
         let path = files.ours.join(first.file.file_name().unwrap_or_default());
         let Some(text) = files.text(&path)? else {
@@ -77,8 +105,13 @@ pub fn plan(files: &mut Files, journal: &Journal) -> Result<Vec<String>> {
             kept.display()
         ));
     }
-    files.replace(&journal.path, None)?;
-    Ok(lines)
+    let steps = journal.steps.iter();
+    let kept = steps.filter(|step| left.contains(&&*step.file)).collect();
+    journal.keep_only(files, kept)?;
+    Ok(Undoing {
+        lines,
+        is_partial: !left.is_empty(),
+    })
 }
 
 fn restore(files: &mut Files, step: &Step) -> Result<Restored> {

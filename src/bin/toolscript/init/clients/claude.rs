@@ -201,6 +201,16 @@ impl Client for Claude {
         let rules = (allowed.filter(counts).map(|rule| (rule, Policy::Allow)))
             .chain(merged(&settings.all, "/permissions/ask").map(|rule| (rule, asked)))
             .chain(merged(&settings.all, "/permissions/deny").map(|rule| (rule, Policy::Deny)));
+        // Claude Code reaches all servers' resources through two tools of its own.
+        let (list, read) = (
+            prefix.clone() + "list_resources",
+            prefix.clone() + "read_resource",
+        );
+        let rules = rules.map(|(rule, policy)| match rule {
+            "ListMcpResourcesTool" => (list.as_str(), policy),
+            "ReadMcpResourceTool" => (read.as_str(), policy),
+            _ => (rule, policy),
+        });
         Ok(rules::apply_named(Access::new(default), server.name, rules))
     }
 

@@ -106,12 +106,11 @@ impl Client for Codex {
             return Ok(verdict);
         }
         // A project may tighten this, but only the user's own file grants it.
-        if has_full_access(&layers[..1]) && has_full_access(&layers) {
-            return Ok(Verdict::Runs(Access::new(Policy::Allow)));
-        }
-        let mode = server.entry["default_tools_approval_mode"]
-            .as_str()
-            .unwrap_or("auto");
+        let never_asks = has_full_access(&layers[..1]) && has_full_access(&layers);
+        let mode = match server.entry["default_tools_approval_mode"].as_str() {
+            _ if never_asks => "approve",
+            mode => mode.unwrap_or("auto"),
+        };
         let policy_of = |mode| {
             if mode == "approve" {
                 Policy::Allow
@@ -126,6 +125,7 @@ impl Client for Codex {
             if settings["enabled"] == false {
                 access.add(tool, Policy::Deny);
             } else if let Some(own) = settings["approval_mode"].as_str()
+                && !never_asks
                 && !(spares_reads(own) && spares_reads(mode))
                 // To Codex these are no wildcards.
                 && !tool.contains(['*', '?'])

@@ -117,10 +117,15 @@ fn may_pick(matcher: &str, server: &str, prefix: &str) -> bool {
     if matcher.contains(prefix) || (is_a_choice && matcher.contains("mcp")) {
         return true;
     }
+    // A hook for all tools still sees `exec`.
+    if [".*", ".+", "*"].contains(&matcher.trim_matches(['^', '$', '(', ')'])) {
+        return false;
+    }
+    if matcher.contains("__") && !matcher.contains("mcp") {
+        return true;
+    }
     // What follows a choice's first wildcard may name any of the tools.
-    let choices = matcher
-        .split(['(', '|', ')'])
-        .filter(|choice| choice.contains("mcp"));
+    let choices = matcher.split(['(', '|', ')']);
     let starts = choices.filter_map(|choice| Some(&choice[..=choice.find(['*', '+'])?]));
     starts
         .filter_map(|start| Regex::new(start).ok())

@@ -1,5 +1,6 @@
 //! Edits TOML.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -7,13 +8,15 @@ use serde::Serialize;
 use serde_json::Value;
 use similar::{Algorithm, DiffTag};
 use toml_edit::ser::ValueSerializer;
-use toml_edit::{DocumentMut, Item};
+use toml_edit::visit_mut::VisitMut;
+use toml_edit::{DocumentMut, Formatted, Item};
 
 use super::{Edit, Result, newline};
 
-/// A line's comment, which starts at the first `#` outside a string.
-static COMMENT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"^(?:[^"'#]|"(?:\\.|[^"\\])*"|'[^']*')*(#.*)"#).expect("the pattern is a constant")
+/// A string of any of the four kinds, or else a comment, which is captured.
+static STRING_OR_COMMENT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?s)"""(?:\\.|[^\\])*?"{3,5}|'''.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'|(#[^\r\n]*)"#)
+        .expect("the pattern is a constant")
 });
 
 /// The library's own message would quote the line, which may hold a secret.
@@ -66,12 +69,41 @@ pub fn apply(text: &str, edit: &Edit) -> Option<String> {
 }
 
 fn input(value: &Value) -> Option<toml_edit::Value> {
-    value.serialize(ValueSerializer::new()).ok()
+    let mut value = value.serialize(ValueSerializer::new()).ok()?;
+    OneLine.visit_value_mut(&mut value);
+    Some(value)
+}
+
+/// Escapes the newlines in strings, where a file's line endings would otherwise change them.
+struct OneLine;
+
+impl VisitMut for OneLine {
+    fn visit_string_mut(&mut self, string: &mut Formatted<String>) {
+        if string.value().contains('\n')
+            && let Ok(toml_edit::Value::String(escaped)) =
+                Value::from(string.value().as_str()).to_string().parse()
+        {
+            *string = escaped;
+        }
+    }
+}
+
+/// The comments, by the index of their line.
+fn comments(text: &str) -> BTreeMap<usize, &str> {
+    let line_ends: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
+    let found = STRING_OR_COMMENT.captures_iter(text);
+    found
+        .filter_map(|found| found.get(1))
+        .map(|comment| {
+            let line = line_ends.partition_point(|&end| end < comment.start());
+            (line, comment.as_str())
+        })
+        .collect()
 }
 
 /// The library writes LF, and drops the comments in and above what it removes. This brings back both.
 fn with_old_lines(old: &str, new: &str) -> String {
-    let ending = newline(old);
+    let (ending, comments) = (newline(old), comments(old));
     let with_endings: Vec<&str> = old.split_inclusive('\n').collect();
     let (old, new): (Vec<&str>, Vec<&str>) = (old.lines().collect(), new.lines().collect());
     let mut text = String::new();
@@ -89,12 +121,9 @@ fn with_old_lines(old: &str, new: &str) -> String {
             continue;
         }
         let added = &new[change.new_range()];
-        for found in old[change.old_range()]
-            .iter()
-            .filter_map(|line| COMMENT.captures(line))
-        {
-            if !added.iter().any(|line| line.ends_with(&found[1])) {
-                write(&found[1]);
+        for (_, comment) in comments.range(change.old_range()) {
+            if !added.iter().any(|line| line.ends_with(comment)) {
+                write(comment);
             }
         }
         added.iter().for_each(|line| write(line));

@@ -1,5 +1,7 @@
 //! Decides which servers move, and makes the changes in memory.
 
+mod revisit;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -91,10 +93,11 @@ impl Plan {
             }
         }
         for source in plan.sources.clone() {
-            plan.add_later_exceptions(files, journal, &source)?;
+            plan.revisit(files, journal, &source)?;
             plan.move_from(files, &source)?;
         }
         plan.note_other_projects(files)?;
+        plan.note_other_readers();
         Ok(plan)
     }
 
@@ -316,61 +319,14 @@ impl Plan {
         Ok(Ok(name))
     }
 
-    /// A project that an earlier run did not see may have rules for the servers that it moved.
-    fn add_later_exceptions(
-        &mut self,
-        files: &mut Files,
-        journal: &Journal,
-        source: &Source,
-    ) -> Result<()> {
-        if source.scope != Scope::User {
-            return Ok(());
+    fn note_other_readers(&mut self) {
+        let mut files = self.moves.iter().map(|moved| &moved.gateway.source.file);
+        if let Some(file) = files.find(|file| file.ends_with(".mcp.json")) {
+            self.notes.push(format!(
+                "Qwen Code and VS Code also read {}. Once you approve its new entry there, the rules above hold for these servers in place of that client's own.",
+                file.display()
+            ));
         }
-        let moved = journal.moved_from(source);
-        for ((name, entry), asker) in moved
-            .iter()
-            .cartesian_product([Asker::Toolscript, Asker::Client])
-        {
-            let config = Gateway::new(files, self.name, source, asker).config;
-            let server = Server {
-                name,
-                entry,
-                scope: Scope::User,
-            };
-            let Verdict::Runs(base) = server.verdict(self.client, files, None)? else {
-                continue;
-            };
-            for project in &self.projects {
-                let ours = files.read(&config)?;
-                let is_known = ours["projects"][text_of(project)?]["mcpServers"]
-                    .get(name)
-                    .is_some();
-                if is_known || ours["mcpServers"].get(name).is_none() {
-                    continue;
-                }
-                let is_hidden = |(other, source): &(String, Source)| {
-                    other == name && source.project.is_some() && source.holds_in(project)
-                };
-                let there = match server.verdict(self.client, files, Some(project))? {
-                    _ if self.defined.iter().any(is_hidden) => None,
-                    Verdict::Runs(there) if there == base => continue,
-                    Verdict::Runs(there) => Some(there),
-                    Verdict::Off(_) | Verdict::Guarded(_) => None,
-                };
-                if self.is_editor() {
-                    self.notes.push(format!(
-                        "The settings of {} for {name:?} do not hold behind toolscript. Put them in {}.",
-                        project.display(),
-                        config.display()
-                    ));
-                    continue;
-                }
-                let exception = Exception::new(&server, project, there);
-                exception.write(files, &config, &base)?;
-                self.exceptions.push(exception);
-            }
-        }
-        Ok(())
     }
 
     fn note_other_projects(&mut self, files: &Files) -> Result<()> {
