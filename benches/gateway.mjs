@@ -6,6 +6,7 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { createInterface } from "node:readline";
+import { setTimeout } from "node:timers/promises";
 import { catalogConfig } from "../tests/e2e/catalog-server.mjs";
 
 const [toolscript, given] = process.argv.slice(2);
@@ -37,9 +38,10 @@ async function connect(command, args) {
   };
 }
 
-async function median(name, count, work) {
+async function median(name, count, work, pauseMs = 0) {
   const times = [];
   for (let n = 0; n < count; n++) {
+    if (pauseMs) await setTimeout(pauseMs);
     const began = performance.now();
     await work();
     times.push(performance.now() - began);
@@ -61,6 +63,9 @@ for (const [bytes, count] of [
   await median(`a call of ${bytes} bytes, direct`, count, () => direct.call("mcp__s__echo", inputs));
   await median(`a call of ${bytes} bytes, through exec`, count, () => gateway.call("exec", { source, inputs }));
 }
+const small = { text: "x" };
+await median("a call after idleness, direct", 21, () => direct.call("mcp__s__echo", small), 500);
+await median("a call after idleness, through exec", 21, () => gateway.call("exec", { source, inputs: small }), 500);
 await median("tool_search", 500, () => gateway.call("tool_search", { query: "create an issue" }));
 await Promise.all([direct.close(), gateway.close()]);
 fs.rmSync(scratch, { recursive: true });

@@ -11,15 +11,31 @@
   function clone(value, copies) {
     if (typeof value === "function" || typeof value === "symbol") refuse(`a ${typeof value}`);
     if (typeof value !== "object" || value === null) return value;
-    if (copies.has(value)) return copies.get(value);
+    const known = copies.get(value);
+    if (known) return known;
+    const isPlain = Array.isArray(value) || Object.getPrototypeOf(value) === Object.prototype;
+    return (isPlain ? undefined : cloneBuiltIn(value, copies)) ?? cloneMembers(value, copies);
+  }
+
+  const put = (copy, key, value, enumerable) =>
+    Object.defineProperty(copy, key, { value, enumerable, writable: true, configurable: true });
+
+  function cloneMembers(value, copies) {
+    const copy = Array.isArray(value) ? [] : {};
+    copies.set(value, copy);
+    for (const key of Object.keys(value)) {
+      const member = clone(value[key], copies);
+      // Assigning is faster, but would run an inherited setter such as that of `__proto__`.
+      if (key in copy) put(copy, key, member, true);
+      else copy[key] = member;
+    }
+    if (Array.isArray(value)) copy.length = value.length;
+    return copy;
+  }
+
+  // `undefined` for any other object.
+  function cloneBuiltIn(value, copies) {
     const keep = (copy) => (copies.set(value, copy), copy);
-    const put = (copy, key, enumerable) =>
-      Object.defineProperty(copy, key, {
-        value: clone(value[key], copies),
-        enumerable,
-        writable: true,
-        configurable: true,
-      });
 
     if (value instanceof Date) return keep(new Date(value.getTime()));
     if (value instanceof RegExp) return keep(new RegExp(value.source, value.flags));
@@ -41,15 +57,15 @@
     }
     if (value instanceof Error) {
       const copy = keep(new (ERRORS[value.name] ?? Error)());
-      for (const key of ["message", "cause"]) if (Object.hasOwn(value, key)) put(copy, key, false);
-      return put(copy, "stack", false);
+      for (const key of ["message", "cause"]) {
+        if (Object.hasOwn(value, key)) put(copy, key, clone(value[key], copies), false);
+      }
+      return put(copy, "stack", clone(value.stack, copies), false);
     }
     for (const type of [Symbol, Promise, WeakMap, WeakSet, WeakRef, Iterator]) {
       if (value instanceof type) refuse(`a ${type.name}`);
     }
-    const copy = keep(Array.isArray(value) ? new Array(value.length) : {});
-    for (const key of Object.keys(value)) put(copy, key, true);
-    return copy;
+    return undefined;
   }
 
   return {

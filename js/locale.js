@@ -34,9 +34,27 @@
 
   const SENSITIVITIES = ["base", "accent", "case", "variant"];
 
-  // The bits that the native collator takes.
+  // The bits that the native collator takes. A sort asks for the same ones at every comparison.
+  let last = { bits: 3 };
   function collation(locales, options) {
-    if (locales === undefined && options === undefined) return 3;
+    if (options === null || Object(locales) === locales) return readCollation(locales, options);
+    const { usage, sensitivity, numeric, ignorePunctuation, caseFirst, collation: kind } = options ?? {};
+    if (
+      locales !== last.locales ||
+      usage !== last.usage ||
+      sensitivity !== last.sensitivity ||
+      numeric !== last.numeric ||
+      ignorePunctuation !== last.ignorePunctuation ||
+      caseFirst !== last.caseFirst ||
+      kind !== undefined
+    ) {
+      const read = { locales, usage, sensitivity, numeric, ignorePunctuation, caseFirst, collation: kind };
+      last = { ...read, bits: readCollation(locales, read) };
+    }
+    return last.bits;
+  }
+
+  function readCollation(locales, options) {
     // These sort as the root locale does.
     localeOf(locales, ["en-US", "en", "en-GB", "en-CA", "en-AU", "de", "de-DE", "fr", "fr-FR", "it", "pt", "nl"]);
     const table = {

@@ -85,10 +85,14 @@
   defineLazily(globalThis, "ALL_TOOLS", listTools);
 
   const bound = create(null);
-  const toolNamed = (name) => (bound[name] ??= bind(host.call, undefined, name, host.checkTool(name)));
+  const toolNamed = (name, isProbe = false) => {
+    if (bound[name] !== undefined && bound[name] !== null) return bound[name];
+    const isOrdinary = host.checkTool(name, isProbe);
+    return isOrdinary === undefined ? undefined : (bound[name] = bind(host.call, undefined, name, isOrdinary));
+  };
   const findTool = (name) => {
     try {
-      return typeof name === "string" ? toolNamed(name) : undefined;
+      return typeof name === "string" ? toolNamed(name, true) : undefined;
     } catch {
       return undefined;
     }
@@ -221,6 +225,10 @@
         return load("locale").methods[kind][name](this, first, second, third);
       });
     }
+  }
+
+  if (host.withDefaultOrder) {
+    replace(String.prototype, "localeCompare", host.withDefaultOrder(String.prototype.localeCompare));
   }
 
   // QuickJS keeps no last match, and `undefined` would pass for an empty group.

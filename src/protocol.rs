@@ -187,8 +187,12 @@ pub(crate) struct UndefinedName {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Query<'a> {
-    /// Answered with whether the tool is ordinary, or with why it cannot be called.
-    Tool(&'a str),
+    /// Answered with whether the tool is ordinary, or with why it cannot be called. A probe, such as
+    /// `if (tools.x)`, gets nothing in place of the reason, which takes a search of every name.
+    Tool {
+        name: &'a str,
+        is_probe: bool,
+    },
     AllTools,
     Load(&'a str),
     Store {

@@ -112,9 +112,6 @@ unsafe extern "C" fn on_call(
 unsafe extern "C" fn on_interrupt(_: *mut qjs::JSContext, opaque: *mut c_void) -> c_int {
     // SAFETY: `connect` registered the engine.
     let engine = unsafe { &*opaque.cast::<Engine>() };
-    // SAFETY: the runtime is alive.
-    let threshold = unsafe { qjs::JS_GetGCThreshold(runtime(&engine.ctx)) } as usize;
-    collect_garbage_at(&engine.ctx, threshold.min(engine.heap.collect_by()));
     engine.is_over().into()
 }
 
@@ -133,9 +130,64 @@ unsafe extern "C" fn on_rejection(
     }
 }
 
-pub(super) fn collect_garbage_at(ctx: &Ctx, bytes: usize) {
-    // SAFETY: the runtime is alive.
-    unsafe { qjs::JS_SetGCThreshold(runtime(ctx), bytes as _) }
+/// Holds the script that is about to run to `bytes` of heap.
+pub(super) fn limit_heap(engine: &Engine, bytes: usize) {
+    engine.heap.set_limit(bytes);
+    // SAFETY: the runtime outlives the run, at whose end the heap stops the collector.
+    unsafe { engine.heap.collector.start(runtime(&engine.ctx), bytes) }
+}
+
+/// A method that is `general`, except that a string and one string argument go straight to `compare`.
+/// Sorting calls it so often that a JavaScript frame or a handle would be most of the cost.
+#[cfg(feature = "locale")]
+pub(super) fn comparing_method<'js, C: CompareText>(general: &Value<'js>) -> Result<Value<'js>> {
+    unsafe extern "C" fn on_compare<C: CompareText>(
+        ctx: *mut qjs::JSContext,
+        this: qjs::JSValue,
+        count: c_int,
+        values: *mut qjs::JSValue,
+        _: c_int,
+        general: *mut qjs::JSValue,
+    ) -> qjs::JSValue {
+        // SAFETY: QuickJS passes `count` live values, and the one datum that it was given. Each text
+        // is read for its length, before it is freed.
+        unsafe {
+            if count == 1 && qjs::JS_IsString(this) && qjs::JS_IsString(*values) {
+                let texts = [this, *values].map(|string| {
+                    let mut length = 0;
+                    let text = qjs::JS_ToCStringLen2(ctx, &mut length, string, false);
+                    (text, length as usize)
+                });
+                let [a, b] = texts.map(|(text, length)| {
+                    (!text.is_null()).then(|| std::slice::from_raw_parts(text.cast(), length))
+                });
+                let order = a.zip(b).map(|(a, b)| C::compare(a, b));
+                texts
+                    .into_iter()
+                    .for_each(|(text, _)| qjs::JS_FreeCString(ctx, text));
+                match order {
+                    Some(Some(order)) => return qjs::JS_MKVAL(qjs::JS_TAG_INT, order as i32),
+                    Some(None) => {}
+                    None => return qjs::JS_EXCEPTION,
+                }
+            }
+            qjs::JS_Call(ctx, *general, this, count, values)
+        }
+    }
+
+    let (ctx, mut datum) = (general.ctx(), general.as_raw());
+    // SAFETY: QuickJS takes its own reference to the datum, and the result is a new one.
+    unsafe {
+        let raw =
+            qjs::JS_NewCFunctionData(context(ctx), Some(on_compare::<C>), 1, 0, 1, &mut datum);
+        owned(ctx, raw)
+    }
+}
+
+#[cfg(feature = "locale")]
+pub(super) trait CompareText {
+    /// The texts are WTF-8. `None` leaves them to the general method.
+    fn compare(a: &[u8], b: &[u8]) -> Option<std::cmp::Ordering>;
 }
 
 /// Makes every further function call fail, so that a script which swallows its ending stops too.

@@ -9,6 +9,8 @@ use std::cell::{Cell, RefCell};
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
+use super::collector::Collector;
+
 /// Past the limit, small blocks are still served up to this much. The run is over by then, and
 /// QuickJS unwinds more reliably when its own bookkeeping does not fail.
 const SLACK: usize = 2 << 20;
@@ -40,6 +42,7 @@ pub(super) struct Heap {
     peak: Cell<usize>,
     limit: Cell<Option<usize>>,
     exceeded: Cell<bool>,
+    pub collector: Collector,
 }
 
 fn layout(size: usize) -> Option<Layout> {
@@ -67,17 +70,8 @@ impl Heap {
         self.exceeded.get()
     }
 
-    pub fn limit(&self) -> usize {
-        self.limit.get().unwrap_or(usize::MAX)
-    }
-
     pub fn is_heavy(&self) -> bool {
         self.peak.get() > HEAVY
-    }
-
-    /// The size by which garbage must be collected if it is not to count against the limit.
-    pub fn collect_by(&self) -> usize {
-        self.used.get() + self.limit().saturating_sub(self.used.get()) / 2
     }
 
     pub fn take_image(&self) {
@@ -99,6 +93,7 @@ impl Heap {
     /// QuickJS must not be running, and the handles into the runtime that exist must be exactly
     /// those that existed when the image was taken.
     pub unsafe fn restore_image(&self) {
+        self.collector.stop();
         for (block, contents) in self.image.borrow().iter() {
             // SAFETY: blocks of the image keep their place and size.
             unsafe {
@@ -141,6 +136,7 @@ impl Heap {
             self.exceeded.set(true);
             return ptr::null_mut();
         };
+        self.collector.review();
         let mut blocks = self.blocks.borrow_mut();
         let slot = blocks.len();
         blocks.push(block);

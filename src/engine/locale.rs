@@ -1,7 +1,9 @@
 //! The native half of `js/locale*.js`: collation, decimal digits and time zones.
 
 use std::cell::RefCell;
+use std::cmp::Ordering;
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use fixed_decimal::{Decimal, SignedRoundingMode, UnsignedRoundingMode};
 use icu_collator::options::{AlternateHandling, CaseLevel, CollatorOptions, Strength};
@@ -13,7 +15,7 @@ use rquickjs::convert::List;
 use rquickjs::{Error, Result, Value};
 
 use super::natives::Args;
-use super::{Engine, from_js};
+use super::{Engine, ffi, from_js};
 
 thread_local! {
     static COLLATORS: RefCell<HashMap<u8, CollatorBorrowed<'static>>> = RefCell::default();
@@ -49,6 +51,26 @@ pub(super) fn collate<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Valu
         from_js::with_string(&a, |a| from_js::with_string(&b, |b| collator.compare(a, b)))?
     })?;
     args.give(order as i32)
+}
+
+/// The order of a `localeCompare` with no locale and no options.
+struct DefaultOrder;
+
+impl ffi::CompareText for DefaultOrder {
+    fn compare(a: &[u8], b: &[u8]) -> Option<Ordering> {
+        static COLLATOR: LazyLock<Option<CollatorBorrowed>> = LazyLock::new(|| collator(3).ok());
+        if a == b {
+            return Some(Ordering::Equal);
+        }
+        // Only the general method makes a lone surrogate one U+FFFD.
+        let (a, b) = (std::str::from_utf8(a).ok()?, std::str::from_utf8(b).ok()?);
+        Some(COLLATOR.as_ref()?.compare(a, b))
+    }
+}
+
+/// `withDefaultOrder(localeCompare)`: the same method, faster where it has one string argument.
+pub(super) fn with_default_order<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
+    ffi::comparing_method::<DefaultOrder>(&args.value(0))
 }
 
 /// `formatDecimal(number, scale, roundAt, padTo, integerDigits, grouping)`: the digits of a

@@ -1,6 +1,7 @@
 //! The worker's loop: one script at a time, each in a pristine QuickJS runtime.
 
 mod clock;
+mod collector;
 mod ffi;
 mod from_js;
 mod heap;
@@ -33,8 +34,6 @@ pub(crate) use self::source::prepare;
 /// What scripts may use of the stack. The rest is for the native functions that they call.
 const SCRIPT_STACK_BYTES: usize = 6 << 20;
 pub(crate) const STACK_BYTES: usize = 16 << 20;
-/// Reference counts free most garbage at once, so the search for cycles can start late.
-const FIRST_COLLECTION_BYTES: usize = 64 << 20;
 
 /// The functions of `js/prelude.js` that the engine calls.
 struct Prelude<'js> {
@@ -136,11 +135,7 @@ impl<'js> Engine<'js> {
             let Ok(ToWorker::Start(start)) = protocol::decode(&frame) else {
                 continue;
             };
-            self.heap.set_limit(start.memory_bytes);
-            ffi::collect_garbage_at(
-                &self.ctx,
-                FIRST_COLLECTION_BYTES.min(start.memory_bytes / 2),
-            );
+            ffi::limit_heap(self, start.memory_bytes);
             let outcome = self.run(start);
             self.send(&FromWorker::Done(outcome, self.usage()));
             drop(self.run.take());

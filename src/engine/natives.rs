@@ -57,7 +57,8 @@ type Native = for<'js> fn(&Engine<'js>, &Args<'_, 'js>) -> Result<Value<'js>>;
 pub(super) const ALL: &[(&str, Native)] = &[
     ("call", call),
     ("checkTool", |engine, args| {
-        args.give(engine.is_ordinary(&args.bounded(0, "the name", NAME_BYTES)?)?)
+        let name = args.bounded(0, "the name", NAME_BYTES)?;
+        args.give(engine.is_ordinary(&name, args.get(1)?)?)
     }),
     ("allTools", |engine, _| engine.ask(Query::AllTools)),
     ("raced", raced),
@@ -152,6 +153,8 @@ pub(super) const ALL: &[(&str, Native)] = &[
     #[cfg(feature = "locale")]
     ("collate", super::locale::collate),
     #[cfg(feature = "locale")]
+    ("withDefaultOrder", super::locale::with_default_order),
+    #[cfg(feature = "locale")]
     ("formatDecimal", super::locale::format_decimal),
     #[cfg(feature = "locale")]
     ("zoneAt", super::locale::zone_at),
@@ -196,16 +199,14 @@ impl<'js> Engine<'js> {
         }
     }
 
-    /// Throws if there is no such tool.
-    fn is_ordinary(&self, tool: &str) -> Result<bool> {
-        if let Some(&known) = self.known_tools.borrow().1.get(tool) {
-            return Ok(known);
+    /// Where there is no such tool, a probe gives `None` and anything else throws.
+    fn is_ordinary(&self, name: &str, is_probe: bool) -> Result<Option<bool>> {
+        if let Some(&known) = self.known_tools.borrow().1.get(name) {
+            return Ok(Some(known));
         }
-        let ordinary = self.ask(Query::Tool(tool))?.get()?;
-        self.known_tools
-            .borrow_mut()
-            .1
-            .insert(tool.to_owned(), ordinary);
+        let ordinary: Option<bool> = self.ask(Query::Tool { name, is_probe })?.get()?;
+        let known = ordinary.map(|ordinary| (name.to_owned(), ordinary));
+        self.known_tools.borrow_mut().1.extend(known);
         Ok(ordinary)
     }
 

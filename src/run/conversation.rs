@@ -283,7 +283,7 @@ impl Conversation {
         message: FromWorker<'a>,
     ) -> Result<Option<FromWorker<'a>>, Failure> {
         match message {
-            FromWorker::Query(Query::Tool(_))
+            FromWorker::Query(Query::Tool { .. })
             | FromWorker::SetTimer { .. }
             | FromWorker::ClearTimer { .. }
             | FromWorker::LocalTime(_)
@@ -381,8 +381,12 @@ impl Conversation {
         let answer = match *query {
             // Workers remember tools from run to run, so a replay may not ask about the same ones.
             // This answer is therefore not recorded.
-            Query::Tool(name) => {
-                let entry = run.setup.view.resolve(clip::head(name, 1024))?;
+            Query::Tool { name, is_probe } => {
+                let (view, name) = (&run.setup.view, clip::head(name, 1024));
+                if is_probe && view.get(name).is_none() {
+                    return Ok(None);
+                }
+                let entry = view.resolve(name)?;
                 return Ok(json(Value::Bool(!entry.tool.traits().is_ordered())));
             }
             Query::AllTools => {

@@ -14,6 +14,9 @@ use crate::protocol::ToWorker;
 use crate::run::Release;
 use crate::worker::{Lease, Need, Pool};
 
+/// A run that has sent this many messages is not a short one.
+const SHORT_RUN_FRAMES: usize = 16;
+
 pub(super) struct Connection {
     pool: Arc<Pool>,
     need: Need,
@@ -21,6 +24,7 @@ pub(super) struct Connection {
     lease: Option<Lease>,
     /// A worker that died while it was idle has said nothing, and can be replaced unnoticed.
     is_replaceable: bool,
+    frames_received: usize,
     /// A call that there is no room for yet. Nothing after it is read, which holds the script back.
     held_back: Option<BytesMut>,
     /// The system's figure for the worker when the run began.
@@ -31,16 +35,18 @@ pub(super) struct Connection {
 
 impl Connection {
     /// `nested` says that a tool started the run.
-    pub fn new(pool: Arc<Pool>, nested: bool) -> Self {
+    pub fn new(pool: Arc<Pool>, nested: bool, stepped: bool) -> Self {
         Self {
             pool,
             need: Need {
                 nested,
                 fresh: false,
+                stepped,
             },
             leasing: None,
             lease: None,
             is_replaceable: true,
+            frames_received: 0,
             held_back: None,
             cpu_baseline: None,
             cpu_on_host: Duration::ZERO,
@@ -95,6 +101,10 @@ impl Connection {
         let frame = lease.worker.link.receive()?;
         if frame.is_some() {
             self.is_replaceable = false;
+            self.frames_received += 1;
+        }
+        if self.frames_received == SHORT_RUN_FRAMES {
+            lease.end_turn();
         }
         Ok(frame)
     }
@@ -111,7 +121,10 @@ impl Connection {
     pub fn poll_ready(&mut self, cx: &mut Context<'_>, reading: bool) -> Poll<()> {
         let reading = reading && self.held_back.is_none();
         match &mut self.lease {
-            Some(lease) => lease.worker.link.poll_ready(cx, reading),
+            Some(lease) => {
+                lease.end_turn();
+                lease.worker.link.poll_ready(cx, reading)
+            }
             None => Poll::Pending,
         }
     }

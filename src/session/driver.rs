@@ -109,7 +109,7 @@ impl Driver {
         cancellations.push(runtime.shutdown.clone());
         Box::new(Self {
             suspect: Suspect::on_this_task(hosted.began()),
-            worker: Connection::new(session.pool.clone(), origin.outer.is_some()),
+            worker: Connection::new(session.pool.clone(), origin.outer.is_some(), is_stepped),
             callee: Callee::new(
                 session.clone(),
                 origin,

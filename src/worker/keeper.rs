@@ -47,9 +47,7 @@ impl Keeper {
     }
 
     pub fn run(mut self, jobs: &Receiver<Job>) {
-        if let (Ok(worker), Some(pool)) = (self.start(), self.pool.upgrade()) {
-            pool.add_idle(worker);
-        }
+        self.start_ahead();
         let mut next_sweep = None;
         loop {
             let job = match next_sweep {
@@ -73,6 +71,13 @@ impl Keeper {
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             next_sweep = self.sweep();
+        }
+    }
+
+    /// So that the next run does not wait for a worker to start.
+    fn start_ahead(&mut self) {
+        if let (Ok(worker), Some(pool)) = (self.start(), self.pool.upgrade()) {
+            pool.add_idle(worker);
         }
     }
 
@@ -106,6 +111,9 @@ impl Keeper {
         self.alive.retain(|other| !Arc::ptr_eq(other, body));
         if let Some(starter) = &mut self.starter {
             starter.shrink(self.alive.len());
+        }
+        if self.alive.is_empty() {
+            self.start_ahead();
         }
     }
 

@@ -27,6 +27,8 @@ pub(super) const KEEP_HEAVY: Duration = Duration::from_millis(500);
 const STALLED_AFTER: Duration = Duration::from_secs(30);
 /// Extra workers for runs that a tool starts, which could otherwise wait for their own caller.
 const RESERVE: usize = 32;
+/// The longest that a run waits for its turn at the processors.
+const TURN_WAIT: Duration = Duration::from_millis(1);
 
 pub(crate) struct Pool {
     /// The most recently used is last.
@@ -34,6 +36,9 @@ pub(crate) struct Pool {
     stopping: Mutex<Stopping>,
     seats: Arc<Semaphore>,
     reserve: Arc<Semaphore>,
+    /// One permit for each pair of cores. More short runs than that at once would only switch between
+    /// cold workers, so they start in turn.
+    processors: Arc<Semaphore>,
     size: usize,
     /// How many seats have been taken, which shows waiting runs that the queue moves.
     turns: AtomicU64,
@@ -57,6 +62,8 @@ pub(crate) struct Need {
     pub nested: bool,
     /// The last worker that it got was dead.
     pub fresh: bool,
+    /// The host steps the run, and so may leave it alone at any point.
+    pub stepped: bool,
 }
 
 /// A worker that one run has to itself. Dropping the lease ends the worker.
@@ -64,6 +71,7 @@ pub(crate) struct Lease {
     pub worker: Worker,
     pool: Arc<Pool>,
     seat: OwnedSemaphorePermit,
+    turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Pool {
@@ -77,11 +85,13 @@ impl Pool {
             Isolation::Thread => (None, None),
         };
         let (keeper, jobs) = channel();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let pool = Arc::new(Self {
             idle: Mutex::default(),
             stopping: Mutex::default(),
             seats: Arc::new(Semaphore::new(limits.workers)),
             reserve: Arc::new(Semaphore::new(RESERVE)),
+            processors: Arc::new(Semaphore::new(cores.div_ceil(2))),
             size: limits.workers,
             turns: AtomicU64::new(0),
             program,
@@ -101,7 +111,10 @@ impl Pool {
             return Err(Failure::limit("workers", self.size, "no worker is free"));
         };
         self.turns.fetch_add(1, Relaxed);
+        let turn = self.turn(need).await;
         let idle = self.idle.lock().pop().filter(|_| !need.fresh);
+        let is_ready = idle.as_ref().is_some_and(|(worker, _)| worker.has_greeted);
+        let turn = turn.filter(|_| is_ready);
         let mut worker = match idle {
             Some((worker, _)) => worker,
             None => self.start_worker().await?,
@@ -116,7 +129,19 @@ impl Pool {
             worker,
             pool: self,
             seat,
+            turn,
         })
+    }
+
+    async fn turn(&self, need: Need) -> Option<OwnedSemaphorePermit> {
+        if need.nested || need.stepped {
+            return None;
+        }
+        if let Ok(turn) = self.processors.clone().try_acquire_owned() {
+            return Some(turn);
+        }
+        let waiting = self.processors.clone().acquire_owned();
+        tokio::time::timeout(TURN_WAIT, waiting).await.ok()?.ok()
     }
 
     async fn start_worker(&self) -> Result<Worker, Failure> {
@@ -242,6 +267,11 @@ impl Pool {
 }
 
 impl Lease {
+    /// Lets another run start, once this one has turned out not to be short.
+    pub fn end_turn(&mut self) {
+        self.turn = None;
+    }
+
     /// Gives back a worker that has said `Done`.
     pub fn release(self, heavy: bool) {
         self.pool.take_back(self.worker, heavy);

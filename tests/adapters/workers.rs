@@ -129,14 +129,19 @@ async fn the_wait_for_a_dead_worker_s_replacement_is_not_the_script_s_time() {
 }
 
 #[tokio::test]
-async fn the_pool_shrinks_retires_a_heavy_worker_and_goes_with_its_runtime() {
+async fn the_pool_shrinks_replaces_a_heavy_worker_and_goes_with_its_runtime() {
     let folder = tempfile::tempdir().unwrap();
     let (session, program) = session(&folder);
     assert_eq!(
         session.exec("'x'.repeat(5e7).length").await.text(),
         "50000000"
     );
-    eventually(|| workers(&program).is_empty()).await;
+    let heavy = workers(&program);
+    eventually(|| {
+        let now = workers(&program);
+        now.len() == 1 && now != heavy
+    })
+    .await;
     let reports = futures::future::join_all(
         (0..24).map(|_| session.exec("new Promise(r => setTimeout(r, 300, 1))")),
     )
@@ -246,8 +251,12 @@ fn a_stuck_worker_is_killed_while_its_host_s_executor_is_idle() {
                 .unwrap()
         };
         let host = executor();
+        host.block_on(session.exec("1"));
+        let [worker] = &workers(&program)[..] else {
+            panic!("there is not one worker");
+        };
         assert!(!host.block_on(session.exec(script)).is_error());
-        executor().block_on(eventually(|| workers(&program).is_empty()));
+        executor().block_on(eventually(|| !workers(&program).contains(worker)));
     }
 }
 

@@ -57,6 +57,16 @@ both! {
         }
     }
 
+    async fn cycles_of_garbage_do_not_fill_a_heap_that_is_a_third_empty(rig) {
+        let session = rig.limited(|l| l.memory_mb = 48);
+        for keep in ["new Uint8Array(32 << 20)", "Array.from({length: 2e5}, (_, n) => ({n}))"] {
+            for (rounds, member) in [(300, "new Uint8Array(1 << 20)"), (3000, "'x'.repeat(1e5)"), (1_000_000, "[n]")] {
+                let source = format!("const keep = {keep}; for (let n = 0; n < {rounds}; n++) {{ const a = {{b: {member}}}; a.a = a }} 'ok'");
+                assert_eq!(session.exec(&source).await.text(), "ok", "{source}");
+            }
+        }
+    }
+
     async fn every_memory_limit_from_1_to_64_ends_the_run_cleanly(rig) {
         let hogs = [
             "const a = []; for (;;) a.push('x'.repeat(999) + a.length)",

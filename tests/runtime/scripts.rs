@@ -28,6 +28,20 @@ both! {
         }
     }
 
+    async fn locale_compare_gives_one_order_however_it_is_called(rig) {
+        let source = r#"
+            const texts = ["", "a", "A", "b", "ä", "a\u0308", "a b", "a-b", "a10", "a9", "\0", "\ud800", "\ufffd", "😀", "x".repeat(600) + "y"];
+            const { compare } = new Intl.Collator();
+            const differ = (a, b) => a.localeCompare(b) !== compare(a, b) || a.localeCompare(b, "en") !== compare(a, b);
+            text(texts.filter(a => texts.some(b => differ(a, b))));
+            const options = { numeric: true };
+            text("a9".localeCompare("a10", undefined, options));
+            options.numeric = false;
+            text("a9".localeCompare("a10", undefined, options), "a".localeCompare("B"), "1".localeCompare(1));
+            text("".localeCompare.name, "".localeCompare.length);"#;
+        assert_eq!(rig.session().exec(source).await.text(), "[]\n-1\n1 -1 0\nlocaleCompare 1");
+    }
+
     async fn every_kind_of_value_prints_readably(rig) {
         let session = rig.session();
         for (value, printed) in [

@@ -1,6 +1,7 @@
 //! Runs the same scripts on toolscript and other Code Mode hosts, and prints one JSON line per workload.
 
 mod bare;
+mod chart;
 mod codex;
 mod ours;
 mod procfs;
@@ -20,7 +21,7 @@ use tokio::time::{sleep, timeout};
 
 use tools::Tools;
 
-const USAGE: &str = "usage: peerbench (--peer toolscript|quickjs | --peer codex|qwen --host PATH | --table HOSTS) \
+const USAGE: &str = "usage: peerbench (--peer toolscript|quickjs | --peer codex|qwen --host PATH | --table HOSTS [--chart FILE]) \
     [--only NAME] [--seconds N] [--isolation process|thread] \
     [--workloads FILE] [--stdio] [--heap-mb N] [--persistent] [--unclipped] [--node PATH]";
 const WARM_UP: Duration = Duration::from_secs(1);
@@ -47,6 +48,7 @@ struct Options {
     node: String,
     threads: bool,
     table: Option<String>,
+    chart: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -355,6 +357,7 @@ fn options() -> Result<Options> {
                 "thread" => options.threads = true,
                 _ => bail!(USAGE),
             },
+            "--chart" => options.chart = Some(value()?),
             "--table" => options.table = Some(value()?),
             _ => bail!(USAGE),
         }

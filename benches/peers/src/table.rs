@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::{Options, Workload};
+use crate::{Options, Workload, chart};
 
 const COLUMNS: [&str; 6] = [
     "toolscript",
@@ -89,6 +89,7 @@ pub fn print(options: &Options, workloads: &[Workload], hosts: &str) -> Result<(
         COLUMNS.join(" | ")
     );
     println!("|{}", " --- |".repeat(COLUMNS.len() + 4));
+    let mut leads = Vec::new();
     for workload in workloads {
         // How many times better `ours` is than `theirs`.
         let lead = |ours: f64, theirs: f64| {
@@ -130,6 +131,9 @@ pub fn print(options: &Options, workloads: &[Workload], hosts: &str) -> Result<(
                 .zip(best[column])
                 .map_or("".into(), |(a, b)| format!("{:.2}", lead(a.0, b.0)))
         };
+        if let (Some(ours), Some(codex)) = (best[0], best[2]) {
+            leads.push((workload.name.as_str(), lead(ours.0, codex.0)));
+        }
         let is_latency = workload.callers.is_none() && workload.suspended.is_none();
         let tail = best[0]
             .filter(|_| is_latency)
@@ -141,6 +145,9 @@ pub fn print(options: &Options, workloads: &[Workload], hosts: &str) -> Result<(
             times(2),
             times(4)
         );
+    }
+    if let Some(file) = &options.chart {
+        std::fs::write(file, chart::svg(&leads)?).with_context(|| format!("writing {file}"))?;
     }
     Ok(())
 }
