@@ -251,7 +251,7 @@ fn a_stuck_worker_is_killed_while_its_host_s_executor_is_idle() {
                 .unwrap()
         };
         let host = executor();
-        host.block_on(session.exec("1"));
+        assert_eq!(host.block_on(session.exec("1")).text(), "1");
         let [worker] = &workers(&program)[..] else {
             panic!("there is not one worker");
         };
