@@ -63,6 +63,7 @@ pub fn first_line(text: &str) {
         .for_each(|item| undelivered.transcript.push(item.into()));
     let (output_chars, response_chars) = (text.len() * 7 % 900, 100 + text.len() * 13 % 900);
     let draft = Draft {
+        is_for_a_person: false,
         run: "0123456789abcdef0123",
         ending: &Ending::Completed,
         undelivered: &undelivered,
