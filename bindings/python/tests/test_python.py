@@ -120,6 +120,8 @@ def test_ctrl_c_stops_exec_sync(python, rest, in_a_loop):
     program = """
         import asyncio, os, signal, sys, threading
         from toolscript import Runtime
+        # A job in the background of a shell script inherits an ignored SIGINT.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         def press(): threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
         async def hang(): await asyncio.Event().wait()
         session = Runtime([press, hang], limits={"cpu_ms": 600_000}).session()
