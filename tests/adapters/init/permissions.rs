@@ -336,3 +336,25 @@ fn codex_with_full_access_keeps_a_tool_that_is_turned_off() {
     );
     assert_has(&home.init("codex"), &["deny drop; allow the rest"]);
 }
+
+#[test]
+fn a_server_stays_if_cursor_s_editor_and_cli_allow_different_tools() {
+    let home = Home::new();
+    let servers = json!({ "same": server(json!({})), "split": server(json!({})) });
+    home.write(".cursor/mcp.json", json!({ "mcpServers": servers }));
+    home.write(
+        ".cursor/permissions.json",
+        json!({ "mcpAllowlist": ["same:look", "split:grow"] }),
+    );
+    home.write(
+        ".cursor/cli-config.json",
+        json!({ "permissions": { "allow": ["Mcp(same:look)"] } }),
+    );
+    assert_has(
+        &home.init("cursor"),
+        &[
+            "\"same\": allow look",
+            "\"split\" stays: the editor and the CLI",
+        ],
+    );
+}

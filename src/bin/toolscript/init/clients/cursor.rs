@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use wildmatch::WildMatch;
 
 use super::rules::{self, each, merged};
@@ -83,12 +84,31 @@ impl Client for Cursor {
         }
         let editor = files.read_all(&editor_files(files, project, "permissions.json"))?;
         let cli = files.read_all(&cli_files(files, project))?;
-        let mut access = Access::new(Policy::Ask);
-        for rule in merged(&editor, "/mcpAllowlist")
-            .chain(merged(&cli, "/permissions/allow").filter_map(inside))
-        {
-            add(&mut access, rule, server.name, Policy::Allow);
-        }
+        let allowing = |rules: Vec<&str>| {
+            let mut access = Access::new(Policy::Ask);
+            for rule in rules.into_iter().sorted() {
+                add(&mut access, rule, server.name, Policy::Allow);
+            }
+            access
+        };
+        let in_editor = allowing(merged(&editor, "/mcpAllowlist").collect());
+        let in_cli = allowing(
+            merged(&cli, "/permissions/allow")
+                .filter_map(inside)
+                .collect(),
+        );
+        // One with no list does not allow our entry either, and so asks about each script.
+        let has_list = |layers, pointer| each(layers, pointer).next().is_some();
+        let mut access = match (
+            has_list(&editor, "/mcpAllowlist"),
+            has_list(&cli, "/permissions/allow"),
+        ) {
+            (true, true) if in_editor != in_cli => {
+                return Ok(Verdict::Guarded("the editor and the CLI allow different tools, and would share one set of rules".into()));
+            }
+            (true, _) => in_editor,
+            (false, _) => in_cli,
+        };
         for rule in merged(&cli, "/permissions/deny").filter_map(inside) {
             add(&mut access, rule, server.name, Policy::Deny);
         }
