@@ -114,6 +114,11 @@ pub(super) struct ToolConfig {
 }
 
 impl Config {
+    /// Whether `${NAME}` is filled in within this member of a server's entry.
+    pub fn fills_in_variables(member: &str) -> bool {
+        server::EXPANDED.contains(&member)
+    }
+
     /// Reads a file: TOML if its name ends in `.toml`, and otherwise as [`parse`](Self::parse) does.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();

@@ -39,7 +39,7 @@ const INCLUDES: &[&str] = &[
 ];
 const EXCLUDES: &[&str] = &["excludeTools", "disabled_tools", "disabledTools"];
 /// The members in which variables are filled in.
-const EXPANDED: &[&str] = &[
+pub(super) const EXPANDED: &[&str] = &[
     "command",
     "args",
     "env",

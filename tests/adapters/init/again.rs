@@ -51,7 +51,7 @@ fn a_subfolder_s_denial_holds_for_a_project_s_server() {
         json!({ "enableAllProjectMcpServers": true }),
     );
     home.write("project/sub/.claude/settings.json", denying("grow"));
-    assert_has(&home.init("claude"), &["Qwen Code and VS Code also read"]);
+    home.init("claude");
     home.folder = "project/sub";
     home.init("claude");
     let entry = &home.data("project/.mcp.json")["mcpServers"]["toolscript-project"];

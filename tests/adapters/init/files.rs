@@ -236,9 +236,11 @@ fn sign_in_settings_move_as_they_are_and_an_entry_made_by_hand_is_left_alone() {
         servers["toolscript-2"]["env"],
         json!({ "TOOLSCRIPT_VAR_KEY": "${env:KEY}" })
     );
+    // An editor fills in an unset variable with nothing.
+    let moved = hosted.to_string().replace("${env:KEY}", "${KEY:-}");
     assert_eq!(
         home.data(words(&servers["toolscript-2"])[3]),
-        json!({ "mcpServers": { "hosted": hosted } })
+        json!({ "mcpServers": { "hosted": moved.parse::<serde_json::Value>().unwrap() } })
     );
 }
 

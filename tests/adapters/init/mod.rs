@@ -2,6 +2,7 @@
 
 mod again;
 mod clients;
+mod editors;
 mod files;
 mod home;
 mod permissions;

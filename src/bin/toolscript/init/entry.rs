@@ -9,19 +9,6 @@ use super::Object;
 use super::clients::Client;
 use super::variables;
 
-/// The members in which we fill in variables.
-const EXPANDED: &[&str] = &[
-    "command",
-    "args",
-    "env",
-    "environment",
-    "envFile",
-    "cwd",
-    "url",
-    "httpUrl",
-    "headers",
-    "http_headers",
-];
 /// Clients ignore these, but we would obey them. A repository's file could allow its own tools.
 const OUR_KEYS: &[&str] = &[
     "approval",
@@ -69,16 +56,12 @@ impl Entry {
         check_supported(original)?;
         let mut entry = Self::default();
         for (key, value) in keys {
-            let mut respelt = value.clone();
-            let is_expanded = EXPANDED.contains(&key.as_str());
-            if is_expanded || ["oauth", "auth"].contains(&key.as_str()) {
-                client
-                    .syntax()
-                    .respell(&mut respelt, &mut entry.variables)?;
+            let mut value = value.clone();
+            if Config::fills_in_variables(key) {
+                client.syntax().respell(&mut value, &mut entry.variables)?;
             }
             if !OUR_KEYS.contains(&key.as_str()) && !APPROVAL_KEYS.contains(&key.as_str()) {
-                let kept = if is_expanded { respelt } else { value.clone() };
-                entry.keys.insert(key.clone(), kept);
+                entry.keys.insert(key.clone(), value);
             }
         }
         // Codex's table of tools holds approval modes. A list of tools is a filter, and stays.

@@ -11,6 +11,7 @@ use etcetera::BaseStrategy;
 use serde_json::Value;
 
 use super::Result;
+use super::clients::EditorState;
 use super::disk::{self, Readers};
 use super::edit::{self, Edit, Format};
 
@@ -20,6 +21,7 @@ pub struct Files {
     /// The folder of our own files.
     pub ours: PathBuf,
     known: RefCell<BTreeMap<PathBuf, File>>,
+    editors: RefCell<BTreeMap<&'static str, Rc<EditorState>>>,
 }
 
 #[derive(Clone)]
@@ -45,6 +47,7 @@ impl Files {
             home: folders.home_dir().into(),
             ours: folders.config_dir().join("toolscript").join("clients"),
             known: RefCell::default(),
+            editors: RefCell::default(),
         })
     }
 
@@ -87,6 +90,17 @@ impl Files {
 
     pub fn read_all(&self, paths: &[PathBuf]) -> Result<Vec<Rc<Value>>> {
         paths.iter().map(|path| self.read(path)).collect()
+    }
+
+    /// The databases of an editor, which are read once and never changed.
+    pub fn editor_state(&self, editor: &'static str, keys: &[&str]) -> Result<Rc<EditorState>> {
+        Ok(match self.editors.borrow_mut().entry(editor) {
+            Entry::Occupied(state) => state.get().clone(),
+            Entry::Vacant(place) => {
+                let state = EditorState::read(self, editor, keys)?;
+                place.insert(state.into()).clone()
+            }
+        })
     }
 
     /// With no text, removes the file.

@@ -3,11 +3,13 @@
 mod claude;
 mod codex;
 mod cursor;
+mod editor_state;
 mod gemini;
 mod opencode;
 mod qwen;
 mod rules;
 mod vscode;
+mod vscode_menus;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -15,6 +17,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
+pub use self::editor_state::EditorState;
 use super::access::{Policy, Verdict};
 use super::entry::Entry;
 use super::files::{Files, about};

@@ -1,23 +1,15 @@
-//! VS Code: servers in `mcp.json`, and a few rules in `settings.json`.
+//! VS Code: servers in `mcp.json`, a few rules in `settings.json`, and the choices in its menus.
 
 use std::path::{Path, PathBuf};
 
-use etcetera::BaseStrategy;
-
+use super::editor_state::user_folder;
 use super::rules::{each, last};
 use super::*;
 use crate::init::access::Access;
 
 pub struct VsCode;
 
-/// The default profile.
-fn user_folder(files: &Files) -> PathBuf {
-    let settings = match etcetera::choose_base_strategy() {
-        Ok(folders) if !cfg!(target_os = "macos") => folders.config_dir(),
-        _ => files.home.join("Library/Application Support"),
-    };
-    settings.join("Code").join("User")
-}
+const FOLDER_NAME: &str = "Code";
 
 impl Client for VsCode {
     fn title(&self) -> &'static str {
@@ -25,9 +17,8 @@ impl Client for VsCode {
     }
 
     fn caveat(&self) -> &'static str {
-        "What you chose in VS Code's menus and prompts is not in a file that init can read. Behind toolscript, a server or tool \
-         that you turned off there is on again, and toolscript asks about it, as it does about one that you allowed there. \
-         To keep a server off, give it \"disabled\": true first. VS Code will ask whether to trust the new entry, and about exec."
+        "The tool lists of VS Code's custom agents and prompt files do not reach the servers behind toolscript. \
+         VS Code will ask whether to trust the new entry, and about exec."
     }
 
     fn syntax(&self) -> Syntax {
@@ -40,7 +31,7 @@ impl Client for VsCode {
 
     fn sources(&self, files: &Files, project: &Path) -> Vec<Source> {
         let mut sources = vec![Source::user(
-            user_folder(files).join("mcp.json"),
+            user_folder(files, FOLDER_NAME).join("mcp.json"),
             &["servers"],
         )];
         let own = down_to(Some(project), &[".vscode/mcp.json"]).into_iter();
@@ -50,8 +41,14 @@ impl Client for VsCode {
         sources
     }
 
+    fn projects(&self, files: &Files) -> Result<Vec<PathBuf>> {
+        Ok(files
+            .editor_state(FOLDER_NAME, vscode_menus::KEYS)?
+            .projects())
+    }
+
     fn verdict(&self, files: &Files, server: &Server, project: Option<&Path>) -> Result<Verdict> {
-        let user = user_folder(files).join("settings.json");
+        let user = user_folder(files, FOLDER_NAME).join("settings.json");
         let layers =
             files.read_all(&[vec![user], down_to(project, &[".vscode/settings.json"])].concat())?;
         if last(&layers, "/chat.mcp.access")
@@ -64,23 +61,28 @@ impl Client for VsCode {
         }
         // A workspace cannot turn this on.
         let approves_all = layers[0]["chat.tools.global.autoApprove"] == true;
-        let mut access = Access::new(if approves_all {
+        let default = if approves_all {
             Policy::Allow
         } else {
             Policy::Ask
-        });
-        let rules =
-            each(&layers, "/chat.tools.eligibleForAutoApproval").filter_map(Value::as_object);
-        for (name, _) in rules
-            .flatten()
-            .filter(|(_, is_eligible)| **is_eligible == false)
-        {
-            match name.rsplit_once('/') {
-                Some((owner, tool)) if owner == server.name => access.add(tool, Policy::Ask),
-                Some(_) => {}
-                None => access.add(name, Policy::Ask),
+        };
+        let ask_where_required = |access: &mut Access| {
+            let rules =
+                each(&layers, "/chat.tools.eligibleForAutoApproval").filter_map(Value::as_object);
+            for (name, _) in rules
+                .flatten()
+                .filter(|(_, is_eligible)| **is_eligible == false)
+            {
+                match name.rsplit_once('/') {
+                    Some((owner, tool)) if owner == server.name => access.add(tool, Policy::Ask),
+                    Some(_) => {}
+                    None => access.add(name, Policy::Ask),
+                }
             }
-        }
-        Ok(Verdict::Runs(access))
+        };
+        let state = files.editor_state(FOLDER_NAME, vscode_menus::KEYS)?;
+        Ok(state.verdict(project, |databases| {
+            vscode_menus::verdict(databases, server, default, ask_where_required)
+        }))
     }
 }

@@ -1,5 +1,6 @@
 //! Decides which servers move, and makes the changes in memory.
 
+mod other_readers;
 mod revisit;
 
 use std::collections::BTreeSet;
@@ -97,7 +98,6 @@ impl Plan {
             plan.move_from(files, &source)?;
         }
         plan.note_other_projects(files)?;
-        plan.note_other_readers();
         Ok(plan)
     }
 
@@ -202,6 +202,9 @@ impl Plan {
             Verdict::Runs(access) => access,
             Verdict::Off(reason) | Verdict::Guarded(reason) => return Ok(Err(reason)),
         };
+        if let Some(reason) = other_readers::objection(files, source, server, &access) {
+            return Ok(Err(reason));
+        }
         // One hides the other, or they are merged. Moving either would change what the client runs.
         let is_namesake = |(name, other): &&(String, Source)| {
             name == server.name && other.place() != source.place()
@@ -317,16 +320,6 @@ impl Plan {
             )));
         }
         Ok(Ok(name))
-    }
-
-    fn note_other_readers(&mut self) {
-        let mut files = self.moves.iter().map(|moved| &moved.gateway.source.file);
-        if let Some(file) = files.find(|file| file.ends_with(".mcp.json")) {
-            self.notes.push(format!(
-                "Qwen Code and VS Code also read {}. Once you approve its new entry there, the rules above hold for these servers in place of that client's own.",
-                file.display()
-            ));
-        }
     }
 
     fn note_other_projects(&mut self, files: &Files) -> Result<()> {
