@@ -20,7 +20,7 @@ export function encodeApproval(approval: Approval): string {
   if (approval === "later") return '"later"';
   if (typeof approval === "object" && approval !== null) {
     if ("deny" in approval) return encode({ deny: String(approval.deny) }, "approval");
-    if ("replace" in approval) return encode({ replace: approval.replace }, "approval");
+    if (approval.replace !== undefined) return encode({ replace: approval.replace }, "approval");
   }
   throw new TypeError(`an approval must be true, false, "later", { deny } or { replace }, not ${inspect(approval)}`);
 }

@@ -49,7 +49,9 @@ export class Output {
   }
 }
 
-export type ErrorKind = "failed" | "invalid_arguments" | "denied" | "timeout" | "too_large";
+const ERROR_KINDS = ["failed", "invalid_arguments", "denied", "timeout", "too_large"] as const;
+
+export type ErrorKind = (typeof ERROR_KINDS)[number];
 
 /** Fails a call with this message. Any other error fails it too, with its name and message. */
 export class ToolError extends Error {
@@ -64,9 +66,14 @@ export class ToolError extends Error {
     message: string,
     options: { data?: unknown; kind?: ErrorKind; outcomeUnknown?: boolean; cause?: unknown } = {},
   ) {
+    refuseUnknown(options, ["data", "kind", "outcomeUnknown", "cause"], "ToolError");
+    const kind = options.kind ?? "failed";
+    if (!ERROR_KINDS.includes(kind)) {
+      throw new TypeError(`ToolError: the kind "${kind}" is not one of ${ERROR_KINDS.join(", ")}`);
+    }
     super(message, options);
     this.data = options.data;
-    this.kind = options.kind ?? "failed";
+    this.kind = kind;
     this.outcomeUnknown = options.outcomeUnknown ?? false;
   }
 }

@@ -1,7 +1,7 @@
 /** Steps one run on the caller's event loop, and starts each of its calls in the caller's async context. */
 
 import { AsyncLocalStorage, AsyncResource } from "node:async_hooks";
-import { inspect } from "node:util";
+import { inspect, types } from "node:util";
 import { encodeApproval, type Approval } from "./approval.js";
 import { Output, ToolError, type Call } from "./call.js";
 import { listen } from "./door.js";
@@ -303,6 +303,9 @@ function encodeError({ kind, message, outcomeUnknown, data }: ToolError): string
 }
 
 export function describe(error: unknown): string {
-  if (!(error instanceof Error)) return typeof error === "string" ? error : inspect(error);
-  return error.name === "Error" ? error.message : `${error.name}: ${error.message}`;
+  // `instanceof` misses an error from another realm, such as a `vm` context.
+  if (error instanceof Error || types.isNativeError(error)) {
+    return error.name === "Error" ? error.message : `${error.name}: ${error.message}`;
+  }
+  return typeof error === "string" ? error : inspect(error);
 }

@@ -89,7 +89,9 @@ export interface Prepared {
 
 /** @internal */
 export function prepare(tools: Tools = {}): Prepared {
-  if (Array.isArray(tools)) throw new TypeError("`tools` must be an object with a member for each tool, not an array");
+  if (Array.isArray(tools) || tools instanceof Map) {
+    throw new TypeError("`tools` must be an object with a member for each tool, not an array or a Map");
+  }
   const entries = Object.entries(tools);
   const handlers = new Map(entries.map(([name, each]) => [name, handlerOf(name, each)]));
   return { handlers, specs: entries.map(([name, each]) => specify(name, each)) };

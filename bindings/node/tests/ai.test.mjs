@@ -369,3 +369,18 @@ test("an integer that the SDK would round is refused", async () => {
   const options = { ...shop([], "await tools.pay({cents: 2n ** 53n + 1n})"), toolApproval: undefined };
   assert.match((await generate(options)).text, /would be rounded/);
 });
+
+test("an approval holds in messages whose storage has sorted their keys", async () => {
+  const pay = tool({ inputSchema: z.object({ to: z.string(), cents: z.number() }), execute: () => "paid" });
+  const options = { ...shop([], "await tools.pay({to: 'a', cents: 1})"), tools: { pay } };
+  const sortKeys = (_, value) =>
+    value?.constructor === Object ? Object.fromEntries(Object.entries(value).sort()) : value;
+  const messages = JSON.parse(JSON.stringify(answered(GO, await generate(options))), sortKeys);
+  assert.equal((await generate({ ...options, messages })).text, "paid");
+});
+
+test("a hidden tool is not offered, even if it has no execute", async () => {
+  const options = { model: scripted("1"), tools: { confirm: simple() }, prompt: "go" };
+  await generate(options, { traits: { confirm: { exposure: "hidden" } } });
+  assert.ok(offered(options.model).tools.every(({ name }) => name !== "confirm"));
+});

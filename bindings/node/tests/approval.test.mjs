@@ -49,3 +49,11 @@ test("a run resumes in a new process with no call repeated", async () => {
     console.log((await shop(log, askLater).resume(checkpoint, { [checkpoint.pending[0].id]: true })).text, ...log);`;
   assert.equal(node(program, JSON.stringify({ checkpoint })), "paid pay 550");
 });
+
+test("a replacement without arguments is refused, and the checkpoint still resumes", async () => {
+  const session = shop([], askLater);
+  const { checkpoint } = await session.exec(PAY);
+  const [{ id }] = checkpoint.pending;
+  await assert.rejects(session.resume(checkpoint, { [id]: { replace: undefined } }), /an approval must be/);
+  assert.equal((await session.resume(checkpoint, { [id]: true })).text, "paid");
+});

@@ -1,6 +1,7 @@
 // Tools, and the values that cross.
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { runInNewContext } from "node:vm";
 import { Runtime, ToolError } from "toolscript";
 import { z } from "zod";
 
@@ -124,4 +125,15 @@ test("bad options are refused before anything runs, and an inherited trait count
 test("a large round number stays a number", async () => {
   const kind = { inputSchema: z.object({ n: z.number() }), execute: ({ n }) => typeof n };
   assert.equal((await sessionWith({ kind }).exec("await tools.kind({n: 1e16})")).text, "number");
+});
+
+test("an error from another realm gives the script its message, and not the host's stack", async () => {
+  const session = sessionWith({ get: { execute: () => runInNewContext("throw new RangeError('too far')") } });
+  assert.equal((await session.exec("await tools.get().catch(e => e.message)")).output, "RangeError: too far");
+});
+
+test("a mistake in a ToolError's options, or a Map of tools, is named", () => {
+  assert.throws(() => new ToolError("gone", { kind: "missing" }), /the kind "missing" is not one of failed, /);
+  assert.throws(() => new ToolError("lost", { outcome_unknown: true }), /"outcome_unknown" is not one of/);
+  assert.throws(() => sessionWith(new Map([["get", { execute() {} }]])), /an object with a member for each tool/);
 });

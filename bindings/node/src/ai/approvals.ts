@@ -1,5 +1,6 @@
 /** The nested calls that the SDK asks about, and then makes. */
 
+import { isDeepStrictEqual } from "node:util";
 import type { ToolApprovalConfiguration, ToolExecutionOptions, ToolSet } from "ai";
 import { mergeAbortSignals, resolveToolApproval } from "ai/internal";
 import { isNestedCall, nestedCallId, pausedScripts } from "./history.js";
@@ -42,8 +43,7 @@ export async function executeApproved(
   try {
     refuseUnlessActive(name, invocation.options.activeTools);
     const toolCall = await parse(invocation, waiting, call);
-    if (JSON.stringify(toolCall.input) !== JSON.stringify(input))
-      throw denied("its arguments were changed in the messages");
+    if (!isSameJson(toolCall.input, input)) throw denied("its arguments were changed in the messages");
     const abortSignal = mergeAbortSignals(call.abortSignal, invocation.own.traits?.[name]?.timeoutMs);
     const output = await finalOutput(invocation.tool(name)!, toolCall.input, { ...call, abortSignal });
     invocation.approved.set(waiting.id, { status: "fulfilled", value: { toolCall, output } });
@@ -52,4 +52,9 @@ export async function executeApproved(
     invocation.approved.set(waiting.id, { status: "rejected", reason });
     throw reason;
   }
+}
+
+/** Key order does not count, since a store such as Postgres's `jsonb` changes it. */
+function isSameJson(first: unknown, second: unknown): boolean {
+  return isDeepStrictEqual(JSON.parse(JSON.stringify([first])), JSON.parse(JSON.stringify([second])));
 }

@@ -2,14 +2,15 @@
 
 import { simulateReadableStream, type LanguageModelMiddleware } from "ai";
 import { nestedCallId, withoutOwnSteps, type PausedScript } from "./history.js";
-import { OWN_TOOLS } from "./options.js";
+import { isHidden, OWN_TOOLS } from "./options.js";
 import type { Declared, Step } from "./step.js";
 
 /** Offers `exec` in place of the step's tools. One that has no `execute`, or that the step must call, stays. */
 export function offerExec(step: Step): LanguageModelMiddleware {
   return {
     async transformParams({ params }) {
-      const tools = (params.tools ?? []).filter(({ name }) => !OWN_TOOLS.includes(name));
+      const given = (params.tools ?? []).filter(({ name }) => !OWN_TOOLS.includes(name));
+      const tools = given.filter(({ name }) => !isHidden(step.invocation.own, name));
       const functions = tools.filter((tool) => tool.type === "function");
       const taken = await step.offer(functions.filter(({ name }) => step.invocation.tool(name)?.execute));
       if (params.toolChoice?.type === "tool") taken.delete(params.toolChoice.toolName);

@@ -27,4 +27,9 @@ export interface CodeModeOptions {
 export const OWN_TOOLS = ["exec", "tool_search"];
 
 /** @internal */
+export function isHidden({ traits }: CodeModeOptions, name: string): boolean {
+  return traits?.[name]?.exposure === "hidden";
+}
+
+/** @internal */
 export type SdkOptions = Parameters<typeof generateText<ToolSet>>[0];

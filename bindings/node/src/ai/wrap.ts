@@ -15,7 +15,7 @@ import { approvalForOwnSteps, executeApproved } from "./approvals.js";
 import { isNestedCall, pausedScripts, toModelOutput, withoutOwnSteps, type ScriptOutput } from "./history.js";
 import { Invocations } from "./invocation.js";
 import { offerExec, ownStep } from "./model.js";
-import { OWN_TOOLS, type CodeModeOptions, type SdkOptions } from "./options.js";
+import { isHidden, OWN_TOOLS, type CodeModeOptions, type SdkOptions } from "./options.js";
 import { runScript } from "./script.js";
 import { Step } from "./step.js";
 import { realSteps, stopCondition } from "./stopping.js";
@@ -65,10 +65,15 @@ function ownTool(name: string): Tool {
 
 /** The SDK itself makes the model's own calls, and the nested ones that a person has approved. */
 function atTopLevel(name: string, tool: Tool, invocations: Invocations): Tool {
+  if (isHidden(invocations.own, name)) {
+    const refuse = () => {
+      throw new Error(`there is no tool named "${name}"`);
+    };
+    return { ...tool, execute: refuse } as Tool;
+  }
   const { execute } = tool;
   if (!execute) return tool;
   const routed: typeof execute = (input, call) => {
-    if (invocations.own.traits?.[name]?.exposure === "hidden") throw new Error(`there is no tool named "${name}"`);
     if (!isNestedCall(call.toolCallId)) return execute.call(tool, input, call);
     return executeApproved(name, input, call, invocations.of(call.messages));
   };
