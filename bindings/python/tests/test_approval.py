@@ -1,5 +1,7 @@
 """Approval hooks, and runs that wait for an answer."""
 
+import sys
+
 import pytest
 from shop_tools import price_and_pay
 from toolscript import Allow, Checkpoint, Deny, Later, Replace, Runtime, Tool
@@ -72,4 +74,11 @@ async def test_a_call_with_no_decision_stays_put_off():
         await session.resume(checkpoint, {"other": True})
     with pytest.raises(ValueError, match="checkpoint"):
         Checkpoint.from_json("{}")
+    assert log == ["price"]
+
+
+def test_a_hook_that_exits_denies_only_its_call():
+    log = []
+    session = shop(log).session(approve=lambda call: call.tool != "pay" or sys.exit(3))
+    assert session.exec_sync(SCRIPT).output == "denied: pay was denied: the approval hook failed: SystemExit: 3"
     assert log == ["price"]

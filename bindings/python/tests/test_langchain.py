@@ -429,3 +429,8 @@ def test_a_pause_has_what_the_turns_other_scripts_stored():
     saver = InMemorySaver()
     shop([], *turns, checkpointer=saver).invoke(GO, THREAD)
     assert answer(shop([], *turns, checkpointer=saver).invoke(APPROVE, THREAD)) == "1"
+
+
+def test_a_huge_integer_from_the_model_does_not_end_the_agents_run(invoke):
+    model = Model(turns=[("exec", {"source": "inputs.n", "inputs": {"n": 10**30}})])
+    assert answer(invoke(create_agent(model, [], middleware=[CodeMode()]), GO)) == "1e+30"

@@ -468,3 +468,8 @@ async def test_in_a_chat_ui_a_tool_that_needs_approval_is_called_directly(is_dec
 async def test_the_model_gets_its_report_even_if_on_report_fails(caplog):
     assert (await shop([], "await tools.price()", on_report=lambda report: 1 / 0).run("go")).output == "550"
     assert "ZeroDivisionError" in caplog.text
+
+
+async def test_a_huge_integer_from_the_model_does_not_end_the_agents_run():
+    agent = shop([], ("exec", {"source": "inputs.n", "inputs": {"n": 10**30}}))
+    assert (await agent.run("go")).output == "1e+30"

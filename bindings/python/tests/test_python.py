@@ -208,3 +208,14 @@ def test_the_worker_is_confined(python):
 def test_the_package_has_the_command():
     command = Path(sys.executable).with_name("toolscript")
     assert subprocess.run([command, "run", "-"], input=b"6 * 7", capture_output=True, check=True).stdout == b"42\n"
+
+
+async def test_tasks_that_wait_for_events_together_get_them_in_order_and_leave_the_loop_idle():
+    session = Runtime().session()
+    events = session.events()
+    waiters = asyncio.gather(anext(events), anext(events))
+    before = time.thread_time()
+    await asyncio.sleep(0.3)
+    assert time.thread_time() - before < 0.05
+    await session.exec("text('first'); text('second')")
+    assert [event.text for event in await waiters] == ["first", "second"]

@@ -231,3 +231,12 @@ def test_a_tool_that_exits_fails_only_its_call():
     session = Runtime([Tool(lambda: sys.exit(2), name="parse")]).session()
     assert "SystemExit: 2" in session.exec_sync("await tools.parse()").text
     assert session.exec_sync("1").text == "1"
+
+
+@pytest.mark.parametrize(("number", "text"), [(10**30, "1e+30"), (float("inf"), "RequestError")])
+async def test_a_models_call_is_answered_whatever_number_it_has(number, text):
+    session = Runtime().session()
+    report = await session.call("exec", {"source": "inputs.n", "inputs": {"n": number}})
+    assert report.text.startswith(text)
+    with pytest.raises(TypeError, match=r"args\['inputs'\]\['n'\] is"):
+        await session.exec("inputs.n", inputs={"n": number})

@@ -15,12 +15,12 @@ from uuid import uuid4
 from pydantic_core import from_json
 
 from . import _native
-from ._call import NestedCall, enclosing_call
+from ._base_session import as_list
+from ._call import NestedCall, enclosing_call, encode_model_args
 from ._driver import Driver
 from ._outcomes import PutAway, joined, logger
 from ._report import Report
 from ._runtime import Embedder, Limits, Runtime
-from ._session import as_list
 from ._tool import Schema, Traits, specify
 
 OWN_TOOLS = ("exec", "tool_search")
@@ -141,9 +141,7 @@ class Conversation:
             self._import_store(pause["store"])
             self._imported = pause["instance"], pause["store"]
         try:
-            report = await self._drive(
-                name, _native.encode(args, "args"), id, handler, pause["journal"] if pause else None
-            )
+            report = await self._drive(name, encode_model_args(args), id, handler, pause["journal"] if pause else None)
         except PutAway as put_away:
             return {
                 "journal": joined(pause["journal"] if pause else "[]", put_away.entries),

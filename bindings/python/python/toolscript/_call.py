@@ -1,6 +1,8 @@
 """One call of a tool, and what the tool can give back."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Protocol, get_args
@@ -75,6 +77,19 @@ class Call:
 
     def __repr__(self) -> str:
         return f"Call(id={self.id!r}, tool={self.tool!r})"
+
+
+def encode_model_args(args: object) -> str:
+    """The arguments of a model's call as JSON text, which they may be already."""
+    if isinstance(args, str):
+        return args
+    try:
+        return _native.encode(args, "args")
+    except TypeError:
+        # A model can write what we would not, such as 1e999. The core answers that as it would the model's own text.
+        with suppress(TypeError, ValueError, RecursionError):
+            return json.dumps(args)
+        raise
 
 
 CURRENT: ContextVar[Call | None] = ContextVar("toolscript_call", default=None)

@@ -218,7 +218,7 @@ class Driver:
         call = Call(native)
         try:
             native.reply(encode_approval(await self._invoke(self._hooks[native.hook], call, task)))
-        except (Exception, asyncio.CancelledError) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
             if not self._is_over:
                 self._note(call, error)
             native.reply(encode_approval(hook_failed(error)))

@@ -1,5 +1,6 @@
 """What a session tells a user interface while its runs go on."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -33,6 +34,8 @@ class Events:
 
     def __init__(self, stream: _native.Stream) -> None:
         self._stream = stream
+        # A stream can wake only one waiter, and two would displace each other without end.
+        self._lock = asyncio.Lock()
         self.missed = 0
         """How many events this listener has lost by falling 4,096 behind."""
 
@@ -40,7 +43,8 @@ class Events:
         return self
 
     async def __anext__(self) -> Event:
-        news = await next_value(self._stream)
+        async with self._lock:
+            news = await next_value(self._stream)
         self.missed = news["missed"]
         event = news["event"]
         [(kind, detail)] = event["kind"].items()

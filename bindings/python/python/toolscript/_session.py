@@ -7,6 +7,7 @@ from pydantic_core import from_json
 
 from . import _native as native
 from ._approval import Approval, ApprovalHook, Checkpoint, encode_approval
+from ._base_session import BaseSession, scope_of
 from ._call import Call, enclosing_call
 from ._driver import Driver, Handler
 from ._events import Events, next_value
@@ -18,12 +19,7 @@ if TYPE_CHECKING:
     from ._runtime import Runtime
 
 
-def as_list(given: Sequence[str]) -> list[str]:
-    """A lone string is one item, and not one for each of its letters."""
-    return [given] if isinstance(given, str) else list(given)
-
-
-class Session:
+class Session(BaseSession):
     """A scope, approval hooks, a store and an order of calls. `Runtime.session` makes one.
 
     A run always gives a `Report`, whatever the script does. Cancelling its task cancels the run and its tools.
@@ -43,11 +39,7 @@ class Session:
         self._tools = by_name(tools)
         self._inherited: dict[str, Tool] = {} if parent is None else parent._inherited | parent._tools
         self._hooks: list[Handler] = [] if parent is None else list(parent._hooks)
-        options = {
-            "allow": None if allow is None else as_list(allow),
-            "deny": as_list(deny),
-            "hook": None if approve is None else len(self._hooks),
-        }
+        options = {**scope_of(allow, deny), "hook": None if approve is None else len(self._hooks)}
         if approve is not None:
             self._hooks.append(as_async(approve))
         self._options = native.encode(options, "options")
@@ -72,30 +64,12 @@ class Session:
         """The tools to offer to the model, as that provider's API takes them, or else as MCP lists them."""
         return list(from_json(self._native.definitions(provider)))
 
-    async def exec(
-        self,
-        source: str,
-        *,
-        inputs: Mapping[str, object] | None = None,
-        reuse: str | None = None,
-        id: str | None = None,
-    ) -> Report:
-        """Runs a script.
+    def _run_script(self, source: str, id: str | None) -> Awaitable[Report]:
+        # The source goes as it is, which saves escaping it.
+        return self._drive(self._native.exec(source, id, enclosing_call()))
 
-        Args:
-            source: The body of an async JavaScript function.
-            inputs: The script's `inputs`.
-            reuse: The id of an earlier run, whose writes are then not made again.
-            id: The model's id for this call, which hooks, events and `messages` carry.
-        """
-        if inputs is None and reuse is None:
-            return await self._drive(self._native.exec(source, id, enclosing_call()))
-        return await self.call("exec", {"source": source, "inputs": inputs, "reuse": reuse}, id=id)
-
-    async def call(self, name: str, args: Mapping[str, object] | str, *, id: str | None = None) -> Report:
-        """Answers any call from the model: `exec`, `tool_search` or a direct tool. `args` may be JSON text."""
-        json = args if isinstance(args, str) else native.encode(args, "args")
-        return await self._drive(self._native.call(name, json, id, enclosing_call()))
+    def _run_call(self, name: str, json: str, id: str | None) -> Awaitable[Report]:
+        return self._drive(self._native.call(name, json, id, enclosing_call()))
 
     async def resume(self, checkpoint: Checkpoint, decisions: Mapping[str, Approval]) -> Report:
         """Continues a paused run, in any session or process with the same tools.

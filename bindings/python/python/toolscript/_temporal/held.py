@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from pydantic_core import from_json, to_json
 
 from .. import _native
+from .._base_session import Scope
 from .._bell import next_ring
 from .._call import ToolError
 from .._outcomes import NEVER_STARTED, encode_error
 from .._runtime import Limits, Runtime
 from .activity_calls import payload_bytes, too_large
-from .messages import News, Progress, Reply, Request, Scope, Start, question_key
+from .messages import News, Progress, Reply, Request, Start, question_key
 from .store import decode_store, encode_store
 from .tool import Tool
 

@@ -9,7 +9,8 @@ from pydantic_core import from_json, to_json
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from .messages import ADVANCE, LAST, TOKEN_BYTES, UNKNOWN_TOKEN, News, Progress, Reply, Request, Scope
+from .._base_session import Scope
+from .messages import ADVANCE, LAST, TOKEN_BYTES, UNKNOWN_TOKEN, News, Progress, Reply, Request
 from .state import WorkflowState
 
 # `cpu_ms` bounds a step, and a dead worker's task is given to another, so this only has to be long.

@@ -5,6 +5,8 @@ A request stays out of the workflow's history. A reply is stored there, so its f
 
 from typing import Literal, NotRequired, TypedDict
 
+from .._base_session import Scope
+
 ADVANCE = "toolscript_advance"
 
 # A reply goes in pages, each of which is a payload: the token, one of these two marks, and the next part of the JSON.
@@ -18,11 +20,6 @@ UNKNOWN_TOKEN = b""
 def question_key(call_id: str) -> str:
     """A call and a timer go by their ids, and the question about a call by this."""
     return f"{call_id}?"
-
-
-class Scope(TypedDict):
-    allow: list[str] | None
-    deny: list[str]
 
 
 class Start(TypedDict):

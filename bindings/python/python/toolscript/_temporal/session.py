@@ -8,8 +8,8 @@ from pydantic_core import from_json
 
 from .. import _native
 from .._approval import Approval, Later, PendingCall, encode_approval, hook_failed
+from .._base_session import BaseSession, scope_of
 from .._report import Provider, Report
-from .._session import as_list
 from .activity_calls import call_activity
 from .link import Link
 from .script import Script
@@ -18,7 +18,7 @@ from .store import decode_store, encode_store
 from .tool import DEFAULT_OPTIONS
 
 
-class Session:
+class Session(BaseSession):
     """A scope and a store, in workflow code. Its runs take turns.
 
     Args:
@@ -34,7 +34,7 @@ class Session:
         deny: Sequence[str] = (),
         approve: Callable[[PendingCall], Approval | Awaitable[Approval]] = lambda call: Later(),
     ) -> None:
-        self._link = Link(current(), {"allow": None if allow is None else as_list(allow), "deny": as_list(deny)})
+        self._link = Link(current(), scope_of(allow, deny))
         self._approve = approve
 
     @classmethod
@@ -50,21 +50,8 @@ class Session:
         """The tools to offer to the model, as this worker has them."""
         return self._link.state.engine.runtime.session(**self._link.scope).definitions(provider)
 
-    async def exec(
-        self,
-        source: str,
-        *,
-        inputs: Mapping[str, object] | None = None,
-        reuse: str | None = None,
-        id: str | None = None,
-    ) -> Report:
-        """Runs a script. Cancelling the task cancels its calls."""
-        return await self.call("exec", {"source": source, "inputs": inputs, "reuse": reuse}, id=id)
-
-    async def call(self, name: str, args: Mapping[str, object] | str, *, id: str | None = None) -> Report:
-        """Answers any call from the model: `exec`, `tool_search` or a direct tool. `args` may be JSON text."""
-        json = args if isinstance(args, str) else _native.encode(args, "args")
-        return await Script(self._link, self._call_activity, self._ask).run(name, json, id)
+    def _run_call(self, name: str, json: str, id: str | None) -> Awaitable[Report]:
+        return Script(self._link, self._call_activity, self._ask).run(name, json, id)
 
     async def _call_activity(self, call: PendingCall) -> object:
         # A history may be replayed by a worker that no longer has the tool.
