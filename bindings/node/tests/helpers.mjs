@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
+import { readdirSync, readFileSync } from "node:fs";
 
 export const PNG = Buffer.from(
   "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==",
@@ -16,4 +17,17 @@ export function node(program, ...args) {
   );
   assert.deepEqual({ status, stderr }, { status: 0, stderr: "" });
   return stdout.trim();
+}
+
+/** The ids of this process's children, on Linux. */
+export function childProcesses() {
+  return readdirSync("/proc/self/task").flatMap((thread) => {
+    try {
+      return readFileSync(`/proc/self/task/${thread}/children`, "utf8").match(/\d+/g) ?? [];
+    } catch (error) {
+      // The thread has ended since it was listed.
+      if (error.code === "ENOENT" || error.code === "ESRCH") return [];
+      throw error;
+    }
+  });
 }

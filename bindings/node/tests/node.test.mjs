@@ -66,11 +66,10 @@ test("a live run keeps the process alive, and an idle runtime does not", () => {
 test("it works in a worker thread, and ending that thread harms nothing", () => {
   const program = `
     import { once } from "node:events";
-    import { readdirSync, readFileSync } from "node:fs";
     import { setTimeout } from "node:timers/promises";
     import { Worker } from "node:worker_threads";
     import { Runtime } from "toolscript";
-    const children = () => readdirSync("/proc/self/task").map((task) => readFileSync("/proc/self/task/" + task + "/children")).join("");
+    import { childProcesses } from "./helpers.mjs";
     const source = \`
       import { parentPort } from "node:worker_threads";
       import { Runtime } from "toolscript";
@@ -81,19 +80,19 @@ test("it works in a worker thread, and ending that thread harms nothing", () => 
       await once(worker, "message");
       await worker.terminate();
     }
-    while (process.platform === "linux" && children()) await setTimeout(10);
+    while (process.platform === "linux" && childProcesses().length > 0) await setTimeout(10);
     console.log((await new Runtime().session().exec("await new Promise(r => setTimeout(r, 5)); 'alive'")).text);`;
   assert.equal(node(program), "alive");
 });
 
 test("the worker is confined", { skip: process.platform !== "linux" }, () => {
   const program = `
-    import { readdirSync, readFileSync } from "node:fs";
+    import { readFileSync } from "node:fs";
     import { Runtime } from "toolscript";
+    import { childProcesses } from "./helpers.mjs";
     const session = new Runtime().session();
     await session.exec("1");
-    const children = readdirSync("/proc/self/task").map((task) => readFileSync("/proc/self/task/" + task + "/children")).join("");
-    console.log(readFileSync("/proc/" + parseInt(children) + "/status", "utf8"), session);`;
+    console.log(readFileSync("/proc/" + childProcesses()[0] + "/status", "utf8"), session);`;
   assert.match(node(program), /Seccomp:\t2/);
 });
 
