@@ -13,10 +13,13 @@ export type Approval = boolean | "later" | { deny: string } | { replace: unknown
 
 export type ApprovalHook = (call: Call) => Approval | PromiseLike<Approval>;
 
+/** @internal The reason for a denial that gives none. */
+export const NOT_APPROVED = "it was not approved";
+
 /** @internal */
 export function encodeApproval(approval: Approval): string {
   if (approval === true) return '"allow"';
-  if (approval === false) return '{"deny":"it was not approved"}';
+  if (approval === false) return JSON.stringify({ deny: NOT_APPROVED });
   if (approval === "later") return '"later"';
   if (typeof approval === "object" && approval !== null) {
     if ("deny" in approval) return encode({ deny: String(approval.deny) }, "approval");

@@ -28,7 +28,7 @@ export interface Media {
 }
 
 /** What a result asks of the host. */
-export interface Wishes {
+export interface OutputOptions {
   /** It goes to the model, and never enters the script. */
   media?: readonly Media[];
   /** Ends the run and the model's turn. The script never sees this result. */
@@ -41,10 +41,10 @@ export interface Wishes {
 export class Output {
   constructor(
     readonly value: unknown,
-    readonly wishes: Wishes = {},
+    readonly options: OutputOptions = {},
   ) {
-    refuseUnknown(wishes, ["media", "terminateTurn", "modelOverride"], "Output");
-    if (wishes.media?.some(({ data }) => !(data instanceof Uint8Array)))
+    refuseUnknown(options, ["media", "terminateTurn", "modelOverride"], "Output");
+    if (options.media?.some(({ data }) => !(data instanceof Uint8Array)))
       throw new TypeError("Output: a medium's data must be bytes");
   }
 }

@@ -4,18 +4,18 @@ import { AsyncLocalStorage, AsyncResource } from "node:async_hooks";
 import { inspect, types } from "node:util";
 import { encodeApproval, type Approval } from "./approval.js";
 import { Output, ToolError, type Call } from "./call.js";
-import { listen } from "./door.js";
-import type { Run, Within } from "./native.js";
+import { listen } from "./wakeup.js";
+import type { Run, EnclosingCall } from "./native.js";
 import { Report } from "./report.js";
 import type { Handler } from "./tool.js";
-import { isTurnOver, nextTurn } from "./turn.js";
+import { isTimeSliceOver, nextIteration } from "./time-slice.js";
 import { decode, encode } from "./values.js";
 
-/** Thrown by a handler: the call has not been made, and the run is to be put away when it can go no further. */
+/** Thrown by a handler: the call has not been made, and the run is suspended once it can go no further. */
 export const SUSPEND = Symbol("suspend");
 
 /** A run that waits only for calls that were suspended. */
-export interface PutAway {
+export interface Suspension {
   /** The journal's new entries. */
   entries: string;
   calls: string[];
@@ -31,7 +31,9 @@ type CallMembers = [
   readOnly: boolean,
 ];
 
-type Step =
+const idOf = ([id]: CallMembers): string => id;
+
+type RunStep =
   | [kind: "call", call: CallMembers]
   | [kind: "question", call: CallMembers, hook: number]
   | [kind: "unasked" | "cancel", id: string]
@@ -63,7 +65,7 @@ class LiveCall implements Call {
     return (message) => this.#run?.progress(this.id, String(message));
   }
 
-  get within(): Within {
+  get within(): EnclosingCall {
     return this.#run ? [this.#run, this.id] : [];
   }
 
@@ -78,12 +80,15 @@ class LiveCall implements Call {
 
 const current = new AsyncLocalStorage<LiveCall>();
 
-/** A run that a tool starts has that call's place in the order, and so does not wait for it. */
-export function enclosingCall(): Within {
+/**
+ * The call whose tool is running now, if any. A run that a tool starts is ordered inside that call. For example, a
+ * sub-agent's script that a barrier tool starts must not wait for that barrier to end.
+ */
+export function enclosingCall(): EnclosingCall {
   return current.getStore()?.within ?? [];
 }
 
-export interface Work {
+export interface DriveOptions {
   handler: Handler;
   hooks: readonly Handler[];
   signal: AbortSignal | undefined;
@@ -91,8 +96,8 @@ export interface Work {
   outstanding?: string[];
 }
 
-export function drive(run: Run, work: Work): Promise<Report | PutAway> {
-  return new Promise((resolve, reject) => new Driver(run, work, resolve, reject).start());
+export function drive(run: Run, options: DriveOptions): Promise<Report | Suspension> {
+  return new Promise((resolve, reject) => new Driver(run, options, resolve, reject).start());
 }
 
 class Driver {
@@ -100,7 +105,7 @@ class Driver {
   readonly #live = new Set<LiveCall>();
   readonly #suspended = new Set<string>();
   readonly #exceptions = new Map<string, unknown>();
-  #outstanding: Step[];
+  #outstanding: RunStep[];
   #stopListening: (() => void) | undefined;
   #hasCaughtUp = false;
   #isIdle = false;
@@ -109,16 +114,16 @@ class Driver {
 
   constructor(
     readonly run: Run,
-    readonly work: Work,
-    readonly resolve: (result: Report | PutAway) => void,
+    readonly options: DriveOptions,
+    readonly resolve: (result: Report | Suspension) => void,
     readonly reject: (error: unknown) => void,
   ) {
-    this.#outstanding = (work.outstanding ?? []).map(decode<Step>).toReversed();
+    this.#outstanding = (options.outstanding ?? []).map(decode<RunStep>).toReversed();
   }
 
   start(): void {
-    this.work.signal?.addEventListener("abort", this.#cancel);
-    if (this.work.signal?.aborted) this.#cancel();
+    this.options.signal?.addEventListener("abort", this.#cancel);
+    if (this.options.signal?.aborted) this.#cancel();
     else this.#step();
   }
 
@@ -131,67 +136,79 @@ class Driver {
     if (this.#isStepping || this.#isOver) return;
     this.#isStepping = true;
     try {
-      this.#context.runInAsyncScope(this.#stepOn, this);
+      this.#context.runInAsyncScope(this.#stepUntilBlocked, this);
     } catch (error) {
       this.#end();
       this.reject(error);
     }
   };
 
-  /** After `#stepOn` has given way. */
+  /** After `#stepUntilBlocked` has given way. */
   readonly #stepAgain = (): void => {
     this.#isStepping = false;
     this.#step();
   };
 
-  #stepOn(): void {
+  #stepUntilBlocked(): void {
     while (!this.#isOver) {
-      if (isTurnOver()) return void nextTurn(this.#stepAgain);
-      const step = (this.#hasCaughtUp && this.#outstanding.pop()) || this.#poll();
+      if (isTimeSliceOver()) {
+        nextIteration(this.#stepAgain);
+        return;
+      }
+      const step = this.#nextStep();
       if (!step) {
         this.#isStepping = false;
-        return this.#rest();
+        return this.#waitOrSuspend();
       }
       const isSettling = this.#take(step);
       if (isSettling) {
-        // Most tools answer within a microtask. Polling first would only wait for a worker that waits for them.
-        return void Promise.resolve().then(this.#stepAgain);
+        // Most tools answer within a microtask. Until they have, the worker has nothing new to poll for.
+        void Promise.resolve().then(this.#stepAgain);
+        return;
       }
     }
   }
 
-  #poll(): Step | undefined {
+  #nextStep(): RunStep | undefined {
+    if (this.#hasCaughtUp && this.#outstanding.length > 0) return this.#outstanding.pop();
     const json = this.run.poll();
     if (json === null) return undefined;
-    const step = decode<Step>(json);
+    const step = decode<RunStep>(json);
     this.#hasCaughtUp = true;
     this.#isIdle = step[0] === "idle";
     return step;
   }
 
   /** Whether it started something that has given a promise. */
-  #take(step: Step): boolean {
+  #take(step: RunStep): boolean {
     switch (step[0]) {
-      case "call":
-        if (!this.work.signal?.aborted) return this.#invoke(this.work.handler, step[1], this.#answer, this.#fail);
-        this.#suspended.add(step[1][0]);
+      case "call": {
+        const [, call] = step;
+        if (!this.options.signal?.aborted) return this.#invoke(this.options.handler, call, this.#answer, this.#fail);
+        // The run's "cancel" step for it follows, and reports it as never started.
+        this.#suspended.add(idOf(call));
         break;
-      case "question":
-        return this.#invoke(this.work.hooks[step[2]]!, step[1], this.#reply, this.#refuse);
+      }
+      case "question": {
+        const [, call, hook] = step;
+        return this.#invoke(this.options.hooks[hook]!, call, this.#reply, this.#refuse);
+      }
       case "unasked":
         this.run.decide(step[1], encodeApproval({ deny: "it needs approval, and the session has no `approve`" }));
         break;
       case "cancel":
         this.#stop(step[1]);
         break;
-      case "done":
+      case "done": {
+        const [, report, checkpoint] = step;
         this.#end();
-        this.resolve(new Report(step[1], step[2], this.#exceptions));
+        this.resolve(new Report(report, checkpoint, this.#exceptions));
+      }
     }
     return false;
   }
 
-  #rest(): void {
+  #waitOrSuspend(): void {
     if (this.#suspended.size > 0 && this.#isIdle && this.#live.size === 0) {
       const entries = this.run.takeEntries();
       this.#end();
@@ -205,7 +222,7 @@ class Driver {
     this.#isOver = true;
     this.run.close();
     this.#stopListening?.();
-    this.work.signal?.removeEventListener("abort", this.#cancel);
+    this.options.signal?.removeEventListener("abort", this.#cancel);
     for (const call of this.#live) {
       call.end();
       call.abort();
@@ -214,7 +231,7 @@ class Driver {
 
   #stop(id: string): void {
     const waited = this.#outstanding.length;
-    this.#outstanding = this.#outstanding.filter((step) => step[0] !== "call" || step[1][0] !== id);
+    this.#outstanding = this.#outstanding.filter((step) => step[0] !== "call" || idOf(step[1]) !== id);
     if (this.#suspended.delete(id) || this.#outstanding.length < waited) {
       this.run.fail(id, '{"kind": "failed", "message": "it was never started", "not_started": true}');
     }
@@ -256,10 +273,10 @@ class Driver {
   #answer(call: LiveCall, result: unknown): void {
     const value = result instanceof Output ? result.value : result;
     try {
-      const wishes = result instanceof Output ? encodeWishes(result) : undefined;
+      const options = result instanceof Output ? encodeOutputOptions(result) : undefined;
       // A string goes as it is, which saves escaping it.
       const isText = typeof value === "string";
-      this.run.answer(call.id, isText ? value : encode(value, "result"), isText, wishes);
+      this.run.answer(call.id, isText ? value : encode(value, "result"), isText, options);
       this.#isIdle = false;
     } catch (cause) {
       throw new ToolError(`${call.tool} ran, but ${(cause as Error).message}`, { outcomeUnknown: true, cause });
@@ -267,7 +284,10 @@ class Driver {
   }
 
   #fail(call: LiveCall, error: unknown): void {
-    if (error === SUSPEND) return void this.#suspended.add(call.id);
+    if (error === SUSPEND) {
+      this.#suspended.add(call.id);
+      return;
+    }
     this.#exceptions.set(call.id, error);
     this.run.fail(call.id, encodeError(error instanceof ToolError ? error : new ToolError(describe(error))));
     this.#isIdle = false;
@@ -285,7 +305,7 @@ class Driver {
 
 type Settle = (this: Driver, call: LiveCall, result: unknown) => void;
 
-function encodeWishes({ wishes: { media = [], terminateTurn = false, modelOverride } }: Output): string {
+function encodeOutputOptions({ options: { media = [], terminateTurn = false, modelOverride } }: Output): string {
   return JSON.stringify({
     media: media.map(({ mimeType, data }) => ({ mime_type: mimeType, data: Buffer.from(data).toString("base64") })),
     terminate_turn: terminateTurn,

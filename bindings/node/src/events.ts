@@ -1,9 +1,9 @@
 /** What a session tells a user interface while its runs go on. */
 
-import { nextValue } from "./door.js";
+import { nextValue } from "./wakeup.js";
 import type { Stream } from "./native.js";
 import type { CallSummary } from "./report.js";
-import { ownForm } from "./values.js";
+import { toCamelCase } from "./values.js";
 
 export type Event = { runId: string; parentId: string | null } & (
   | { kind: "output" | "notify"; text: string }
@@ -11,9 +11,17 @@ export type Event = { runId: string; parentId: string | null } & (
   | { kind: "call_queued" | "call_started" | "call_ended"; callId: string; call: CallSummary }
 );
 
-interface News {
+interface Delivery {
   missed: number;
   event: { run_id: string; parent_id: string | null; kind: Record<string, any> };
+}
+
+function toEvent(event: Delivery["event"]): Event {
+  const [[kind, detail]] = Object.entries(event.kind) as [[any, any]];
+  const origin = { kind, runId: event.run_id, parentId: event.parent_id };
+  if (typeof detail === "string") return { ...origin, text: detail };
+  if (kind === "call_progress") return { ...origin, callId: detail.call, text: detail.message };
+  return { ...origin, callId: detail.id, call: toCamelCase<CallSummary>(detail) };
 }
 
 /** It ends when the session and its runs are gone. It never slows a run, and does not keep the process alive. */
@@ -36,18 +44,10 @@ export class Events implements AsyncIterableIterator<Event>, Disposable {
   }
 
   async #next(): Promise<IteratorResult<Event, undefined>> {
-    const news = await nextValue<News>(this.#stream, false);
-    if (!news) return { done: true, value: undefined };
-    this.missed = news.missed;
-    const [[kind, detail]] = Object.entries(news.event.kind) as [[string, any]];
-    const origin = { kind, runId: news.event.run_id, parentId: news.event.parent_id };
-    const rest =
-      typeof detail === "string"
-        ? { text: detail }
-        : kind === "call_progress"
-          ? { callId: detail.call, text: detail.message }
-          : { callId: detail.id, call: ownForm(detail) };
-    return { done: false, value: { ...origin, ...rest } as Event };
+    const delivery = await nextValue<Delivery>(this.#stream, false);
+    if (!delivery) return { done: true, value: undefined };
+    this.missed = delivery.missed;
+    return { done: false, value: toEvent(delivery.event) };
   }
 
   async return(): Promise<IteratorResult<Event, undefined>> {

@@ -3,24 +3,26 @@
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
 
-export interface Door {
+/** Native code writes to it when a run or a stream is worth polling again. */
+export interface WakeupSocket {
   readonly descriptor: number;
+  /** The tokens of the sources that have been woken. */
   take(): number[];
 }
 
-export interface Rings {
-  connect(door: Door, ticket: number): void;
+export interface WakeupSource {
+  connect(socket: WakeupSocket, token: number): void;
 }
 
-export interface Stream extends Rings {
+export interface Stream extends WakeupSource {
   /** `null` if it has to be waited for, and the empty string at its end. */
   poll(): string | null;
   close(): void;
 }
 
-export interface Run extends Rings {
+export interface Run extends WakeupSource {
   poll(): string | null;
-  answer(id: string, value: string, isText: boolean, wishes?: string): void;
+  answer(id: string, value: string, isText: boolean, options?: string): void;
   fail(id: string, error: string): void;
   reply(id: string, approval: string): void;
   decide(id: string, approval: string): void;
@@ -32,15 +34,15 @@ export interface Run extends Rings {
 }
 
 /** The call whose tool starts a run. */
-export type Within = [run?: Run, id?: string];
+export type EnclosingCall = [run?: Run, id?: string];
 
-export interface Session {
-  child(options: string, specs: string[]): Session;
+export interface NativeSession {
+  child(options: string, specs: string[]): NativeSession;
   definitions(provider?: string): string;
-  exec(source: string, id: string | undefined, ...within: Within): Run;
-  call(name: string, args: string, id: string | undefined, ...within: Within): Run;
-  resume(checkpoint: string, ...within: Within): Run;
-  restore(journal: string, ...within: Within): Run;
+  exec(source: string, id: string | undefined, ...within: EnclosingCall): Run;
+  call(name: string, args: string, id: string | undefined, ...within: EnclosingCall): Run;
+  resume(checkpoint: string, ...within: EnclosingCall): Run;
+  restore(journal: string, ...within: EnclosingCall): Run;
   check(source: string): Stream;
   events(): Stream;
   setTools(specs: string[]): void;
@@ -48,8 +50,8 @@ export interface Session {
   importStore(values: string): void;
 }
 
-export interface Runtime {
-  session(options: string, specs: string[]): Session;
+export interface NativeRuntime {
+  session(options: string, specs: string[]): NativeSession;
   updateTools(names: string[], specs: string[]): void;
   problems(): string[];
   started(): Stream;
@@ -60,8 +62,8 @@ export interface Runtime {
 }
 
 interface Addon {
-  Door: new () => Door;
-  Runtime: new (specs: string[], options: string) => Runtime;
+  Door: new () => WakeupSocket;
+  Runtime: new (specs: string[], options: string) => NativeRuntime;
   exposure(spec: string): string;
   messages(provider: string, reports: string[]): string;
   pendingCalls(checkpoint: string): string;

@@ -3,7 +3,7 @@
 import { Checkpoint } from "./approval.js";
 import type { Media } from "./call.js";
 import { addon } from "./native.js";
-import { decode, ownForm } from "./values.js";
+import { decode, toCamelCase } from "./values.js";
 
 export type Provider = "anthropic" | "openai" | "openai-responses" | "gemini";
 export type Ending = "completed" | "terminated" | "failed" | "cancelled" | "paused";
@@ -48,7 +48,7 @@ export function readRetained(text: string): Retained[] {
   return decode(addon.readRetained(text));
 }
 
-interface Members {
+interface ReportJson {
   ending: Ending;
   text: string;
   output: string;
@@ -75,7 +75,7 @@ export class Report {
   readonly checkpoint: Checkpoint | undefined;
   /** What tools and hooks threw, with their stacks, by the id of the call. */
   readonly exceptions: ReadonlyMap<string, unknown>;
-  readonly #members: Members;
+  readonly #members: ReportJson;
   readonly #json: string;
 
   /** @internal */
@@ -104,7 +104,7 @@ export class Report {
   }
 
   get calls(): CallSummary[] {
-    return this.#members.calls.map(ownForm<CallSummary>);
+    return this.#members.calls.map(toCamelCase<CallSummary>);
   }
 
   get retained(): Retained[] {
@@ -113,13 +113,13 @@ export class Report {
 
   /** The retained calls that succeeded, but whose context will not reach the model. */
   get undelivered(): CallSummary[] {
-    return this.#members.undelivered.map(ownForm<CallSummary>);
+    return this.#members.undelivered.map(toCamelCase<CallSummary>);
   }
 
-  /** The last successful call's wish: a model, or an empty string for the default one. */
+  /** What the last successful call asked for: a model, or an empty string for the default one. */
   get modelOverride(): string | undefined {
-    const wish = this.#members.model_override;
-    return wish === "cleared" ? "" : wish?.set;
+    const override = this.#members.model_override;
+    return override === "cleared" ? "" : override?.set;
   }
 
   /** For `reuse`. */

@@ -1,12 +1,12 @@
 /** What all sessions share: the tools, the limits and the workers. */
 
 import { resolve } from "node:path";
-import { nextValue } from "./door.js";
+import { nextValue } from "./wakeup.js";
 import { describe } from "./driver.js";
-import { addon, PROGRAM, type Runtime as NativeRuntime, type Stream } from "./native.js";
+import { addon, PROGRAM, type NativeRuntime, type Stream } from "./native.js";
 import { Session, type SessionOptions } from "./session.js";
 import { prepare, type Handler, type Tools } from "./tool.js";
-import { coreForm, encode, refuseUnknown } from "./values.js";
+import { toSnakeCase, encode, refuseUnknown } from "./values.js";
 
 const LIMITS = [
   "cpuMs",
@@ -67,7 +67,7 @@ export class Runtime<Schemas = Record<string, any>> implements AsyncDisposable {
     const { handlers, specs } = prepare(options.tools as Tools);
     const settings = {
       program: PROGRAM,
-      limits: coreForm(limits, LIMITS, "limits"),
+      limits: toSnakeCase(limits, LIMITS, "limits"),
       instructions,
       search,
       has_embedder: embedder !== undefined,
@@ -117,7 +117,9 @@ export class Runtime<Schemas = Record<string, any>> implements AsyncDisposable {
 }
 
 async function embed(batches: Stream, runtime: WeakRef<NativeRuntime>, embedder: Embedder): Promise<void> {
-  for (let texts; (texts = await nextValue<string[]>(batches, false));) {
+  while (true) {
+    const texts = await nextValue<string[]>(batches, false);
+    if (!texts) return;
     let result;
     try {
       result = encode({ Ok: (await embedder(texts)).map((vector) => Array.from(vector)) }, "vectors");

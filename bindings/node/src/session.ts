@@ -1,10 +1,10 @@
 /** One conversation or sub-agent. */
 
 import { encodeApproval, type Approval, type ApprovalHook, type Checkpoint } from "./approval.js";
-import { nextValue } from "./door.js";
+import { nextValue } from "./wakeup.js";
 import { drive, enclosingCall } from "./driver.js";
 import { Events } from "./events.js";
-import type * as native from "./native.js";
+import type { NativeSession, Run } from "./native.js";
 import type { Failure, Provider, Report } from "./report.js";
 import type { Runtime } from "./runtime.js";
 import { prepare, type Handler, type Tools } from "./tool.js";
@@ -45,7 +45,7 @@ function checked<Options extends CallOptions>(options: Options, known: string[],
 /** A scope, approval hooks, a store and an order of calls. A run always gives a `Report`, whatever the script does. */
 export class Session {
   /** @internal */
-  readonly native: native.Session;
+  readonly native: NativeSession;
   readonly #runtime: Runtime<any>;
   readonly #inherited: Map<string, Handler>;
   readonly #hooks: Handler[];
@@ -60,8 +60,9 @@ export class Session {
     const { handlers, specs } = prepare(options.tools as Tools);
     this.#runtime = runtime;
     this.#own = handlers;
-    this.#inherited = new Map(parent && [...parent.#inherited, ...parent.#own]);
-    this.#hooks = [...(parent ? parent.#hooks : []), ...(approve ? [approve] : [])];
+    this.#inherited = new Map(parent ? [...parent.#inherited, ...parent.#own] : []);
+    this.#hooks = parent ? [...parent.#hooks] : [];
+    if (approve) this.#hooks.push(approve);
     const json = JSON.stringify({ allow, deny, hook: approve ? this.#hooks.length - 1 : null });
     this.native = parent ? parent.native.child(json, specs) : runtime.native.session(json, specs);
   }
@@ -108,8 +109,9 @@ export class Session {
     return this.#drive(run, signal);
   }
 
-  #drive(run: native.Run, signal: AbortSignal | undefined): Promise<Report> {
-    const [own, shared] = [this.#own, this.#runtime.handlers];
+  #drive(run: Run, signal: AbortSignal | undefined): Promise<Report> {
+    const own = this.#own;
+    const shared = this.#runtime.handlers;
     const handler: Handler = (call) =>
       (own.get(call.tool) ?? this.#inherited.get(call.tool) ?? shared.get(call.tool))!(call);
     return drive(run, { handler, hooks: this.#hooks, signal }) as Promise<Report>;

@@ -1,7 +1,7 @@
 /** A tool: its definition, its traits and its function. */
 
 import { ToolError, type Call } from "./call.js";
-import { coreForm, encode } from "./values.js";
+import { toSnakeCase, encode } from "./values.js";
 
 export type JsonSchema = { readonly [keyword: string]: any };
 
@@ -82,24 +82,24 @@ export function tool<Schema>(definition: Tool<Schema>): Tool<Schema> {
 export type Handler = (call: Call) => unknown;
 
 /** @internal */
-export interface Prepared {
+export interface PreparedTools {
   specs: string[];
   handlers: Map<string, Handler>;
 }
 
 /** @internal */
-export function prepare(tools: Tools = {}): Prepared {
+export function prepare(tools: Tools = {}): PreparedTools {
   if (Array.isArray(tools) || tools instanceof Map) {
     throw new TypeError("`tools` must be an object with a member for each tool, not an array or a Map");
   }
   const entries = Object.entries(tools);
   const handlers = new Map(entries.map(([name, each]) => [name, handlerOf(name, each)]));
-  return { handlers, specs: entries.map(([name, each]) => specify(name, each)) };
+  return { handlers, specs: entries.map(([name, each]) => encodeSpec(name, each)) };
 }
 
 /** @internal A tool as the addon takes it. */
-export function specify(name: string, definition: Omit<Tool, "execute">): string {
-  const members = coreForm(definition, MEMBERS, `tool "${name}"`);
+export function encodeSpec(name: string, definition: Omit<Tool, "execute">): string {
+  const members = toSnakeCase(definition, MEMBERS, `tool "${name}"`);
   try {
     const input = jsonSchemaOf(definition.inputSchema ?? { type: "object", properties: {} }, "input");
     const output = definition.outputSchema && jsonSchemaOf(definition.outputSchema, "output");

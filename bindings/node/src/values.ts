@@ -1,6 +1,6 @@
 /** Values as JSON. What would change on the way is an error that names its path. */
 
-/** As the core allows. It also ends a cycle. */
+/** The core's own limit on nesting. It also stops a cycle. */
 const DEPTH = 100;
 const LEAST = -(2n ** 63n);
 const MOST = 2n ** 64n - 1n;
@@ -11,7 +11,7 @@ declare global {
   }
 }
 
-class Refusal {
+class Unencodable {
   /** The last step is first. */
   readonly path: string[] = [];
   constructor(readonly what: string) {}
@@ -22,7 +22,7 @@ export function encode(value: unknown, name: string): string {
   try {
     return JSON.stringify(plain(value, DEPTH)) ?? "null";
   } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
+    if (!(error instanceof Unencodable)) throw error;
     throw new TypeError(`${name}${error.path.toReversed().slice(0, 20).join("")} is ${error.what}`, { cause: error });
   }
 }
@@ -33,17 +33,17 @@ function plain(value: unknown, depth: number): unknown {
     case "string":
       return value.toWellFormed();
     case "number":
-      if (!Number.isFinite(value)) throw new Refusal(`${value}, which JSON cannot hold`);
+      if (!Number.isFinite(value)) throw new Unencodable(`${value}, which JSON cannot hold`);
       return value;
     case "bigint":
-      if (value < LEAST || value > MOST) throw new Refusal("an integer of over 64 bits: pass it as a string");
+      if (value < LEAST || value > MOST) throw new Unencodable("an integer of over 64 bits: pass it as a string");
       return JSON.rawJSON(String(value));
     case "function":
     case "symbol":
-      throw new Refusal(`a ${typeof value}, which has no JSON form`);
+      throw new Unencodable(`a ${typeof value}, which has no JSON form`);
     case "object":
       if (value === null) return value;
-      if (depth === 0) throw new Refusal(`a cycle, or nested over ${DEPTH} levels deep`);
+      if (depth === 0) throw new Unencodable(`a cycle, or nested over ${DEPTH} levels deep`);
       return plainObject(value, depth - 1);
     default:
       return value;
@@ -52,20 +52,20 @@ function plain(value: unknown, depth: number): unknown {
 
 function plainObject(value: object, depth: number): unknown {
   if (Array.isArray(value)) return plainItems(value, depth);
-  if (value instanceof Date && Number.isNaN(value.getTime())) throw new Refusal("an invalid date");
-  if (ArrayBuffer.isView(value)) throw new Refusal("binary data: pass it as base64, or as media");
+  if (value instanceof Date && Number.isNaN(value.getTime())) throw new Unencodable("an invalid date");
+  if (ArrayBuffer.isView(value)) throw new Unencodable("binary data: pass it as base64, or as media");
   if ("toJSON" in value && typeof value.toJSON === "function") return plain(value.toJSON(), depth);
   if (value instanceof Set) return plainItems([...value], depth);
   if (value instanceof Map) return plainMembers(membersOf(value), depth);
   const kind = value.constructor === Object ? "Object" : Object.prototype.toString.call(value).slice(8, -1);
-  if (kind !== "Object") throw new Refusal(`of the class ${kind}, which has no JSON form`);
+  if (kind !== "Object") throw new Unencodable(`of the class ${kind}, which has no JSON form`);
   return plainMembers(value as Record<string, unknown>, depth);
 }
 
 function membersOf(map: Map<unknown, unknown>): Record<string, unknown> {
-  if ([...map.keys()].some((key) => typeof key === "object")) throw new Refusal("a Map whose keys are objects");
+  if ([...map.keys()].some((key) => typeof key === "object")) throw new Unencodable("a Map whose keys are objects");
   const members = Object.fromEntries(map);
-  if (Object.keys(members).length !== map.size) throw new Refusal("a Map with two keys that are the same as text");
+  if (Object.keys(members).length !== map.size) throw new Unencodable("a Map with two keys that are the same as text");
   return members;
 }
 
@@ -73,7 +73,7 @@ function member(value: unknown, key: string | number, depth: number): unknown {
   try {
     return plain(value, depth);
   } catch (error) {
-    if (error instanceof Refusal) error.path.push(`[${JSON.stringify(key)}]`);
+    if (error instanceof Unencodable) error.path.push(`[${JSON.stringify(key)}]`);
     throw error;
   }
 }
@@ -82,7 +82,9 @@ function plainItems(items: unknown[], depth: number): unknown[] {
   let copy: unknown[] | undefined;
   for (let index = 0; index < items.length; index++) {
     const form = member(items[index], index, depth);
-    if (form !== items[index]) (copy ??= [...items])[index] = form;
+    if (form === items[index]) continue;
+    copy ??= [...items];
+    copy[index] = form;
   }
   return copy ?? items;
 }
@@ -92,7 +94,9 @@ function plainMembers(members: Record<string, unknown>, depth: number): Record<s
   for (const key of Object.keys(members)) {
     const value = members[key];
     const form = member(value, key, depth);
-    if (form !== value) (copy ??= { ...members })[key] = form;
+    if (form === value) continue;
+    copy ??= { ...members };
+    copy[key] = form;
   }
   return copy ?? members;
 }
@@ -105,9 +109,12 @@ export function decode<T>(json: string): T {
 }
 
 export function hasBigInt(json: string): boolean {
-  let has = false;
-  if (LONG_INTEGER.test(json)) JSON.parse(json, (...member) => void (has ||= typeof exact(...member) === "bigint"));
-  return has;
+  if (!LONG_INTEGER.test(json)) return false;
+  let isFound = false;
+  JSON.parse(json, (...member) => {
+    if (typeof exact(...member) === "bigint") isFound = true;
+  });
+  return isFound;
 }
 
 function exact(_key: string, value: unknown, { source = "" }: { source?: string } = {}): unknown {
@@ -122,7 +129,7 @@ function renamed(members: object, rename: (key: string) => string): Record<strin
 }
 
 /** Options under the core's names. One that is not among `known` is an error, since a misspelt one may be a guard. */
-export function coreForm(options: object, known: readonly string[], owner: string): Record<string, unknown> {
+export function toSnakeCase(options: object, known: readonly string[], owner: string): Record<string, unknown> {
   refuseUnknown(options, known, owner);
   // Also those that are inherited, as from a class.
   const members = Object.fromEntries(known.map((key) => [key, (options as Record<string, unknown>)[key]]));
@@ -135,6 +142,6 @@ export function refuseUnknown(options: object, known: readonly string[], owner: 
 }
 
 /** One of the core's structures under JavaScript's names. */
-export function ownForm<T>(members: object): T {
+export function toCamelCase<T>(members: object): T {
   return renamed(members, (key) => key.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase())) as T;
 }

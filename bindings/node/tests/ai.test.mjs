@@ -166,7 +166,7 @@ test("a pause resumes in a new process that has the secret, and in no other", as
     const options = { ...shop(log, PAY, "load('k')"), messages: JSON.parse(process.argv[1]) };
     console.log(await generateText(codeMode(options, { secret: process.argv[2] })).then(({ text }) => text, String), ...log);`;
   assert.equal(node(program, JSON.stringify(messages), "s3"), "7 pay 550");
-  assert.match(node(program, JSON.stringify(messages)), /sealed with another secret.*TOOLSCRIPT_SECRET\.$/);
+  assert.match(node(program, JSON.stringify(messages)), /encrypted with another secret.*TOOLSCRIPT_SECRET\.$/);
 });
 
 test("whoever holds the messages cannot read or forge a pause", async () => {
@@ -351,7 +351,7 @@ test("traits hold at top level, and name a tool", async () => {
   assert.throws(() => codeMode(shop(log), { traits: { prize: {} } }), /"prize", which is not a tool/);
 });
 
-test("a pause has what the step's other scripts stored, and opens only in its conversation", async () => {
+test("a pause has what the step's other scripts stored, and resumes only in its conversation", async () => {
   const options = shop(
     [],
     ["await tools.pay({cents: 1})", "await new Promise(r => setTimeout(r, 100)); store('k', 1)"],

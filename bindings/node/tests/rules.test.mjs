@@ -100,7 +100,7 @@ test("events come while the run goes on", async () => {
   assert.equal((await run).isError, false);
 });
 
-test("media, wishes and retained output reach the host", async () => {
+test("media, a model override and retained output reach the host", async () => {
   const media = [{ mimeType: "image/png", data: PNG }];
   const shot = { retained: true, execute: () => new Output("taken", { media, modelOverride: "vision" }) };
   const session = new Runtime({ tools: { shot } }).session();

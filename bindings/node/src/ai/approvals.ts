@@ -9,7 +9,10 @@ import { denied, finalOutput, parse, refuseUnlessActive } from "./nested.js";
 import { OWN_TOOLS, type SdkOptions } from "./options.js";
 import type { Step } from "./step.js";
 
-/** Nobody is asked about `exec` itself. A call that has paused a script is not made unasked, whatever is said of it now. */
+/**
+ * The `toolApproval` that the SDK is given. `exec` itself needs no approval. A call that has paused a script always goes
+ * to a person unless it is denied, even if the user's `toolApproval` would allow it now.
+ */
 export function approvalForOwnSteps(
   { toolApproval }: SdkOptions,
   wrapped: ToolSet,
@@ -23,20 +26,20 @@ export function approvalForOwnSteps(
       return "not-applicable";
     }
     const status = await resolveToolApproval({ ...request, toolApproval });
-    return isNestedCall(toolCallId) && status.type !== "denied" && status.type !== "user-approval"
-      ? "user-approval"
-      : status;
+    if (!isNestedCall(toolCallId)) return status;
+    if (status.type === "denied" || status.type === "user-approval") return status;
+    return "user-approval";
   };
 }
 
-/** The script gets the result from here, and never from the messages. */
+/** Makes an approved call, and keeps the result for its script. The copy in the messages could be forged. */
 export async function executeApproved(
   name: string,
   input: unknown,
   call: ToolExecutionOptions<unknown>,
   invocation: Invocation,
 ): Promise<unknown> {
-  const waiting = pausedScripts(call.messages, invocation.seal)
+  const waiting = pausedScripts(call.messages, invocation.cipher)
     .flatMap(({ pause }) => pause.calls)
     .find(({ id, tool }) => nestedCallId(id) === call.toolCallId && tool === name);
   if (!waiting) throw new Error("no paused script waits for this call");

@@ -1,7 +1,7 @@
 /** A session, and the latest ones that have an id. */
 
 import { randomUUID } from "node:crypto";
-import type * as native from "../native.js";
+import type { NativeSession } from "../native.js";
 import { Runtime } from "../runtime.js";
 import type { Pause } from "./history.js";
 import type { CodeModeOptions } from "./options.js";
@@ -12,9 +12,9 @@ let defaultRuntime: Runtime | undefined;
 const byRuntime = new WeakMap<object, Map<string, Conversation>>();
 
 export class Conversation {
-  /** Of this object, so it differs in another process. */
+  /** Identifies this object, and so differs in another process. */
   readonly instance = randomUUID();
-  readonly #session: native.Session;
+  readonly #session: NativeSession;
   #specs: readonly string[] = [];
   #imported: string | undefined;
 
@@ -22,11 +22,14 @@ export class Conversation {
     this.#session = runtime.session({ allow: [] }).native;
   }
 
-  static of({ runtime = (defaultRuntime ??= new Runtime()), conversation: id }: CodeModeOptions): Conversation {
+  static of(options: CodeModeOptions): Conversation {
+    const runtime = options.runtime ?? (defaultRuntime ??= new Runtime());
+    const id = options.conversation;
     if (id === undefined) return new Conversation(runtime);
     const latest = byRuntime.get(runtime) ?? new Map<string, Conversation>();
     const conversation = latest.get(id) ?? new Conversation(runtime);
     byRuntime.set(runtime, latest);
+    // A Map keeps the order of insertion, so this moves the id to the end.
     latest.delete(id);
     latest.set(id, conversation);
     if (latest.size > CONVERSATIONS) latest.delete(latest.keys().next().value!);
@@ -34,7 +37,7 @@ export class Conversation {
   }
 
   /** Use it at once, since another step of this conversation may have other tools. */
-  sessionWith(specs: readonly string[]): native.Session {
+  sessionWith(specs: readonly string[]): NativeSession {
     if (specs.length !== this.#specs.length || specs.some((spec, index) => spec !== this.#specs[index])) {
       this.#session.setTools([...specs]);
     }

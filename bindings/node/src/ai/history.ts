@@ -1,13 +1,13 @@
 /**
  * A paused script in the messages.
  *
- * Its `exec` call has the sealed pause as its result. Two steps of our own follow, which no provider makes or sees. The
+ * Its `exec` call has the encrypted pause as its result. Two steps of our own follow, which no provider makes or sees. The
  * first has the nested calls that wait, so that the SDK asks about them. The second calls `exec` again to go on.
  */
 
 import type { ModelMessage, ToolResultPart } from "ai";
 import { OWN_TOOLS } from "./options.js";
-import type { Seal } from "./seal.js";
+import type { PauseCipher } from "./cipher.js";
 
 type ModelOutput = ToolResultPart["output"];
 
@@ -20,7 +20,7 @@ export interface ScriptOutput {
   media?: { mediaType: string; data: string }[];
   /** The call that ended the turn. */
   terminal?: { toolName: string; output: unknown };
-  /** For a script that waits for approval, its sealed state. */
+  /** For a script that waits for approval, its encrypted state. */
   paused?: string;
 }
 
@@ -28,12 +28,19 @@ export interface ScriptOutput {
 export interface Pause {
   journal: string;
   store: string;
-  /** Of the conversation whose store that is. */
+  /** The `Conversation` object that `store` came from. */
   instance: string;
   /** The tools that the step had. */
   tools: string[];
-  /** The calls that wait, with their arguments as JSON. */
-  calls: { id: string; tool: string; args: string }[];
+  calls: WaitingCall[];
+}
+
+/** @internal */
+export interface WaitingCall {
+  id: string;
+  tool: string;
+  /** As JSON. */
+  args: string;
 }
 
 /** @internal */
@@ -93,33 +100,28 @@ function forProvider({ text, isError, media = [] }: ScriptOutput): ModelOutput {
 /** The parts since the model's last turn. There are none if the person has since said something else. */
 function latestParts(messages: readonly Message[]): Part[] {
   const isOwn = (message: Message) => partsOf(message).some(isOwnPart);
-  const since = messages.slice(
-    messages.findLastIndex((message) => message.role === "assistant" && !isOwn(message)) + 1,
-  );
-  return since.findLastIndex(({ role }) => role === "user") > since.findLastIndex(isOwn) ? [] : since.flatMap(partsOf);
+  const lastTurn = messages.findLastIndex((message) => message.role === "assistant" && !isOwn(message));
+  const since = messages.slice(lastTurn + 1);
+  const lastFromUser = since.findLastIndex(({ role }) => role === "user");
+  if (lastFromUser > since.findLastIndex(isOwn)) return [];
+  return since.flatMap(partsOf);
 }
 
 /** @internal The scripts of the model's last turn that have yet to end. */
-export function pausedScripts(messages: readonly ModelMessage[], seal: Seal): PausedScript[] {
+export function pausedScripts(messages: readonly ModelMessage[], cipher: PauseCipher): PausedScript[] {
   const parts = latestParts(messages);
   const latest = new Map(parts.filter(isScriptResult).map((part) => [scriptId(part.toolCallId!), part]));
   const nested = parts.filter((part) => isNestedCall(part.toolCallId ?? ""));
   const answered = nested.filter((part) => part.type === "tool-result");
   const results = new Map(answered.map((part) => [part.toolCallId!.slice(NESTED.length), part.output!]));
-  const scripts = [...latest].flatMap(([id, part]) => {
-    const sealed = scriptOutputOf(part)?.paused;
+  const scripts: PausedScript[] = [];
+  for (const [id, part] of latest) {
+    const encrypted = scriptOutputOf(part)?.paused;
+    if (!encrypted) continue;
     const round = Number(RESUME.exec(part.toolCallId!)?.[1] ?? 0) + 1;
-    return sealed
-      ? [
-          {
-            id,
-            resumeId: `toolscript-resume-${round}-${id}`,
-            pause: seal.open<Pause>(sealed, part.toolCallId!),
-            results,
-          },
-        ]
-      : [];
-  });
+    const pause = cipher.decrypt<Pause>(encrypted, part.toolCallId!);
+    scripts.push({ id, resumeId: `toolscript-resume-${round}-${id}`, pause, results });
+  }
   if (scripts.length === 0 && nested.length > 0 && nested.at(-1) === parts.findLast(isOwnPart)) {
     throw new Error(
       "a script's call was answered, but the script is not in these messages: keep the result of its `exec` call",

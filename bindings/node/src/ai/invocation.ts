@@ -3,19 +3,19 @@
 import type { ModelMessage, Tool, ToolSet, TypedToolCall } from "ai";
 import { Conversation } from "./conversation.js";
 import type { CodeModeOptions, SdkOptions } from "./options.js";
-import { Seal } from "./seal.js";
+import { PauseCipher } from "./cipher.js";
 
 /** A nested call that succeeded. */
-export interface Made {
+export interface CompletedCall {
   toolCall: TypedToolCall<ToolSet>;
   output: unknown;
 }
 
 export class Invocation {
   /** How the approved calls that the SDK made for a paused script ended, by their own ids. */
-  readonly approved = new Map<string, PromiseSettledResult<Made>>();
+  readonly approved = new Map<string, PromiseSettledResult<CompletedCall>>();
   readonly conversation: Conversation;
-  readonly seal: Seal;
+  readonly cipher: PauseCipher;
 
   constructor(
     readonly options: SdkOptions,
@@ -23,7 +23,7 @@ export class Invocation {
     readonly callId: string,
   ) {
     this.conversation = Conversation.of(own);
-    this.seal = new Seal(own.secret ?? options.experimental_toolApprovalSecret, own.conversation);
+    this.cipher = new PauseCipher(own.secret ?? options.experimental_toolApprovalSecret, own.conversation);
   }
 
   tool(name: string): Tool | undefined {

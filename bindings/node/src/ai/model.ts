@@ -3,7 +3,7 @@
 import { simulateReadableStream, type LanguageModelMiddleware } from "ai";
 import { nestedCallId, withoutOwnSteps, type PausedScript } from "./history.js";
 import { isHidden, OWN_TOOLS } from "./options.js";
-import type { Declared, Step } from "./step.js";
+import type { ToolDeclaration, Step } from "./step.js";
 
 /** Offers `exec` in place of the step's tools. One that has no `execute`, or that the step must call, stays. */
 export function offerExec(step: Step): LanguageModelMiddleware {
@@ -14,7 +14,7 @@ export function offerExec(step: Step): LanguageModelMiddleware {
       const functions = tools.filter((tool) => tool.type === "function");
       const taken = await step.offer(functions.filter(({ name }) => step.invocation.tool(name)?.execute));
       if (params.toolChoice?.type === "tool") taken.delete(params.toolChoice.toolName);
-      const own = (JSON.parse(step.session.definitions()) as Declared[]).map(
+      const own = (JSON.parse(step.session.definitions()) as ToolDeclaration[]).map(
         ({ name, description, inputSchema }) => ({ type: "function", name, description, inputSchema }) as const,
       );
       return {

@@ -10,21 +10,18 @@ import {
   resolveToolApproval,
   validateToolContext,
 } from "ai/internal";
+import { NOT_APPROVED } from "../approval.js";
 import { Output, ToolError, type Media } from "../call.js";
 import { describe, SUSPEND } from "../driver.js";
 import { hasBigInt } from "../values.js";
-import { nestedCallId, type Pause } from "./history.js";
+import { nestedCallId, type WaitingCall } from "./history.js";
 import type { Invocation } from "./invocation.js";
 import type { Step } from "./step.js";
 
 type ToolCall = TypedToolCall<ToolSet>;
 type Execution = ToolExecutionOptions<unknown>;
 
-export async function parse(
-  { options }: Invocation,
-  call: Pause["calls"][number],
-  { messages }: Execution,
-): Promise<ToolCall> {
+export async function parse({ options }: Invocation, call: WaitingCall, { messages }: Execution): Promise<ToolCall> {
   if (hasBigInt(call.args)) {
     throw new ToolError("an integer of over 53 bits would be rounded: pass it as a string", {
       kind: "invalid_arguments",
@@ -47,7 +44,7 @@ export async function finalOutput(tool: Tool, input: unknown, execution: Executi
   const result = tool.execute!(input, execution);
   if (typeof result?.[Symbol.asyncIterator] !== "function") return result;
   let last: unknown;
-  for await (last of result);
+  for await (const output of result) last = output;
   return last;
 }
 
@@ -79,7 +76,7 @@ export function refuseUnlessActive(name: string, active: readonly string[] | und
 }
 
 export function denied(reason: string | undefined): ToolError {
-  return new ToolError(reason ?? "it was not approved", { kind: "denied" });
+  return new ToolError(reason ?? NOT_APPROVED, { kind: "denied" });
 }
 
 /** Runs `execute` between the callbacks, and in the telemetry's context. */
@@ -142,8 +139,8 @@ function mediaOf(part: { type: string; mediaType?: string; data?: unknown }): Me
   const tagged = part.data as { type?: string; data?: unknown } | undefined;
   const data = tagged?.type === "data" ? tagged.data : part.data;
   if (!part.mediaType || !/^(image|audio)\//.test(part.mediaType)) return undefined;
-  if (typeof data === "string") return { mimeType: part.mediaType, data: Buffer.from(data, "base64") };
-  return data instanceof Uint8Array || data instanceof ArrayBuffer
-    ? { mimeType: part.mediaType, data: new Uint8Array(data) }
-    : undefined;
+  const mimeType = part.mediaType;
+  if (typeof data === "string") return { mimeType, data: Buffer.from(data, "base64") };
+  if (data instanceof Uint8Array || data instanceof ArrayBuffer) return { mimeType, data: new Uint8Array(data) };
+  return undefined;
 }

@@ -15,7 +15,7 @@ export interface CodeModeOptions {
   /** Calls with the same id share a store. Without one, a store lasts for one call and its pauses. */
   conversation?: string;
   /**
-   * Seals a paused script. The default is `experimental_toolApprovalSecret`, then the variable `TOOLSCRIPT_SECRET`, and
+   * Encrypts a paused script. The default is `experimental_toolApprovalSecret`, then the variable `TOOLSCRIPT_SECRET`, and
    * then a random one, with which only this process can resume it.
    */
   secret?: string | Uint8Array;

@@ -2,13 +2,13 @@
 
 import type { ToolExecutionOptions, ToolSet, TypedToolCall } from "ai";
 import { ToolError, type Call } from "../call.js";
-import { describe, drive, enclosingCall, SUSPEND, type PutAway } from "../driver.js";
+import { describe, drive, enclosingCall, SUSPEND, type Suspension } from "../driver.js";
 import { Report } from "../report.js";
 import { encode } from "../values.js";
-import { isOwnCall, type Pause, type PausedScript, type ScriptOutput } from "./history.js";
+import { isOwnCall, type Pause, type PausedScript, type ScriptOutput, type WaitingCall } from "./history.js";
 import { approveAndExecute, denied, forScript, parse } from "./nested.js";
 import type { Step } from "./step.js";
-import type { Made } from "./invocation.js";
+import type { CompletedCall } from "./invocation.js";
 import { nestedCalls } from "./stopping.js";
 
 export function runScript(
@@ -25,8 +25,14 @@ export function runScript(
   return new Script(step, execution, paused).run(name, input);
 }
 
+/** Concatenates JSON arrays as text, since parsing them could change a number. */
+function joinJournals(...journals: string[]): string {
+  const entries = journals.filter((journal) => journal !== "[]").map((journal) => journal.slice(1, -1));
+  return `[${entries.join(",")}]`;
+}
+
 class Script {
-  readonly #waiting = new Map<string, Pause["calls"][number]>();
+  readonly #waiting = new Map<string, WaitingCall>();
   readonly #made: TypedToolCall<ToolSet>[] = [];
   #last: ScriptOutput["terminal"];
 
@@ -48,7 +54,7 @@ class Script {
     const driving = drive(run, { handler, hooks: [], signal, outstanding: pause && run.outstanding() });
     scripts.push(driving);
     const outcome = await driving;
-    const output = outcome instanceof Report ? await this.#finish(outcome) : await this.#putAway(outcome);
+    const output = outcome instanceof Report ? await this.#finish(outcome) : await this.#suspend(outcome);
     nestedCalls.set(output, this.#made);
     return output;
   }
@@ -71,38 +77,33 @@ class Script {
     };
   }
 
-  async #putAway({ entries, calls: ids }: PutAway): Promise<ScriptOutput> {
+  async #suspend({ entries, calls: ids }: Suspension): Promise<ScriptOutput> {
     // The step's other scripts may yet write to the store.
     await Promise.allSettled(this.step.scripts);
-    const {
-      seal,
-      conversation: { store, instance },
-    } = this.step.invocation;
-    const items = [this.paused?.pause.journal ?? "[]", entries].map((array) => array.slice(1, -1)).filter(Boolean);
+    const { cipher, conversation } = this.step.invocation;
     const calls = ids.map((id) => this.#waiting.get(id)!);
     const pause: Pause = {
-      journal: `[${items.join()}]`,
-      store,
-      instance,
+      journal: joinJournals(this.paused?.pause.journal ?? "[]", entries),
+      store: conversation.store,
+      instance: conversation.instance,
       tools: this.paused?.pause.tools ?? this.step.nested,
       calls,
     };
     const names = [...new Set(calls.map(({ tool }) => tool))].join(", ");
     // The model reads this only if the conversation moves on without the script.
     const text = `The script stopped for approval of ${names}, and did not go on. The calls before that were made.`;
-    return { text, paused: seal.close(pause, this.execution.toolCallId) };
+    return { text, paused: cipher.encrypt(pause, this.execution.toolCallId) };
   }
 
   async #handle(call: Call): Promise<unknown> {
-    const { toolCall, output } = this.paused?.pause.calls.some(({ id }) => id === call.id)
-      ? this.#answered(call)
-      : await this.#make(call);
+    const hasWaited = this.paused?.pause.calls.some(({ id }) => id === call.id);
+    const { toolCall, output } = hasWaited ? this.#answered(call) : await this.#make(call);
     this.#made.push(toolCall);
     this.#last = { toolName: call.tool, output };
     return forScript(this.step.invocation.tool(call.tool)!, toolCall.toolCallId, toolCall.input, output);
   }
 
-  async #make({ id, tool, args, signal }: Call): Promise<Made> {
+  async #make({ id, tool, args, signal }: Call): Promise<CompletedCall> {
     const described = { id, tool, args: encode(args, "args") };
     const toolCall = await parse(this.step.invocation, described, this.execution);
     try {
@@ -115,7 +116,7 @@ class Script {
   }
 
   /** For a call that the script has waited for, which is never made here. */
-  #answered({ id }: Call): Made {
+  #answered({ id }: Call): CompletedCall {
     const { approved } = this.step.invocation;
     const outcome = approved.get(id);
     approved.delete(id);

@@ -4,24 +4,24 @@ import type { StepResult, StopCondition, ToolSet, TypedToolCall } from "ai";
 import { isOwnCall, type ScriptOutput } from "./history.js";
 import type { CodeModeOptions } from "./options.js";
 
-type Step = StepResult<ToolSet>;
+type SdkStep = StepResult<ToolSet>;
 
 /** The calls that each result's script made. */
 export const nestedCalls = new WeakMap<ScriptOutput, TypedToolCall<ToolSet>[]>();
 
-const isOwnStep = (step: Step): boolean => step.toolCalls.some(({ toolCallId }) => isOwnCall(toolCallId));
+const isOwnStep = (step: SdkStep): boolean => step.toolCalls.some(({ toolCallId }) => isOwnCall(toolCallId));
 
-function scriptOutputs(step: Step): ScriptOutput[] {
+function scriptOutputs(step: SdkStep): ScriptOutput[] {
   return step.toolResults.filter(({ toolName }) => toolName === "exec").map(({ output }) => output as ScriptOutput);
 }
 
-/** Those that the model made. */
-export function realSteps(steps: readonly Step[]): Step[] {
+/** The steps that the model made, without ours. */
+export function realSteps(steps: readonly SdkStep[]): SdkStep[] {
   return steps.filter((step) => !isOwnStep(step));
 }
 
 /** So that `hasToolCall` finds a call that a script made. */
-function withNestedCalls(step: Step): Step {
+function withNestedCalls(step: SdkStep): SdkStep {
   const calls = scriptOutputs(step).flatMap((output) => nestedCalls.get(output) ?? []);
   return Object.create(step, { toolCalls: { value: [...step.toolCalls, ...calls] } });
 }
@@ -30,7 +30,7 @@ export function stopCondition(
   conditions: readonly StopCondition<ToolSet>[],
   { traits }: CodeModeOptions,
 ): StopCondition<ToolSet> {
-  const met = (steps: Step[]) => Promise.all(conditions.map((condition) => condition({ steps })));
+  const met = (steps: SdkStep[]) => Promise.all(conditions.map((condition) => condition({ steps })));
   return async ({ steps }) => {
     const last = steps.at(-1)!;
     const outputs = scriptOutputs(last);

@@ -37,12 +37,10 @@ export function wrap(options: SdkOptions, own: CodeModeOptions): Record<string, 
   const { messages, prompt, timeout } = options;
   return {
     ...options,
-    // An invocation is known by its array of messages.
+    // Invocations are told apart by the identity of this array, so each gets a copy.
     ...(messages && { messages: [...messages] }),
     ...(Array.isArray(prompt) && { prompt: [...prompt] }),
-    // `toolMs` is for each nested call, and not for their sum.
-    ...(typeof timeout === "object" &&
-      timeout.toolMs && { timeout: { ...timeout, tools: { execMs: LONGEST_TIMER_MS, ...timeout.tools } } }),
+    ...(timeout !== undefined && { timeout: exemptingExec(timeout) }),
     tools,
     toolApproval: approvalForOwnSteps(options, tools),
     prepareStep: prepareStep(invocations),
@@ -52,6 +50,12 @@ export function wrap(options: SdkOptions, own: CodeModeOptions): Record<string, 
       return (options.onStart ?? options.experimental_onStart)?.(event as never);
     },
   };
+}
+
+/** `toolMs` applies to each nested call, so it must not also bound the script that makes them. */
+function exemptingExec(timeout: SdkOptions["timeout"]): unknown {
+  if (typeof timeout !== "object" || !timeout.toolMs) return timeout;
+  return { ...timeout, tools: { execMs: LONGEST_TIMER_MS, ...timeout.tools } };
 }
 
 /** The model is given the real definition later, when it is known which tools the step has. */
@@ -88,7 +92,7 @@ function prepareStep(invocations: Invocations): PrepareStepFunction<ToolSet> {
     const unsteered = state.messages.filter(
       (message) => message.role !== "user" || state.initialMessages.includes(message),
     );
-    const paused = pausedScripts(unsteered, invocation.seal);
+    const paused = pausedScripts(unsteered, invocation.cipher);
     const steps = realSteps(state.steps);
     const chosen = await options.prepareStep?.({
       ...state,

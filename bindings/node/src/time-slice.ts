@@ -3,16 +3,16 @@
 const TIME_SLICE_MS = 2;
 
 // A test's fake timers, which come and go, must not swallow one of ours.
-export const { setImmediate: nextTurn } = globalThis;
+export const { setImmediate: nextIteration } = globalThis;
 
 let began: number | undefined;
 
-/** Whether runs have been stepped for long enough in this turn of the event loop. */
-export function isTurnOver(): boolean {
+/** Whether runs have been stepped for long enough in this iteration of the event loop. */
+export function isTimeSliceOver(): boolean {
   const now = performance.now();
   if (began === undefined) {
     began = now;
-    nextTurn(() => (began = undefined));
+    nextIteration(() => (began = undefined));
   }
   return now - began > TIME_SLICE_MS;
 }
