@@ -94,7 +94,7 @@ async def test_events_come_while_the_run_goes_on():
     assert not (await run).is_error
 
 
-async def test_media_and_wishes_reach_the_host():
+async def test_media_and_a_model_override_reach_the_host():
     def shot():
         return Output("taken", media=[Media("image/png", PNG)], model_override="vision")
 

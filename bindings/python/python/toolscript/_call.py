@@ -104,7 +104,11 @@ def current_call() -> Call:
 
 
 def enclosing_call() -> _native.Call | None:
-    """A run that a tool starts has that call's place in the order, and so does not wait for it."""
+    """The call whose tool is running now, if any.
+
+    A run that a tool starts is ordered inside that call. For example, a sub-agent's script that a barrier tool starts
+    must not wait for that barrier to end.
+    """
     call = CURRENT.get()
     return call._native if call is not None and call._is_under_way else None
 

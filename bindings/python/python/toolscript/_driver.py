@@ -1,7 +1,8 @@
 """Steps one run on the caller's event loop, and starts each of its calls.
 
-A task steps the run and serves calls in place, which costs no turn of the loop. When a tool has to wait, it keeps that
-task, and a new one goes on stepping. So each tool has one task from start to end, as `asyncio.timeout` needs.
+The task that steps the run also calls each tool directly, so a tool that never waits costs no turn of the loop. A tool
+that does wait keeps that task, and a new task takes over the stepping. Each tool thus runs in one task from start to
+end, which `asyncio.timeout` relies on.
 """
 
 import asyncio
@@ -13,23 +14,24 @@ from typing import Any
 
 from . import _native
 from ._approval import Deny, encode_approval, hook_failed
-from ._bell import Listening
-from ._call import CURRENT, Call, Output, ToolError
+from ._call import CURRENT, Call, ToolError
 from ._outcomes import (
     NEVER_STARTED,
     Abort,
-    PutAway,
+    RunSuspended,
     Suspend,
-    cannot_cross,
     encode_error,
-    encode_wishes,
     logger,
+    split_output,
+    unencodable_result,
 )
 from ._report import Report
+from ._wakeup import WakeupReader
 
 # How long one task steps before the loop's other work gets a turn.
 TIME_SLICE = 0.002
 
+NO_HOOK = Deny("it needs approval, and the session has no `approve`")
 
 # The loop holds tasks only weakly.
 _tasks: set[asyncio.Task[None]] = set()
@@ -50,7 +52,7 @@ class Driver:
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()
         self._result: asyncio.Future[Report | BaseException] = self._loop.create_future()
-        self._listening: Listening | None = None
+        self._wakeups: WakeupReader | None = None
         self._waiting: dict[Call, asyncio.Task[Any]] = {}
         self._suspended: dict[str, Call] = {}
         self._exceptions: dict[str, BaseException] = {}
@@ -81,7 +83,8 @@ class Driver:
     def _step_soon(self) -> None:
         if self._is_over or self._next_task is not None:
             return
-        self._next_task = task = self._loop.create_task(self._step(), context=self._context.copy())
+        task = self._loop.create_task(self._step(), context=self._context.copy())
+        self._next_task = task
         _tasks.add(task)
         task.add_done_callback(self._forget)
 
@@ -106,7 +109,7 @@ class Driver:
                     continue
                 step = self._run.poll()
                 if step is None:
-                    return self._rest()
+                    return self._wait_or_suspend()
                 kind, value = step
                 self._has_caught_up = True
                 self._is_idle = kind == "idle"
@@ -119,34 +122,36 @@ class Driver:
                 elif kind == "cancel":
                     self._stop(value)
                 elif kind == "unasked":
-                    self._run.decide(
-                        value, encode_approval(Deny("it needs approval, and the session has no `approve`"))
-                    )
+                    self._run.decide(value, encode_approval(NO_HOOK))
         except BaseException as error:
             self._end(error)
             if not isinstance(error, Exception):
                 raise
 
-    def _rest(self) -> None:
+    def _wait_or_suspend(self) -> None:
         if self._suspended and self._is_idle and not self._waiting and self._fatal is None:
-            self._end(PutAway(self._run.take_entries(), list(self._suspended)))
-        elif self._listening is None:
-            self._listening = Listening(self._run.bell, self._loop, self._step_soon)
+            self._end(RunSuspended(self._run.take_entries(), list(self._suspended)))
+        elif self._wakeups is None:
+            self._wakeups = WakeupReader(self._run, self._loop, self._step_soon)
 
     def _end(self, result: Report | BaseException) -> None:
         if self._is_over:
             return
         self._is_over = True
         self._run.close()
-        if self._listening is not None:
-            self._listening.close()
+        if self._wakeups is not None:
+            self._wakeups.close()
         for task in self._waiting.values():
             task.cancel()
         if not self._result.done():
             self._result.set_result(result)
 
     def _stop(self, call_id: str) -> None:
-        self._outstanding = [call for call in self._outstanding if call.id != call_id]
+        for outstanding in self._outstanding:
+            if outstanding.id == call_id:
+                self._outstanding.remove(outstanding)
+                self._run.fail(outstanding, NEVER_STARTED)
+                break
         if suspended := self._suspended.pop(call_id, None):
             self._run.fail(suspended._native, NEVER_STARTED)
         for call, task in self._waiting.items():
@@ -195,18 +200,16 @@ class Driver:
         except asyncio.CancelledError:
             self._fail(native, ToolError("it was cancelled", outcome_unknown=not native.is_cancelled))
         except (Exception, SystemExit) as error:
-            self._note(call, error)
+            self._record_exception(call, error)
             self._fail(native, error)
 
-    def _answer(self, call: _native.Call, value: object) -> None:
+    def _answer(self, call: _native.Call, result: object) -> None:
         self._is_idle = False
         try:
-            if isinstance(value, Output):
-                self._run.answer(call, value.value, encode_wishes(value))
-            else:
-                self._run.answer(call, value, None)
+            value, options = split_output(result)
+            self._run.answer(call, value, options)
         except (TypeError, ValueError) as error:
-            raise cannot_cross(call.tool, error) from error
+            raise unencodable_result(call.tool, error) from error
 
     def _fail(self, call: _native.Call, error: BaseException) -> None:
         if self._is_over:
@@ -220,9 +223,9 @@ class Driver:
             native.reply(encode_approval(await self._invoke(self._hooks[native.hook], call, task)))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if not self._is_over:
-                self._note(call, error)
+                self._record_exception(call, error)
             native.reply(encode_approval(hook_failed(error)))
 
-    def _note(self, call: Call, error: BaseException) -> None:
+    def _record_exception(self, call: Call, error: BaseException) -> None:
         self._exceptions[call.id] = error
         logger.info("the call %s of %s failed", call.id, call.tool, exc_info=error)

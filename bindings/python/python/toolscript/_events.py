@@ -7,13 +7,13 @@ from typing import Any, Literal, Self
 from pydantic_core import from_json
 
 from . import _native
-from ._bell import next_ring
 from ._report import CallSummary
+from ._wakeup import next_wakeup
 
 
 async def next_value(stream: _native.Stream) -> Any:
     while (json := stream.poll()) is None:
-        await next_ring(stream.bell)
+        await next_wakeup(stream)
     return from_json(json)
 
 
@@ -44,9 +44,9 @@ class Events:
 
     async def __anext__(self) -> Event:
         async with self._lock:
-            news = await next_value(self._stream)
-        self.missed = news["missed"]
-        event = news["event"]
+            delivery = await next_value(self._stream)
+        self.missed = delivery["missed"]
+        event = delivery["event"]
         [(kind, detail)] = event["kind"].items()
         origin = (kind, event["run_id"], event["parent_id"])
         if isinstance(detail, str):

@@ -30,8 +30,8 @@ class Signature:
         signature = inspect.signature(function, eval_str=True)
         documented = function.func if isinstance(function, functools.partial) else function
         self._bound = _bound_keywords(function)
-        spelt_out = (each for parameter in signature.parameters.values() for each in _spelt_out(parameter))
-        parameters = [each for each in spelt_out if each.name not in self._bound]
+        expanded = (each for parameter in signature.parameters.values() for each in _expand_unpacked(parameter))
+        parameters = [each for each in expanded if each.name not in self._bound]
         self._positional = [each.name for each in parameters if each.kind is Parameter.POSITIONAL_ONLY]
         self.names = [each.name for each in parameters if each.kind is not Parameter.VAR_KEYWORD]
         self._adapter = TypeAdapter[dict[str, Any]](_collector(parameters))
@@ -72,16 +72,16 @@ def _bound_keywords(function: object) -> set[str]:
     return set() if wrapped is None else _bound_keywords(wrapped)
 
 
-def _spelt_out(parameter: Parameter) -> list[Parameter]:
+def _expand_unpacked(parameter: Parameter) -> list[Parameter]:
     """`**options: Unpack[Options]` as the keywords that it stands for."""
     if typing.get_origin(parameter.annotation) is not typing.Unpack:
         return [parameter]
     [members] = typing.get_args(parameter.annotation)
-    return [
-        Parameter(name, Parameter.KEYWORD_ONLY, annotation=hint, default=Parameter.empty if is_required else _ABSENT)
-        for name, hint in typing.get_type_hints(members).items()
-        for is_required in [name in members.__required_keys__]
-    ]
+    keywords = []
+    for name, hint in typing.get_type_hints(members).items():
+        default = Parameter.empty if name in members.__required_keys__ else _ABSENT
+        keywords.append(Parameter(name, Parameter.KEYWORD_ONLY, annotation=hint, default=default))
+    return keywords
 
 
 def invalid_arguments(error: ValidationError) -> ToolError:
@@ -107,10 +107,10 @@ def _collector(parameters: list[Parameter]) -> Any:
 
 
 def output_schema(annotation: Any) -> dict[str, Any] | None:
-    if any(annotation is unknown for unknown in (Parameter.empty, Output)) or Output in typing.get_args(annotation):
+    if annotation is Parameter.empty or annotation is Output or Output in typing.get_args(annotation):
         return None
     try:
         return TypeAdapter(annotation).json_schema(mode="serialization", schema_generator=_Untitled)
     except PydanticUserError:
-        # It only tells the model what to expect. A result that cannot cross is named when it comes.
+        # The schema only tells the model what to expect. A result with no JSON form fails its own call.
         return None

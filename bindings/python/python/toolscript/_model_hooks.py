@@ -40,7 +40,11 @@ def _only_returns_its_handlers_result(code: CodeType) -> bool:
     return all(node in callees for node in nodes if isinstance(node, ast.Name) and node.id == handler)
 
 
-def refusal(owner: str, hook: str, instead: str) -> str:
+def order_refusal(earlier: str) -> str:
+    return f"list CodeMode before {earlier}, which would otherwise not see a script's calls"
+
+
+def hook_refusal(owner: str, hook: str, instead: str) -> str:
     return (
         f"the {hook} hook of {owner} sees only `exec`, so a script's calls would pass it unchecked: "
         f"move its checks to {instead}, or if it makes none use CodeMode(unaffected=[{owner!r}])"

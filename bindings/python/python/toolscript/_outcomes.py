@@ -14,7 +14,7 @@ NEVER_STARTED = '{"kind": "failed", "message": "it was never started", "not_star
 
 
 class Suspend(BaseException):
-    """From a handler: the call has not been made, and the run is to be put away when it can go no further."""
+    """From a handler: the call has not been made, and the run is suspended once it can go no further."""
 
 
 class Abort(BaseException):
@@ -22,7 +22,7 @@ class Abort(BaseException):
 
 
 @dataclass
-class PutAway(Exception):
+class RunSuspended(Exception):
     """The run waits only for calls that were suspended."""
 
     entries: str
@@ -30,8 +30,8 @@ class PutAway(Exception):
     calls: list[str]
 
 
-def joined(*journals: str) -> str:
-    """JSON arrays as one."""
+def join_journals(*journals: str) -> str:
+    """Concatenates JSON arrays as text, since parsing them could change a number."""
     return "[" + ",".join(journal[1:-1] for journal in journals if journal != "[]") + "]"
 
 
@@ -41,8 +41,8 @@ def describe(error: BaseException) -> str:
     return type(error).__name__
 
 
-def cannot_cross(tool: str, refusal: Exception) -> ToolError:
-    return ToolError(f"{tool} ran, but {refusal}", outcome_unknown=True)
+def unencodable_result(tool: str, reason: Exception) -> ToolError:
+    return ToolError(f"{tool} ran, but {reason}", outcome_unknown=True)
 
 
 def encode_error(exception: BaseException) -> str:
@@ -54,7 +54,14 @@ def encode_error(exception: BaseException) -> str:
         return _native.encode(form | {"message": f"{error} ({refusal})"}, "error")
 
 
-def encode_wishes(output: Output) -> str:
+def encode_output_options(output: Output) -> str:
     media = [{"mime_type": item.mime_type, "data": b64encode(item.data).decode()} for item in output.media]
-    wishes = {"media": media, "terminate_turn": output.terminate_turn, "model_override": output.model_override}
-    return _native.encode(wishes, "output")
+    options = {"media": media, "terminate_turn": output.terminate_turn, "model_override": output.model_override}
+    return _native.encode(options, "output")
+
+
+def split_output(result: object) -> tuple[object, str | None]:
+    """A tool's value, and the JSON of its options if it is an `Output`."""
+    if isinstance(result, Output):
+        return result.value, encode_output_options(result)
+    return result, None

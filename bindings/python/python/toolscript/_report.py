@@ -139,9 +139,11 @@ class Report:
 
     @property
     def model_override(self) -> str | None:
-        """The last successful call's wish: a model, or an empty string for the default one."""
-        wish = self._members["model_override"]
-        return "" if wish == "cleared" else wish and wish["set"]
+        """What the last successful call asked for: a model, or an empty string for the default one."""
+        override = self._members["model_override"]
+        if override is None:
+            return None
+        return "" if override == "cleared" else str(override["set"])
 
     @property
     def run_id(self) -> str:

@@ -35,14 +35,17 @@ def _serve(jobs: SimpleQueue[Callable[[], None]]) -> None:
             jobs.get(timeout=IDLE_SECONDS)()
             _idle.append(jobs)
         except Empty:
-            # If it is not listed, a job is on its way.
+            # If the queue is no longer in `_idle`, `_submit` has just taken it and is about to put a job there.
             with suppress(ValueError):
                 _idle.remove(jobs)
                 return
 
 
 def _submit(function: Callable[[], T]) -> Future[T]:
-    """Not on a ThreadPoolExecutor, whose threads hold up the interpreter's exit, and which makes nested calls queue."""
+    """Runs the function on an idle daemon thread, or on a new one.
+
+    A `ThreadPoolExecutor` would hold up the interpreter's exit, and its fixed size would make nested calls queue.
+    """
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
     context = contextvars.copy_context()
@@ -66,7 +69,7 @@ def _submit(function: Callable[[], T]) -> Future[T]:
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """A thread cannot be stopped, so this outlasts one cancellation: the call keeps its place until it has ended."""
+    """A thread cannot be stopped, so when it is first cancelled this goes on waiting for the function to end."""
     future = _submit(function)
     try:
         return await asyncio.wrap_future(future)
@@ -94,7 +97,7 @@ def as_async(function: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, 
     return call
 
 
-class _Loop:
+class _ThreadLoop:
     """A thread's own event loop. It lasts, since the clients that tools hold are bound to one."""
 
     def __init__(self) -> None:
@@ -120,8 +123,8 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     if _is_loop_running():
         return _run_on_another_thread(work)
     if not hasattr(_local, "loop"):
-        _local.loop = _Loop()
-    own: _Loop = _local.loop
+        _local.loop = _ThreadLoop()
+    own: _ThreadLoop = _local.loop
     return own.runner.run(work, context=contextvars.copy_context())
 
 

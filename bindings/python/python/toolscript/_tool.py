@@ -37,7 +37,7 @@ class Traits(TypedDict, total=False):
     """More words that `tool_search` should find it by."""
 
 
-def specify(name: str, description: str, schema: Schema, output_schema: Schema | None, traits: Traits) -> str:
+def encode_spec(name: str, description: str, schema: Schema, output_schema: Schema | None, traits: Traits) -> str:
     """A tool as the native half takes it."""
     if unknown := traits.keys() - Traits.__annotations__.keys():
         raise TypeError(f"tool {name!r}: {min(unknown)!r} is not one of {', '.join(Traits.__annotations__)}")
@@ -71,7 +71,7 @@ class Tool:
         except Exception as error:
             raise TypeError(f"tool {self.name!r}: its schema cannot be made: {error}") from error
         description = signature.description if description is None else description
-        self._spec = specify(self.name, description, signature.input_schema, signature.output_schema, traits)
+        self._spec = encode_spec(self.name, description, signature.input_schema, signature.output_schema, traits)
         run = as_async(function)
 
         def invoke(call: Call) -> Awaitable[object]:
@@ -95,7 +95,7 @@ class Tool:
         tool = cls.__new__(cls)
         run = as_async(handler)
         tool.name = name
-        tool._spec = specify(name, description, schema, output_schema, traits)
+        tool._spec = encode_spec(name, description, schema, output_schema, traits)
         tool._invoke = lambda call: run(call.args)
         return tool
 

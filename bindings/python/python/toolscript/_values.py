@@ -14,6 +14,7 @@ def plain(value: object) -> object:
     # NaN is kept, so that it is refused by its path and does not become null.
     json = to_json(value, by_alias=True, inf_nan_mode="constants")
     form = from_json(json)
+    # Parsing keeps only one of two equal keys, so writing the result again gives fewer members.
     if json.count(b'":') > to_json(form).count(b'":'):
         raise ValueError("it has a dict with two keys that are the same as text")
     if b"null" in json:
@@ -22,14 +23,15 @@ def plain(value: object) -> object:
 
 
 def _restore_nan(form: object, original: object) -> None:
-    """A model writes null for a NaN in a field that has no type, whatever it is asked for."""
+    """A pydantic model writes null for a NaN in an untyped field, whatever `inf_nan_mode` says."""
     if isinstance(form, dict) and isinstance(original, dict):
         pairs = zip(list(form), original.values(), strict=False)
     elif isinstance(form, list) and isinstance(original, list | tuple | deque):
         pairs = zip(range(len(form)), original, strict=False)
     elif isinstance(form, list) and isinstance(original, set | frozenset):
-        # Their orders may differ.
-        return form.extend(item for item in original if isinstance(item, float) and not math.isfinite(item))
+        # A set's items cannot be paired with the list's, and one NaN anywhere is enough to have it refused.
+        form.extend(item for item in original if isinstance(item, float) and not math.isfinite(item))
+        return
     else:
         return
     for key, member in pairs:

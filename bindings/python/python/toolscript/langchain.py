@@ -10,27 +10,27 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.runtime import Runtime
 
-from ._adapter import OWN_TOOLS, Conversations, Options
-from ._langchain.offer import Declarations, Offer
-from ._langchain.script import Script
+from ._adapter import OWN_TOOLS, CodeModeOptions, Conversations
+from ._langchain.offer import DeclarationCache, ExecBinder
+from ._langchain.script import ScriptStep
 from ._langchain.setup import check_the_agent_being_created
-from ._langchain.state import State, unanswered_calls
+from ._langchain.state import CodeModeState, unanswered_calls
 from ._threads import as_async, run_blocking
 
 __all__ = ["CodeMode"]
 
 
-class CodeMode(AgentMiddleware[State, Any]):
+class CodeMode(AgentMiddleware[CodeModeState, Any]):
     """Moves an agent's tools behind `exec`. List it first: each nested call then passes the later middleware.
 
     A nested call's `interrupt` stops the graph as usual, and the script goes on from the graph's checkpoint.
     """
 
-    state_schema = State
+    state_schema = CodeModeState
 
-    def __init__(self, **options: Unpack[Options]) -> None:
+    def __init__(self, **options: Unpack[CodeModeOptions]) -> None:
         self._conversations = Conversations(**options)
-        self._declarations = Declarations()
+        self._declarations = DeclarationCache()
         self._hidden = {
             name for name, traits in options.get("traits", {}).items() if traits.get("exposure") == "hidden"
         }
@@ -43,7 +43,7 @@ class CodeMode(AgentMiddleware[State, Any]):
         return []
 
     @hook_config(can_jump_to=["tools", "end"])
-    def before_model(self, state: State, runtime: Runtime[Any]) -> dict[str, Any] | None:
+    def before_model(self, state: CodeModeState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         if not self._is_checked:
             raise ValueError("CodeMode could not check the other middleware: give it to create_agent itself")
         if "toolscript_conversation" not in state:
@@ -63,24 +63,24 @@ class CodeMode(AgentMiddleware[State, Any]):
         return {"toolscript_scripts": dict.fromkeys(records), "jump_to": "end" if ends_turn else None}
 
     @hook_config(can_jump_to=["tools", "end"])
-    async def abefore_model(self, state: State, runtime: Runtime[Any]) -> dict[str, Any] | None:
+    async def abefore_model(self, state: CodeModeState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         return self.before_model(state, runtime)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ExtendedModelResponse[Any]:
-        offer = self._offer(request)
-        return offer.recorded_with(handler(offer.apply(request)))
+        binder = self._binder(request)
+        return binder.recorded_with(handler(binder.apply(request)))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ExtendedModelResponse[Any]:
-        offer = self._offer(request)
-        return offer.recorded_with(await handler(offer.apply(request)))
+        binder = self._binder(request)
+        return binder.recorded_with(await handler(binder.apply(request)))
 
-    def _offer(self, request: ModelRequest[Any]) -> Offer:
+    def _binder(self, request: ModelRequest[Any]) -> ExecBinder:
         state: Any = request.state
-        return Offer(self._conversations.get(state["toolscript_conversation"]), self._declarations, request)
+        return ExecBinder(self._conversations.get(state["toolscript_conversation"]), self._declarations, request)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         if request.tool_call["name"] not in OWN_TOOLS:
@@ -105,4 +105,4 @@ class CodeMode(AgentMiddleware[State, Any]):
         offered = set(request.state.get("toolscript_tools", ()))
         tools = {tool.name: tool for tool in request.runtime.tools if tool.name in offered}
         conversation.offer(self._declarations.of(tools.values()))
-        return await Script(request, handler, tools, f"{self.name}.before_model").advance(conversation)
+        return await ScriptStep(request, handler, tools, f"{self.name}.before_model").advance(conversation)

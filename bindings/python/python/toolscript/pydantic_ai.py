@@ -18,7 +18,7 @@ from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import AbstractToolset
 from pydantic_graph import End
 
-from ._adapter import Conversations, Options
+from ._adapter import CodeModeOptions, Conversations
 from ._pydantic_ai import filters, setup
 from ._pydantic_ai.pauses import address_results_to_scripts, name_waiting_calls
 from ._pydantic_ai.toolset import CodeModeToolset, conversation_of, offer_of
@@ -33,7 +33,7 @@ class CodeMode(AbstractCapability[AgentDepsT]):
     message history.
     """
 
-    def __init__(self, **options: Unpack[Options]) -> None:
+    def __init__(self, **options: Unpack[CodeModeOptions]) -> None:
         self._conversations = Conversations(**options)
 
     @classmethod
@@ -68,7 +68,7 @@ class CodeMode(AbstractCapability[AgentDepsT]):
         self, ctx: RunContext[AgentDepsT], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         offer = offer_of(ctx)
-        return filters.with_exec(request_context, offer) if offer and offer.is_unfolded else request_context
+        return filters.with_exec(request_context, offer) if offer and offer.hooks_saw_nested_tools else request_context
 
     async def after_node_run(
         self, ctx: RunContext[AgentDepsT], *, node: AgentNode[AgentDepsT], result: NodeResult[AgentDepsT]

@@ -6,7 +6,7 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
-from rig import connect
+from harness import connect
 from temporalio import activity
 from temporalio.worker import Worker
 from toolscript.temporal import CodeModePlugin, Tool

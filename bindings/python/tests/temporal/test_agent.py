@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 from agent_workflow import Chat, Misplaced, Unlucky, log
+from harness import Queue, connect, events, eventually
 from pydantic_ai.durable_exec.temporal import PydanticAIPlugin
-from rig import Queue, connect, events, eventually
 from temporalio.client import WorkflowFailureError
 from temporalio.worker import Replayer, Worker
 from toolscript.temporal import CodeModePlugin

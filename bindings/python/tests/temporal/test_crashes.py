@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
-from rig import Queue, connect, eventually
+from harness import Queue, connect, eventually
 
 SCRIPTS = 50
 SOURCE = """

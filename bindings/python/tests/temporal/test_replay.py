@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from rig import eventually, serving
+from harness import eventually, serving
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 from test_scripts import Shop, named

@@ -13,11 +13,11 @@ from pydantic_core import from_json
 
 from .. import _native
 from .._call import Media, Output, ToolError
-from .._outcomes import cannot_cross
+from .._outcomes import unencodable_result
 from .._report import Report
 
 
-class Answer(TypedDict):
+class CallResult(TypedDict):
     """What a call gave, in a form that a checkpoint can hold."""
 
     json: str
@@ -25,11 +25,11 @@ class Answer(TypedDict):
     media: NotRequired[list[dict[str, str]]]
 
 
-def failure(message: str) -> Answer:
+def failure(message: str) -> CallResult:
     return {"json": _native.encode(message, "error"), "is_error": True}
 
 
-def output_of(answer: Answer, terminate_turn: bool) -> Output:
+def output_of(answer: CallResult, terminate_turn: bool) -> Output:
     value = from_json(answer["json"])
     if answer["is_error"]:
         raise ToolError(value)
@@ -37,7 +37,7 @@ def output_of(answer: Answer, terminate_turn: bool) -> Output:
     return Output(value, media=media, terminate_turn=terminate_turn)
 
 
-def watched(tool: BaseTool, returned: list[object]) -> BaseTool:
+def recording_copy(tool: BaseTool, returned: list[object]) -> BaseTool:
     """A copy that notes what its function returns, since a message has only that value's text."""
     if type(tool) is not StructuredTool:
         return tool
@@ -62,27 +62,34 @@ def watched(tool: BaseTool, returned: list[object]) -> BaseTool:
     return tool.model_copy(update=changes)
 
 
-def answer_of(message: ToolMessage | None, returned: list[object]) -> Answer:
+def _is_media(block: dict[str, Any]) -> bool:
+    return block["type"] in ("image", "audio") and "base64" in block and "mime_type" in block
+
+
+def call_result_of(message: ToolMessage | None, returned: list[object]) -> CallResult:
     if message is None:
         return {"json": "null", "is_error": False}
     if message.status == "error":
         return failure(message.text)
     is_blocks = isinstance(message.content, list) and any(isinstance(block, dict) for block in message.content)
     blocks: list[Any] = message.content_blocks if is_blocks else []
-    is_media = [block["type"] in ("image", "audio") and {"base64", "mime_type"} <= block.keys() for block in blocks]
+    media = [block for block in blocks if _is_media(block)]
     # Where middleware has changed the message, as to redact it, the script gets no more than the model would.
-    if returned and not any(is_media) and msg_content_output(returned[-1]) == message.content:
+    if returned and not media and msg_content_output(returned[-1]) == message.content:
         try:
             return {"json": _native.encode(returned[-1], "result"), "is_error": False}
         except TypeError as error:
             # An object that is not data has only its text, here as for the model.
             if isinstance(returned[-1], dict | list | float):
-                raise cannot_cross(str(message.name), error) from error
-    media = [block for block, flag in zip(blocks, is_media, strict=True) if flag]
-    others = [block for block, flag in zip(blocks, is_media, strict=True) if not flag]
-    value: object = message.content
-    if is_blocks:
-        value = "\n".join(block["text"] for block in others) if all(b["type"] == "text" for b in others) else others
+                raise unencodable_result(str(message.name), error) from error
+    others = [block for block in blocks if not _is_media(block)]
+    value: object
+    if not is_blocks:
+        value = message.content
+    elif all(block["type"] == "text" for block in others):
+        value = "\n".join(block["text"] for block in others)
+    else:
+        value = others
     return {"json": _native.encode(value, "result"), "is_error": False, "media": media}
 
 

@@ -20,10 +20,10 @@ from .._adapter import Conversation
 from .._call import NestedCall, ToolError
 from .._outcomes import Abort, Suspend, describe, logger
 from .._report import Report
-from .results import Answer, answer_of, failure, message_of, output_of, split, watched
-from .state import Record
+from .results import CallResult, call_result_of, failure, message_of, output_of, recording_copy, split
+from .state import ScriptState
 
-Update = ToolMessage | Command[Any]
+StepUpdate = ToolMessage | Command[Any]
 
 
 def _is_handoff(command: Command[Any]) -> bool:
@@ -35,7 +35,7 @@ def _is_from_a_subgraph(interrupt: GraphInterrupt) -> bool:
     return "langgraph.pregel.main" in modules
 
 
-class Script:
+class ScriptStep:
     def __init__(
         self,
         request: ToolCallRequest,
@@ -48,7 +48,7 @@ class Script:
         self._handler = handler
         self._tools = tools
         self._id = request.tool_call["id"]
-        record: Record | None = request.state.get("toolscript_scripts", {}).get(self._id)
+        record: ScriptState | None = request.state.get("toolscript_scripts", {}).get(self._id)
         self._pause = record["pause"] if record else None
         self._interrupted = {call["id"]: call for call in record["interrupted"]} if record else {}
         self._answers = dict(record["answers"]) if record else {}
@@ -56,14 +56,15 @@ class Script:
         self._commands: list[Command[Any]] = []
         self._last_value: object = None
 
-    async def advance(self, conversation: Conversation) -> Update | list[Update]:
+    async def advance(self, conversation: Conversation) -> StepUpdate | list[StepUpdate]:
         if self._interrupted and not self._answers:
             await self._make_an_interrupted_call()
             if not any(map(_is_handoff, self._commands)):
-                return self._put_away()
+                return self._suspend()
         call = self._request.tool_call
         # LangGraph runs a step again after it was cancelled or failed, which must not repeat a script's calls.
-        attempt = (self._id, len(self._request.state["messages"]), self._pause and len(self._pause["journal"]))
+        journal_size = len(self._pause["journal"]) if self._pause else 0
+        attempt = (self._id, len(self._request.state["messages"]), journal_size)
         if attempt in conversation.interrupted:
             conversation.interrupted.remove(attempt)
             text = "The script was interrupted, and was not run again. Any of its calls may have been made."
@@ -76,10 +77,10 @@ class Script:
         self._pause = outcome
         self._interrupted = {id: call for id, call in self._interrupted.items() if id in outcome["calls"]}
         self._answers = {}
-        return self._put_away()
+        return self._suspend()
 
     def _recorded(self, *, ends_turn: bool) -> dict[str, Any]:
-        record = Record(
+        record = ScriptState(
             pause=self._pause,
             interrupted=list(self._interrupted.values()),
             answers=self._answers,
@@ -88,13 +89,13 @@ class Script:
         )
         return {"toolscript_scripts": {self._id: record}}
 
-    def _put_away(self) -> list[Update]:
+    def _suspend(self) -> list[StepUpdate]:
         # The graph may be about to end, as for a structured response in the same turn.
         return [*self._commands, Command(update=self._recorded(ends_turn=False), goto=self._next_step)]
 
-    def _finish(self, report: Report) -> Update | list[Update]:
+    def _finish(self, report: Report) -> StepUpdate | list[StepUpdate]:
         message = message_of(report, self._request.tool_call, self._last_value if report.terminates_turn else None)
-        commands: list[Update] = [_with_message(command, message) for command in self._commands]
+        commands: list[StepUpdate] = [_with_message(command, message) for command in self._commands]
         if self._added:
             commands.append(Command(update={"messages": self._added}))
         if report.terminates_turn:
@@ -125,7 +126,7 @@ class Script:
         self._last_value = output.value
         return output
 
-    async def _make_or_set_aside(self, call: ToolCall) -> Answer:
+    async def _make_or_set_aside(self, call: ToolCall) -> CallResult:
         # A command changes the state when the step ends, and later calls have to see that.
         if self._commands or call["id"] in self._interrupted:
             raise Suspend
@@ -141,17 +142,17 @@ class Script:
         except GraphBubbleUp as signal:
             raise Abort from signal
 
-    async def _make(self, call: ToolCall) -> Answer:
+    async def _make(self, call: ToolCall) -> CallResult:
         returned: list[object] = []
         tool = self._tools.get(call["name"])
         runtime = replace(self._request.runtime, tool_call_id=call["id"])
-        request = replace(self._request, tool_call=call, tool=tool and watched(tool, returned), runtime=runtime)
+        request = replace(self._request, tool_call=call, tool=tool and recording_copy(tool, returned), runtime=runtime)
         message, commands = split(await self._handler(request), call["id"])
         for command in commands:
             if command.graph is None and isinstance(command.update, dict):
                 self._added.extend(command.update.pop("messages", []))
         self._commands.extend(commands)
-        return answer_of(message, returned)
+        return call_result_of(message, returned)
 
 
 def _with_message(command: Command[Any], message: ToolMessage) -> Command[Any]:

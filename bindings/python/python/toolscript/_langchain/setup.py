@@ -13,7 +13,7 @@ from langchain.agents.middleware import (
 )
 
 from .._adapter import OWN_TOOLS
-from .._model_hooks import may_read_the_reply, package_of, refusal
+from .._model_hooks import hook_refusal, may_read_the_reply, order_refusal, package_of
 
 Middleware = AgentMiddleware[Any, Any, Any]
 
@@ -42,7 +42,7 @@ def _check(own: Middleware, middleware: list[Middleware], unaffected: Collection
         raise ValueError("CodeMode must be in create_agent's own `middleware` list")
     for earlier in middleware[: middleware.index(own)]:
         if _has_hook(earlier, "wrap_tool_call") or _has_hook(earlier, "before_model"):
-            raise ValueError(f"list CodeMode before {earlier.name}, which would otherwise not see a script's calls")
+            raise ValueError(order_refusal(earlier.name))
     for other in middleware:
         if isinstance(other, HumanInTheLoopMiddleware) and other.interrupt_mode != "per_call":
             raise ValueError(
@@ -51,14 +51,21 @@ def _check(own: Middleware, middleware: list[Middleware], unaffected: Collection
             )
         if isinstance(other, HumanInTheLoopMiddleware) and other.interrupt_on.keys() & OWN_TOOLS:
             raise ValueError(f"{other.name} sees a script's calls, and not `exec`: name the tools that need approval")
-        known = next(
-            (kind for kind in (*HARMLESS, HumanInTheLoopMiddleware) if isinstance(other, kind)), AgentMiddleware
-        )
-        if _has_hook(other, "after_model", known) and other.name not in unaffected:
-            raise ValueError(refusal(other.name, "after_model", "wrap_tool_call"))
+        if other.name in unaffected:
+            continue
+        if _has_hook(other, "after_model", _harmless_base(other)):
+            raise ValueError(hook_refusal(other.name, "after_model", "wrap_tool_call"))
         wrappers = [getattr(type(other), name) for name in ("wrap_model_call", "awrap_model_call")]
-        if other is not own and other.name not in unaffected and any(map(_may_guard, wrappers)):
-            raise ValueError(refusal(other.name, "wrap_model_call", "wrap_tool_call"))
+        if other is not own and any(map(_may_guard, wrappers)):
+            raise ValueError(hook_refusal(other.name, "wrap_model_call", "wrap_tool_call"))
+
+
+def _harmless_base(middleware: Middleware) -> type[Middleware]:
+    """The class whose `after_model` the middleware may inherit without being refused."""
+    for base in (*HARMLESS, HumanInTheLoopMiddleware):
+        if isinstance(middleware, base):
+            return base
+    return AgentMiddleware
 
 
 def _may_guard(wrapper: Callable[..., object]) -> bool:

@@ -8,31 +8,31 @@ from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolCall, ToolMessage
 
 from .._adapter import Pause
-from .results import Answer
+from .results import CallResult
 
 
-class Record(TypedDict):
+class ScriptState(TypedDict):
     """A script between two steps of the graph."""
 
     pause: Pause | None
     interrupted: list[ToolCall]
     """Its calls that interrupt the graph. Each is made in a step of its own, which a resume can safely run again."""
-    answers: dict[str, Answer]
+    answers: dict[str, CallResult]
     """What those gave, by id."""
     added: list[BaseMessage]
     """What its tools add to the conversation. That has to come after the script's result."""
     ends_turn: bool
 
 
-def _merge(records: dict[str, Record], changes: dict[str, Record | None]) -> dict[str, Record]:
+def _merge(records: dict[str, ScriptState], changes: dict[str, ScriptState | None]) -> dict[str, ScriptState]:
     return {id: record for id, record in {**records, **changes}.items() if record is not None}
 
 
-class State(AgentState[Any]):
+class CodeModeState(AgentState[Any]):
     toolscript_conversation: NotRequired[Annotated[str, PrivateStateAttr]]
     toolscript_tools: NotRequired[Annotated[list[str], PrivateStateAttr]]
     """The names of the tools that the model was last offered, after all middleware."""
-    toolscript_scripts: NotRequired[Annotated[dict[str, Record], PrivateStateAttr, _merge]]
+    toolscript_scripts: NotRequired[Annotated[dict[str, ScriptState], PrivateStateAttr, _merge]]
     """By the id of the `exec` call."""
 
 

@@ -25,7 +25,7 @@ def _with_tools(request: ModelRequestContext, tools: list[ToolDefinition]) -> Mo
 def with_nested_tools(request: ModelRequestContext, offer: Offer[Any]) -> ModelRequestContext:
     direct = {tool.name: tool for tool in request.model_request_parameters.function_tools if tool.name not in OWN_TOOLS}
     nested = {name: tool.tool_def for name, tool in offer.nested.items()}
-    offer.is_unfolded = True
+    offer.hooks_saw_nested_tools = True
     return _with_tools(request, list((nested | direct).values()))
 
 

@@ -8,7 +8,7 @@ from pydantic_ai import RunContext, ToolDefinition
 from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import ToolsetTool
 
-from .._adapter import Conversation, Declared
+from .._adapter import Conversation, ToolDeclaration
 from .._tool import Traits
 from .pauses import last_response
 
@@ -26,7 +26,7 @@ def _can_be_nested(tool: ToolDefinition) -> bool:
     return tool.kind != "output" and not (is_for_model or waits_for_capability or has_native_twin)
 
 
-def _declare(tool: ToolDefinition, all_in_turn: bool) -> Declared:
+def _declare(tool: ToolDefinition, all_in_turn: bool) -> ToolDeclaration:
     traits: Traits = {}
     if tool.sequential or all_in_turn:
         traits["barrier"] = True
@@ -36,7 +36,7 @@ def _declare(tool: ToolDefinition, all_in_turn: bool) -> Declared:
         traits["read_only"] = True
     is_idempotent = tool.annotations is not None and bool(tool.annotations.idempotent)
     schemas = tool.parameters_json_schema, tool.return_schema or None
-    return Declared(tool.name, tool.description or "", *schemas, traits, is_idempotent)
+    return ToolDeclaration(tool.name, tool.description or "", *schemas, traits, is_idempotent)
 
 
 def _loaded(tool: ToolsetTool[AgentDepsT]) -> ToolsetTool[AgentDepsT]:
@@ -49,14 +49,12 @@ def _loaded(tool: ToolsetTool[AgentDepsT]) -> ToolsetTool[AgentDepsT]:
 @dataclass
 class Offer(Generic[AgentDepsT]):
     conversation: Conversation
-    declared: list[Declared]
+    declared: list[ToolDeclaration]
     nested: dict[str, ToolsetTool[AgentDepsT]]
-    taken: set[str]
-    """The tools that are not offered at top level."""
-    is_unfolded: bool = False
-    """Hooks have been shown the nested tools in place of `exec`."""
+    not_at_top_level: set[str]
+    hooks_saw_nested_tools: bool = False
     withheld: list[str] = field(default_factory=list)
-    """Those that the hooks took away."""
+    """The nested tools that the hooks took away."""
 
     @classmethod
     def of(
@@ -70,24 +68,24 @@ class Offer(Generic[AgentDepsT]):
         declared = [_declare(tool, all_in_turn) for tool in movable]
         conversation.offer(declared)
         nested = {name: _loaded(tools[name]) for name in conversation.nested}
-        taken = conversation.taken
+        not_at_top_level = conversation.not_at_top_level
         if serves_a_chat_ui(ctx):
             response = last_response(ctx.messages)
             # A call of the last response may have waited for its approval in another process.
             called = {call.tool_name for call in response.tool_calls} if response else set()
             waiting = {tool.name for tool in movable if tool.kind in ("unapproved", "external")}
-            taken = taken - (nested.keys() & (waiting | called | conversation.also_direct))
-            return cls(conversation, declared, nested, taken).without(waiting)
-        return cls(conversation, declared, nested, taken)
+            not_at_top_level = not_at_top_level - (nested.keys() & (waiting | called | conversation.also_direct))
+            return cls(conversation, declared, nested, not_at_top_level).without(waiting)
+        return cls(conversation, declared, nested, not_at_top_level)
 
     def without(self, names: Collection[str]) -> Self:
-        """The offer to scripts, less these tools. It becomes the conversation's, which another run may have changed."""
+        """This offer without these tools. It is registered anew, since another run may have changed the session's."""
         declared = [tool for tool in self.declared if tool.name not in names]
         self.conversation.offer(declared)
         return replace(self, declared=declared, nested={key: self.nested[key] for key in self.conversation.nested})
 
     def is_direct(self, name: str) -> bool:
-        return name not in self.taken
+        return name not in self.not_at_top_level
 
     def own_definitions(self) -> list[ToolDefinition]:
         sequential = any(tool.tool_def.sequential for tool in self.nested.values())

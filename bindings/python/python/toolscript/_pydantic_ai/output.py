@@ -12,9 +12,10 @@ from .. import _native
 def _text_key(tool: ToolDefinition) -> str | None:
     """The name of its argument, if it has only one and that is a string."""
     properties = tool.parameters_json_schema.get("properties", {})
-    return next(
-        (key for key, schema in properties.items() if schema.get("type") == "string" and len(properties) == 1), None
-    )
+    if len(properties) != 1:
+        return None
+    [(key, schema)] = properties.items()
+    return str(key) if schema.get("type") == "string" else None
 
 
 async def submit(ctx: RunContext[Any], value: object) -> None:
@@ -29,7 +30,9 @@ async def submit(ctx: RunContext[Any], value: object) -> None:
 
     name = max(tools, key=fit)
     json = _native.encode(value, "result")
-    args, text_key, outer_key = from_json(json), _text_key(tools[name]), tools[name].outer_typed_dict_key
+    args = from_json(json)
+    text_key = _text_key(tools[name])
+    outer_key = tools[name].outer_typed_dict_key
     if text_key is not None and not (isinstance(args, dict) and args.keys() == {text_key}):
         args = {text_key: args if isinstance(args, str) else json}
     elif outer_key is not None:

@@ -27,54 +27,59 @@ from .._adapter import Conversation, Pause
 KEY = "toolscript"
 
 
-class Waiting(TypedDict):
+class WaitingCall(TypedDict):
     tool: str
     args: str
     kind: Literal["approval", "external"]
     metadata: dict[str, Any] | None
 
 
-class Record(TypedDict):
+class PauseRecord(TypedDict):
     round: int
     """How often the script has paused."""
     pause: Pause | None
     """None for a script that has not started, because `exec` itself waits for approval."""
-    waiting: dict[str, Waiting]
+    waiting: dict[str, WaitingCall]
     content: str
     """What its tools have given for the model so far, as the JSON of a message history."""
 
 
-class Resumed(NamedTuple):
-    record: Record | None
+class Resumption(NamedTuple):
+    record: PauseRecord | None
     results: DeferredToolResults
 
 
 def _last_turn(messages: Sequence[ModelMessage]) -> Sequence[ModelMessage]:
     """The last response, and the requests after it."""
-    starts = (index for index in reversed(range(len(messages))) if isinstance(messages[index], ModelResponse))
-    return messages[next(starts, len(messages)) :]
+    for index in reversed(range(len(messages))):
+        if isinstance(messages[index], ModelResponse):
+            return messages[index:]
+    return []
 
 
 def last_response(messages: Sequence[ModelMessage]) -> ModelResponse | None:
     return next((message for message in _last_turn(messages) if isinstance(message, ModelResponse)), None)
 
 
-def records(messages: Sequence[ModelMessage]) -> dict[str, Record]:
+def records(messages: Sequence[ModelMessage]) -> dict[str, PauseRecord]:
     """The latest of each, by the id of the `exec` call."""
     found = (entry for message in _last_turn(messages) for entry in (message.metadata or {}).get(KEY, {}).items())
     return dict(sorted(found, key=lambda entry: entry[1]["round"]))
 
 
-def keep(messages: Sequence[ModelMessage], id: str, record: Record | None) -> None:
+def keep(messages: Sequence[ModelMessage], id: str, record: PauseRecord | None) -> None:
     """Stores a record, or with None removes it."""
     response, kept = last_response(messages), records(messages)
-    if response is None or (kept.pop(id, None) is None and record is None):
+    if response is None or (record is None and id not in kept):
         return
+    kept.pop(id, None)
     if record is not None:
         kept[id] = record
     # A new dict, since the caller's copy of the history shares the old one.
-    others = {key: value for key, value in (response.metadata or {}).items() if key != KEY}
-    response.metadata = (others | {KEY: kept} if kept else others) or None
+    metadata = {key: value for key, value in (response.metadata or {}).items() if key != KEY}
+    if kept:
+        metadata[KEY] = kept
+    response.metadata = metadata or None
 
 
 def name_waiting_calls(
@@ -108,8 +113,9 @@ def address_results_to_scripts(messages: Sequence[ModelMessage], given: Deferred
     parts = (part for message in _last_turn(messages) for part in message.parts)
     ended = {part.tool_call_id for part in parts if isinstance(part, ToolReturnPart)}
     results = replace(given, approvals=dict(given.approvals), calls=dict(given.calls), metadata=dict(given.metadata))
-    for script in [call.tool_call_id for call in response.tool_calls if call.tool_name == "exec"] if response else []:
-        if script in ended:
+    for call in response.tool_calls if response else []:
+        script = call.tool_call_id
+        if call.tool_name != "exec" or script in ended:
             continue
         if script not in kept:
             if script in given.approvals:
@@ -127,11 +133,11 @@ def address_results_to_scripts(messages: Sequence[ModelMessage], given: Deferred
                 own.metadata[id] = results.metadata.pop(id)
         if kept[script]["pause"] is not None:
             results.approvals.setdefault(script, True)
-            results.metadata[script] = {KEY: Resumed(kept[script], own)}
+            results.metadata[script] = {KEY: Resumption(kept[script], own)}
     return results
 
 
-def resumed(messages: Sequence[ModelMessage], id: str, metadata: Any) -> Resumed:
+def resumed(messages: Sequence[ModelMessage], id: str, metadata: Any) -> Resumption:
     """What `address_results_to_scripts` left for a script. A handler that approves `exec` inline leaves nothing."""
     left = metadata.get(KEY) if isinstance(metadata, dict) else None
-    return left if isinstance(left, Resumed) else Resumed(records(messages).get(id), DeferredToolResults())
+    return left if isinstance(left, Resumption) else Resumption(records(messages).get(id), DeferredToolResults())

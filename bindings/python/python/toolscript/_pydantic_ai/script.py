@@ -38,7 +38,7 @@ from .offer import Offer, serves_a_chat_ui
 from .output import Submissions, submit
 
 
-class Script:
+class ScriptCall:
     def __init__(self, ctx: RunContext[Any], toolset: AbstractToolset[Any], offer: Offer[Any]) -> None:
         assert ctx.tool_manager is not None and ctx.tool_call_id is not None
         self._ctx = ctx
@@ -48,7 +48,7 @@ class Script:
         self._manager = ToolManager(toolset, ctx.tool_manager.root_capability, self._submissions.context, offer.nested)
         self._record, self._results = pauses.resumed(ctx.messages, self._id, ctx.tool_call_metadata)
         self._decisions = self._results.to_tool_call_results()
-        self._waiting: dict[str, pauses.Waiting] = {}
+        self._waiting: dict[str, pauses.WaitingCall] = {}
         self._content: list[UserContent] = []
         self._under_way = 0
         self._last_value: object = None

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_ai import RunContext, UserError
 from pydantic_ai.capabilities import AbstractCapability, Hooks, WrapperCapability
 
-from .._model_hooks import may_read_the_reply, package_of, refusal
+from .._model_hooks import hook_refusal, may_read_the_reply, order_refusal, package_of
 
 Capability = AbstractCapability[Any]
 
@@ -35,7 +35,7 @@ def _capabilities(root: Capability | None) -> Iterator[Capability]:
 
 
 def _users_hooks(ctx: RunContext[Any], name: str) -> Iterator[tuple[str, Callable[..., object]]]:
-    """Each with the name of its class, or its own if it is one of `Hooks`."""
+    """Each hook with its owner: the name of its class, or the function's name if it was given to `Hooks`."""
     for capability in _capabilities(ctx.root_capability):
         hook = getattr(type(capability), name)
         if package_of(hook) not in HARMLESS_PACKAGES:
@@ -51,9 +51,11 @@ def may_filter_the_request(ctx: RunContext[Any]) -> bool:
 def check(ctx: RunContext[Any], own: type[Capability], unaffected: Collection[str]) -> None:
     for outer in takewhile(lambda each: not isinstance(each, own), _capabilities(ctx.root_capability)):
         if package_of(type(outer).get_wrapper_toolset) != "pydantic_ai":
-            name = type(outer).__name__
-            raise UserError(f"list CodeMode before {name}, which would otherwise not see a script's calls")
+            raise UserError(order_refusal(type(outer).__name__))
     for name in SEEING_ONLY_EXEC:
         for owner, hook in _users_hooks(ctx, name):
-            if owner not in unaffected and (name != "wrap_model_request" or may_read_the_reply(hook)):
-                raise UserError(refusal(owner, name, "prepare_tools or before_tool_execute"))
+            if owner in unaffected:
+                continue
+            if name == "wrap_model_request" and not may_read_the_reply(hook):
+                continue
+            raise UserError(hook_refusal(owner, name, "prepare_tools or before_tool_execute"))

@@ -13,7 +13,7 @@ from pydantic_core import SchemaValidator, core_schema
 from .._adapter import Conversation, Conversations
 from .filters import withheld
 from .offer import Offer
-from .script import Script
+from .script import ScriptCall
 
 # The core checks the arguments of its own tools, and words the error for the model.
 ANY_ARGUMENTS = SchemaValidator(core_schema.dict_schema())
@@ -36,7 +36,7 @@ def conversation_of(ctx: RunContext[Any], conversations: Conversations) -> Conve
 
 
 def offer_of(ctx: RunContext[AgentDepsT]) -> Offer[AgentDepsT] | None:
-    """The one of the present step."""
+    """The offer that was made for the present step, if it has `exec`."""
     tool = (ctx.tool_manager.tools or {}).get("exec") if ctx.tool_manager else None
     return tool.offer if isinstance(tool, _OwnTool) else None
 
@@ -63,4 +63,4 @@ class CodeModeToolset(WrapperToolset[AgentDepsT]):
     ) -> Any:
         if not isinstance(tool, _OwnTool):
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
-        return await Script(ctx, self.wrapped, tool.offer.without(withheld(ctx.messages))).run(name, tool_args)
+        return await ScriptCall(ctx, self.wrapped, tool.offer.without(withheld(ctx.messages))).run(name, tool_args)

@@ -15,13 +15,13 @@ from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterc
 
 from .. import _native
 from .._call import Media, NestedCall, Output, ToolError
-from .._outcomes import cannot_cross, describe, encode_error, encode_wishes
+from .._outcomes import describe, encode_error, encode_output_options, unencodable_result
 
 CALL_ID = re.compile(r"[0-9a-f]{20}\.[0-9]+")
 # The one key of a result that stands for an `Output`.
 OUTPUT = "toolscript_output"
-# The types of failure that Temporal gives a call which it has cut off.
-CUT_OFF = ("ActivityPause", "ActivityReset", "CancelledError", "WorkerShutdown")
+# The types of failure that Temporal gives a call which it has interrupted.
+INTERRUPTIONS = ("ActivityPause", "ActivityReset", "CancelledError", "WorkerShutdown")
 ERROR_CHARS = 20_000
 
 
@@ -42,9 +42,9 @@ async def call_activity(call: NestedCall, options: workflow.ActivityConfig) -> o
         raise tool_error(call.tool, error.cause) from error
     if not _is_output(result):
         return result
-    value, wishes = result[OUTPUT]
-    media = [Media(item["mime_type"], b64decode(item["data"])) for item in wishes.pop("media")]
-    return Output(value, media=media, **wishes)
+    value, output_options = result[OUTPUT]
+    media = [Media(item["mime_type"], b64decode(item["data"])) for item in output_options.pop("media")]
+    return Output(value, media=media, **output_options)
 
 
 def _is_output(result: object) -> bool:
@@ -60,7 +60,7 @@ def tool_error(tool: str, cause: BaseException | None) -> ToolError:
             return ToolError(message, kind="too_large", outcome_unknown=True)
         case ApplicationError(message="Failed decoding arguments"):
             return ToolError(f"the worker's data converter cannot make the arguments of {tool}: {cause.cause}")
-        case ApplicationError() if cause.type not in CUT_OFF:
+        case ApplicationError() if cause.type not in INTERRUPTIONS:
             return ToolError(str(cause), data=list(cause.details) or None)
         case exceptions.TimeoutError(type=TimeoutType.SCHEDULE_TO_START):
             return ToolError(f"no worker took the call of {tool} in time", kind="timeout")
@@ -103,9 +103,9 @@ class CallInterceptor(ActivityInboundInterceptor):
         info = activity.info()
         if info.activity_type not in self._tools or not CALL_ID.fullmatch(info.activity_id):
             return await super().execute_activity(input)
-        self._beat_later(info)
+        self._schedule_heartbeat(info)
         try:
-            return self._fitted(info.activity_type, await super().execute_activity(input))
+            return self._checked_result(info.activity_type, await super().execute_activity(input))
         except ToolError as error:
             raise self._failure(error) from None
         except Exception as error:
@@ -113,26 +113,29 @@ class CallInterceptor(ActivityInboundInterceptor):
                 raise self._failure(ToolError(describe(error))) from None
             raise
         finally:
-            self._next_beat.cancel()
+            self._next_heartbeat.cancel()
 
-    def _beat_later(self, info: activity.Info) -> None:
+    def _schedule_heartbeat(self, info: activity.Info) -> None:
         def beat() -> None:
             details = self._heartbeats.details
             self._heartbeats.next.heartbeat(*(info.heartbeat_details if details is None else details))
-            self._beat_later(info)
+            self._schedule_heartbeat(info)
 
         seconds = min(1.0, info.heartbeat_timeout.total_seconds() / 4) if info.heartbeat_timeout else 1.0
-        self._next_beat: asyncio.TimerHandle = asyncio.get_running_loop().call_later(seconds, beat)
+        self._next_heartbeat: asyncio.TimerHandle = asyncio.get_running_loop().call_later(seconds, beat)
 
-    def _fitted(self, tool: str, result: object) -> object:
+    def _checked_result(self, tool: str, result: object) -> object:
         """Temporal would fail an oversized result itself, and then run the tool again."""
         try:
             if isinstance(result, Output) or _is_output(result):
                 output = result if isinstance(result, Output) else Output(result)
-                result = {OUTPUT: [from_json(_native.encode(output.value, "result")), from_json(encode_wishes(output))]}
+                value = from_json(_native.encode(output.value, "result"))
+                result = {OUTPUT: [value, from_json(encode_output_options(output))]}
             size = payload_bytes([result])
         except Exception as refusal:
-            raise cannot_cross(tool, TypeError(f"its result cannot be a Temporal payload: {refusal}")) from refusal
+            raise unencodable_result(
+                tool, TypeError(f"its result cannot be a Temporal payload: {refusal}")
+            ) from refusal
         if size > self._value_bytes:
             raise too_large(f"{tool} ran, but its result has", size, self._value_bytes, has_run=True)
         return result

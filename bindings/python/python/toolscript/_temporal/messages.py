@@ -18,55 +18,53 @@ UNKNOWN_TOKEN = b""
 
 
 def question_key(call_id: str) -> str:
-    """A call and a timer go by their ids, and the question about a call by this."""
+    """The key of a call's approval question. The key of a call or a timer is its id."""
     return f"{call_id}?"
 
 
-class Start(TypedDict):
-    """A top-level call."""
-
+class TopLevelCall(TypedDict):
     name: str
     args: str
     id: str | None
     run_id: str
     specs: list[str] | None
-    """Of a framework's tools, in place of the plugin's."""
+    """The specs of a framework's tools, or None for the plugin's tools."""
     is_cancelled: bool
 
 
-class Progress(TypedDict):
+class RunSnapshot(TypedDict):
     """All that a worker needs to start a run, or to go on with another's."""
 
-    start: Start
+    start: TopLevelCall
     journal: str
     known: list[str]
     """The keys of what the workflow has been given and has not seen end."""
 
 
-class News(TypedDict):
+class Completion(TypedDict):
     """A result, a failure, a decision, or a timer that is due."""
 
     kind: Literal["answer", "fail", "decide", "fire"]
     id: str
     json: NotRequired[str]
-    wishes: NotRequired[str]
+    options: NotRequired[str | None]
 
 
-class Request(TypedDict):
+class AdvanceRequest(TypedDict):
     session: int
     scope: Scope
     token: str | None
-    """Of the last page. With none, the worker makes the session anew."""
+    """The token of the last page that was received. Without one, the worker makes the session anew."""
     store: NotRequired[dict[str, str]]
-    """With no token: each value's JSON."""
-    progress: NotRequired[Progress]
-    news: NotRequired[list[News]]
+    """Each stored value as JSON. It is sent only when there is no token."""
+    snapshot: NotRequired[RunSnapshot]
+    completions: NotRequired[list[Completion]]
     """A request with none asks for the next page."""
     history_bytes: int
     history_events: int
 
 
-class Reply(TypedDict, total=False):
+class AdvanceReply(TypedDict, total=False):
     entries: str
     """The journal's new entries."""
     calls: list[tuple[str, str, str]]

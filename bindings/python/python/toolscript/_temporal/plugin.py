@@ -23,30 +23,30 @@ from .._tool import by_name
 from .activity_calls import CallInterceptor
 from .client import ScriptWorkflow
 from .conversation import WritesRunOnce
-from .engine import Engine
-from .state import WorkflowState
 from .tool import Tool
+from .worker_state import WorkerState
+from .workflow_state import WorkflowState
 
 
 class _Interceptor(Interceptor):
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, state: WorkerState) -> None:
+        self._state = state
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return CallInterceptor(next, self._engine.tools, self._engine.limits["value_bytes"])
+        return CallInterceptor(next, self._state.tools, self._state.limits["value_bytes"])
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
-        engine = self._engine
+        state = self._state
 
         class WithState(WorkflowInboundInterceptor):
             def init(self, outbound: WorkflowOutboundInterceptor) -> None:
                 super().init(WritesRunOnce(outbound))
-                WorkflowState(engine)
+                WorkflowState(state)
 
         return WithState
 
 
-def _passing_us_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+def _with_passthrough_modules(runner: WorkflowRunner | None) -> WorkflowRunner:
     runner = runner or SandboxedWorkflowRunner()
     if not isinstance(runner, SandboxedWorkflowRunner):
         return runner
@@ -73,29 +73,29 @@ class CodeModePlugin(SimplePlugin):
     ) -> None:
         listed = [each if isinstance(each, Tool) else Tool(each) for each in tools]
         names = by_name(tool.declaration for tool in listed)
-        self._engine = Engine(dict(zip(names, listed, strict=True)), limits or {}, embedder, instructions)
+        self._state = WorkerState(dict(zip(names, listed, strict=True)), limits or {}, embedder, instructions)
         super().__init__(
             "toolscript",
-            interceptors=[_Interceptor(self._engine)],
-            activities=[self._engine.advance],
+            interceptors=[_Interceptor(self._state)],
+            activities=[self._state.advance],
             workflows=[ScriptWorkflow],
-            workflow_runner=_passing_us_through,
+            workflow_runner=_with_passthrough_modules,
         )
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         try:
             await super().run_worker(worker, next)
         finally:
-            self._engine.release_all()
+            self._state.evict_all()
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         # A mistake in the tools or the limits shows now, and not in a workflow.
-        _ = self._engine.runtime
+        _ = self._state.runtime
         config = super().configure_worker(config)
         registered = {activity._Definition.must_from_callable(each).name for each in config["activities"]}
         own = [
             tool.function
-            for tool in self._engine.tools.values()
+            for tool in self._state.tools.values()
             if tool.name not in registered and tool.options.get("task_queue") in (None, config["task_queue"])
         ]
         config["activities"] = [*config["activities"], *own]

@@ -11,11 +11,11 @@ from .._approval import Approval, Later, PendingCall, encode_approval, hook_fail
 from .._base_session import BaseSession, scope_of
 from .._report import Provider, Report
 from .activity_calls import call_activity
-from .link import Link
-from .script import Script
-from .state import current
+from .channel import SessionChannel
+from .script import WorkflowRun
 from .store import decode_store, encode_store
 from .tool import DEFAULT_OPTIONS
+from .workflow_state import current
 
 
 class Session(BaseSession):
@@ -34,7 +34,7 @@ class Session(BaseSession):
         deny: Sequence[str] = (),
         approve: Callable[[PendingCall], Approval | Awaitable[Approval]] = lambda call: Later(),
     ) -> None:
-        self._link = Link(current(), scope_of(allow, deny))
+        self._channel = SessionChannel(current(), scope_of(allow, deny))
         self._approve = approve
 
     @classmethod
@@ -48,14 +48,14 @@ class Session(BaseSession):
 
     def definitions(self, provider: Provider | None = None) -> list[dict[str, Any]]:
         """The tools to offer to the model, as this worker has them."""
-        return self._link.state.engine.runtime.session(**self._link.scope).definitions(provider)
+        return self._channel.state.worker.runtime.session(**self._channel.scope).definitions(provider)
 
     def _run_call(self, name: str, json: str, id: str | None) -> Awaitable[Report]:
-        return Script(self._link, self._call_activity, self._ask).run(name, json, id)
+        return WorkflowRun(self._channel, self._call_activity, self._ask).run(name, json, id)
 
     async def _call_activity(self, call: PendingCall) -> object:
         # A history may be replayed by a worker that no longer has the tool.
-        tool = self._link.state.engine.tools.get(call.tool)
+        tool = self._channel.state.worker.tools.get(call.tool)
         return await call_activity(call, tool.options if tool else DEFAULT_OPTIONS)
 
     async def _ask(self, call: PendingCall) -> str | None:
@@ -68,8 +68,8 @@ class Session(BaseSession):
 
     def export_store(self) -> dict[str, Any]:
         """What scripts have put in the store, as to continue as a new workflow."""
-        return dict(from_json(encode_store(self._link.store)))
+        return dict(from_json(encode_store(self._channel.store)))
 
     def import_store(self, values: Mapping[str, object]) -> None:
         """Replaces the store."""
-        self._link.import_store(decode_store(_native.encode(values, "values")))
+        self._channel.import_store(decode_store(_native.encode(values, "values")))

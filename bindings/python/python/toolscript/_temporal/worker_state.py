@@ -1,16 +1,17 @@
-"""The worker's side: the runtime, and the local activity that advances a run which it holds or restores."""
+"""The worker's side: the runtime, and the local activity that advances a run which it has cached or restores."""
 
 import asyncio
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 from uuid import uuid4
 
 from pydantic_core import from_json, to_json
 from temporalio import activity
 
 from .._runtime import Embedder, Limits, Runtime
-from .held import HeldSession
-from .messages import ADVANCE, LAST, MORE, PAGE_BYTES, UNKNOWN_TOKEN, Request
+from .cached_session import CachedSession
+from .messages import ADVANCE, LAST, MORE, UNKNOWN_TOKEN, AdvanceRequest
 from .tool import Tool
 
 # A payload may have 2 MB, and a history 50 MB. What a script returns has to fit as well.
@@ -24,12 +25,17 @@ LIMITS = Limits(
 )
 # A run's clock stops while no worker has it, so only Temporal can keep its time.
 NO_WALL_LIMIT = Limits(wall_ms=2**40)
-HOLD_SECONDS = 600
+CACHE_SECONDS = 600
 
-Key = tuple[str | None, int]
+CacheKey = tuple[str | None, int]
 
 
-class Engine:
+class _CacheEntry(NamedTuple):
+    session: CachedSession
+    expiry: asyncio.TimerHandle
+
+
+class WorkerState:
     def __init__(self, tools: Mapping[str, Tool], limits: Limits, embedder: Embedder | None, instructions: str) -> None:
         if "wall_ms" in limits:
             raise ValueError("limits: on Temporal, give the workflow a timeout in place of wall_ms")
@@ -37,8 +43,8 @@ class Engine:
         self.limits: Limits = {**LIMITS, **NO_WALL_LIMIT, **limits}
         self._embedder = embedder
         self._instructions = instructions
-        self._held: dict[Key, tuple[HeldSession, asyncio.TimerHandle]] = {}
-        """The one that was used last is last."""
+        self._cache: dict[CacheKey, _CacheEntry] = {}
+        """In order of use, with the least recent first."""
         self._advancing = 0
 
     @cached_property
@@ -56,34 +62,35 @@ class Engine:
 
     @activity.defn(name=ADVANCE)
     async def advance(self, message: bytes) -> bytes:
-        request: Request = from_json(message)
+        request: AdvanceRequest = from_json(message)
         key = activity.info().workflow_run_id, request["session"]
         if request["token"] is None:
-            self._release(key)
+            self._evict(key)
             session = self._make_session(request)
-        elif key in self._held and self._held[key][0].token == request["token"]:
+        elif key in self._cache and self._cache[key].session.token == request["token"]:
             session = self._take(key)
         else:
             # Another worker has advanced it, or the workflow task that had our last reply has failed.
-            self._release(key)
+            self._evict(key)
             return UNKNOWN_TOKEN
-        if "news" in request:
+        if "completions" in request:
             await self._advance(session, request)
-        page, session.unsent = session.unsent[:PAGE_BYTES].tobytes(), session.unsent[PAGE_BYTES:] or memoryview(b"")
+        page = session.take_page()
         session.token = uuid4().hex
-        self._release(key)
-        self._held[key] = session, asyncio.get_running_loop().call_later(HOLD_SECONDS, self._release, key)
+        self._evict(key)
+        expiry = asyncio.get_running_loop().call_later(CACHE_SECONDS, self._evict, key)
+        self._cache[key] = _CacheEntry(session, expiry)
         return session.token.encode() + (MORE if session.unsent else LAST) + page
 
-    def _make_session(self, request: Request) -> HeldSession:
-        runtime = self.runtime if request["progress"]["start"]["specs"] is None else self.bare_runtime
-        return HeldSession(runtime, self.tools, self.limits, request["scope"], request["store"])
+    def _make_session(self, request: AdvanceRequest) -> CachedSession:
+        runtime = self.runtime if request["snapshot"]["start"]["specs"] is None else self.bare_runtime
+        return CachedSession(runtime, self.tools, self.limits, request["scope"], request["store"])
 
-    async def _advance(self, session: HeldSession, request: Request) -> None:
+    async def _advance(self, session: CachedSession, request: AdvanceRequest) -> None:
         self._advancing += 1
-        # A run that is held keeps its process, which a new one may need. Sessions between two runs go first.
-        while self._held and len(self._held) + self._advancing > self.limits["workers"]:
-            self._release(min(self._held, key=lambda key: self._held[key][0].run is not None))
+        # A cached run keeps a process that a new run may need. Sessions with no run are evicted first.
+        while self._cache and len(self._cache) + self._advancing > self.limits["workers"]:
+            self._evict(min(self._cache, key=lambda key: self._cache[key].session.run is not None))
         try:
             session.unsent = memoryview(to_json(await session.advance(request)))
         except BaseException:
@@ -92,15 +99,15 @@ class Engine:
         finally:
             self._advancing -= 1
 
-    def release_all(self) -> None:
-        for key in list(self._held):
-            self._release(key)
+    def evict_all(self) -> None:
+        for key in list(self._cache):
+            self._evict(key)
 
-    def _take(self, key: Key) -> HeldSession:
-        session, expiry = self._held.pop(key)
+    def _take(self, key: CacheKey) -> CachedSession:
+        session, expiry = self._cache.pop(key)
         expiry.cancel()
         return session
 
-    def _release(self, key: Key) -> None:
-        if key in self._held:
+    def _evict(self, key: CacheKey) -> None:
+        if key in self._cache:
             self._take(key).close()

@@ -7,21 +7,21 @@ from typing import Any
 from temporalio import workflow
 
 from .approvals import WAITING, Approvals
-from .engine import Engine
+from .worker_state import WorkerState
 
 # A workflow task sends all its commands in one message, which may have 4 MB.
 TASK_BYTES = 1_500_000
 
 
 class WorkflowState:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, worker: WorkerState) -> None:
+        self.worker = worker
         self.approvals = Approvals()
         self.session_numbers = count()
         self.sessions: dict[object, Any] = {}
-        """The workflow's own, and those of a framework's conversations."""
+        """The session that `run_script` uses, and a framework's conversations."""
         self.calls: set[str] = set()
-        """The ids of those that are under way, whose results the history needs room for."""
+        """The ids of the calls that are under way, whose results the history needs room for."""
         self.recording = asyncio.Lock()
         """Held from before something is added to the history until it has been counted."""
         self._unsent_bytes = 0

@@ -10,15 +10,15 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 from .._base_session import Scope
-from .messages import ADVANCE, LAST, TOKEN_BYTES, UNKNOWN_TOKEN, News, Progress, Reply, Request
-from .state import WorkflowState
+from .messages import ADVANCE, LAST, TOKEN_BYTES, UNKNOWN_TOKEN, AdvanceReply, AdvanceRequest, Completion, RunSnapshot
+from .workflow_state import WorkflowState
 
 # `cpu_ms` bounds a step, and a dead worker's task is given to another, so this only has to be long.
 TIMEOUT = timedelta(days=1)
 RETRY = RetryPolicy(maximum_attempts=5)
 
 
-class Link:
+class SessionChannel:
     def __init__(self, state: WorkflowState, scope: Scope) -> None:
         self.state = state
         self.scope = scope
@@ -30,7 +30,8 @@ class Link:
         self._imports = 0
 
     def import_store(self, store: dict[str, str]) -> None:
-        self.store, self._token = store, None
+        self.store = store
+        self._token = None
         self._imports += 1
 
     @asynccontextmanager
@@ -44,20 +45,22 @@ class Link:
                 self._token = None
                 raise
 
-    async def advance(self, progress: Callable[[], Progress], news: list[News], is_first: bool) -> Reply:
+    async def advance(
+        self, snapshot: Callable[[], RunSnapshot], completions: list[Completion], is_first: bool
+    ) -> AdvanceReply:
         while True:
             imports = self._imports
             request = self._request()
-            request["news"] = news
+            request["completions"] = completions
             if self._token is None:
                 request["store"] = self.store
             if self._token is None or is_first:
-                request["progress"] = progress()
+                request["snapshot"] = snapshot()
             if (json := await self._fetch(request)) is not None:
                 break
         if imports != self._imports:
             self._token = None
-        reply: Reply = from_json(json)
+        reply: AdvanceReply = from_json(json)
         for key, value in reply.get("stored", {}).items():
             if value is None:
                 self.store.pop(key, None)
@@ -65,7 +68,7 @@ class Link:
                 self.store[key] = value
         return reply
 
-    def _request(self) -> Request:
+    def _request(self) -> AdvanceRequest:
         info = workflow.info()
         return {
             "session": self._number,
@@ -75,7 +78,7 @@ class Link:
             "history_events": info.get_current_history_length(),
         }
 
-    async def _fetch(self, request: Request) -> bytes | None:
+    async def _fetch(self, request: AdvanceRequest) -> bytes | None:
         """All the pages of a reply, or None if the worker does not have the session."""
         pages = []
         while True:
