@@ -18,7 +18,7 @@ npx --offline toolscript run -e '6 * 7' | grep 42
 node -e 'new (require("toolscript").Runtime)().session().exec("6 * 7").then(({ text }) => console.log(text))' | grep 42
 
 npm install --prefer-offline $(node -p "Object.entries(require('$package/package.json').devDependencies).map((each) => each.join('@')).join(' ')")
-cp -R "$package/tests" "$package/benches" "$package/examples" "$package/../../docs/node.md" .
+cp -R "$package/tests" "$package/benches" "$package/examples" "$package/../../docs" "$package/../../README.md" .
 npx tsc --strict --skipLibCheck --module nodenext --target es2023 --lib es2024,esnext.disposable --types node \
     --rootDir . --outDir compiled tests/types.ts examples/*.ts
 node --test --test-timeout 120000 --test-reporter dot tests/*.test.mjs

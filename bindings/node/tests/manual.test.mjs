@@ -1,8 +1,36 @@
 // The example, and the programs in the manual, which check.sh puts beside these tests.
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { test } from "node:test";
 import { node } from "./helpers.mjs";
+
+// The `model` that the manual describes: it sends one script, and repeats the result.
+const MODEL = `
+import { MockLanguageModelV4 } from "ai/test";
+
+const model = new MockLanguageModelV4({
+  async doGenerate({ prompt }) {
+    const { output } = prompt.at(-1).content[0];
+    const input = JSON.stringify({ source: "await tools.add({a: 40, b: 2})" });
+    const call = { type: "tool-call", toolCallId: "1", toolName: "exec", input };
+    return {
+      content: [output ? { type: "text", text: output.value } : call],
+      finishReason: { unified: output ? "stop" : "tool-calls" },
+      usage: { inputTokens: {}, outputTokens: {} },
+      warnings: [],
+    };
+  },
+});
+`;
+
+const root = new URL("../", import.meta.url);
+const docs = readdirSync(new URL("docs", root)).filter((name) => name.endsWith(".md"));
+const programs = ["README.md", ...docs.map((name) => `docs/${name}`)].flatMap((page) => {
+  const blocks = readFileSync(new URL(page, root), "utf8").matchAll(
+    /^```ts\n([^]*?)^```\n(?:\n```text\n([^]*?)^```\n)?/gm,
+  );
+  return [...blocks].map(([, program, shown], index) => ({ page, number: index + 1, program, shown }));
+});
 
 test("the example pauses and pays", () => {
   assert.equal(
@@ -11,12 +39,15 @@ test("the example pauses and pays", () => {
   );
 });
 
-test("each program in the manual prints what it shows", () => {
-  const programs = [
-    ...readFileSync(new URL("../node.md", import.meta.url), "utf8").matchAll(
-      /```ts\n((?:(?!```)[^])*)```\n\n```text\n([^`]*)```/g,
-    ),
-  ];
-  assert.equal(programs.length, 2);
-  for (const [, program, printed] of programs) assert.equal(node(program), printed.trim());
+test("the manual's programs are found", () => {
+  const pages = programs.map(({ page }) => page);
+  assert.ok(pages.includes("README.md") && pages.includes("docs/node.md"));
 });
+
+for (const { page, number, program, shown } of programs) {
+  test(`program ${number} in ${page} prints what it shows`, () => {
+    assert.ok(shown, "a program needs its output after it");
+    const prelude = program.includes("toolscript/ai") ? MODEL : "";
+    assert.equal(node(prelude + program), shown.trim());
+  });
+}
