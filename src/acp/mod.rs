@@ -57,7 +57,9 @@ struct Reporter {
     over: Mutex<Vec<String>>,
     listening: tokio::sync::RwLock<()>,
     /// By tool, the answers that hold for the whole session. Locked while a question is open.
-    standing: tokio::sync::Mutex<HashMap<String, bool>>,
+    standing: Mutex<HashMap<String, bool>>,
+    /// Held while a question is open, since its answer may settle the next.
+    asking: tokio::sync::Mutex<()>,
 }
 
 impl Editor {
@@ -75,6 +77,7 @@ impl Editor {
             over: Mutex::default(),
             listening: Default::default(),
             standing: Default::default(),
+            asking: Default::default(),
         });
         let (asking, showing) = (reporter.clone(), reporter.clone());
         let setup = setup
@@ -239,8 +242,12 @@ impl Reporter {
         if !call.tool().traits().needs_approval {
             return Approval::Allow;
         }
-        let mut standing = self.standing.lock().await;
-        let mut allowed = standing.get(tool).copied();
+        let remembered = || self.standing.lock().get(tool).copied();
+        let mut _open = None;
+        if remembered().is_none() {
+            _open = Some(self.asking.lock().await);
+        }
+        let mut allowed = remembered();
         if allowed.is_none() {
             let about = ToolCallUpdateFields::new()
                 .title(crate::printable(tool))
@@ -262,7 +269,9 @@ impl Reporter {
             {
                 allowed = Some(matches!(choice, Choice::AllowOnce | Choice::AllowAlways));
                 if matches!(choice, Choice::AllowAlways | Choice::RejectAlways) {
-                    standing.insert(tool.into(), *choice == Choice::AllowAlways);
+                    self.standing
+                        .lock()
+                        .insert(tool.into(), *choice == Choice::AllowAlways);
                 }
             }
         }

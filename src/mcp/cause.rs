@@ -1,4 +1,4 @@
-//! Why a request to a server failed, without its URL, which may hold a secret.
+//! Why a request to a server failed, without the secrets that it may repeat.
 
 use std::error::Error;
 
@@ -7,28 +7,26 @@ use rmcp::service::ClientInitializeError;
 use rmcp::transport::DynamicTransportError;
 
 use super::auth::Unauthorized;
+use super::secrets::Secrets;
 use super::web::WebError;
 
-/// A shorter part of a URL is taken for a word.
-const SECRET_BYTES: usize = 8;
-
-pub(super) fn of_start(error: &ClientInitializeError, url: Option<&str>) -> String {
+pub(super) fn of_start(error: &ClientInitializeError, secrets: &Secrets) -> String {
     match error {
-        ClientInitializeError::TransportError { error, .. } => of_transport(error, url),
-        other => redact(other.to_string(), url),
+        ClientInitializeError::TransportError { error, .. } => of_transport(error, secrets),
+        other => secrets.redact(&other.to_string()),
     }
 }
 
-pub(super) fn of_request(error: &ServiceError, url: Option<&str>) -> String {
+pub(super) fn of_request(error: &ServiceError, secrets: &Secrets) -> String {
     let text = match error {
-        ServiceError::TransportSend(error) => return of_transport(error, url),
+        ServiceError::TransportSend(error) => return of_transport(error, secrets),
         ServiceError::McpError(error) => match error.data.as_ref().filter(|data| !data.is_null()) {
             Some(data) => format!("{} (data: {data})", error.message),
             None => error.message.to_string(),
         },
         other => other.to_string(),
     };
-    redact(text, url)
+    secrets.redact(&text)
 }
 
 pub(super) fn wants_credentials(error: &ClientInitializeError) -> bool {
@@ -36,11 +34,11 @@ pub(super) fn wants_credentials(error: &ClientInitializeError) -> bool {
         if error.error.downcast_ref().and_then(unauthorized).is_some())
 }
 
-fn of_transport(error: &DynamicTransportError, url: Option<&str>) -> String {
+fn of_transport(error: &DynamicTransportError, secrets: &Secrets) -> String {
     match error.error.downcast_ref().and_then(unauthorized) {
         // It names the server and the file, whose words may be in the URL too.
         Some(ours) => ours.to_string(),
-        None => redact(root(error), url),
+        None => secrets.redact(&root(error)),
     }
 }
 
@@ -106,20 +104,4 @@ pub(super) fn innermost(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&error| error.source());
     let text = causes.last().unwrap_or(error).to_string();
     text.split(" for url (").next().unwrap_or_default().into()
-}
-
-/// A server's error page may repeat the path or the query.
-pub(super) fn redact(text: String, url: Option<&str>) -> String {
-    let Some(url) = url else { return text };
-    let target = url.splitn(4, '/').nth(3).unwrap_or_default();
-    let parts = [url, target]
-        .into_iter()
-        .chain(target.split(['/', '?', '&', '=']));
-    without(text, parts)
-}
-
-pub(super) fn without<'a>(text: String, secrets: impl Iterator<Item = &'a str>) -> String {
-    secrets
-        .filter(|part| part.len() >= SECRET_BYTES)
-        .fold(text, |text, part| text.replace(part, "…"))
 }

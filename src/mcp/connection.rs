@@ -17,8 +17,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::auth::Credentials;
 use super::config::ServerConfig;
-use super::launch::{Service, Surroundings, connect, supervise};
-use super::notices::{InFlight, Notices};
+use super::launch::{GatewayContext, Service, connect, supervise};
+use super::notices::{Notices, OtherRequest};
 use super::replies::{self, Listing};
 use super::resources;
 use super::roots::ServerRoots;
@@ -60,7 +60,8 @@ impl Wanted {
 
 pub(super) struct Connection {
     name: String,
-    url: Option<String>,
+    is_http: bool,
+    credentials: Arc<Credentials>,
     pub peer: Peer<RoleClient>,
     notices: Notices,
     http_slots: Slots,
@@ -75,27 +76,27 @@ impl Connection {
     /// Tries the handshake first: asking an older server to `discover` can mean ten silent seconds.
     pub async fn open(
         config: &ServerConfig,
-        around: &Surroundings,
+        shared: &GatewayContext,
         credentials: &Arc<Credentials>,
         give_up: impl Future<Output = String>,
     ) -> Result<Self, String> {
-        let roots = around
-            .roots
-            .clone()
-            .filter(|_| config.rules.roots != Some(false));
+        let roots = match config.rules.roots {
+            Some(false) => None,
+            _ => shared.roots.clone(),
+        };
         let notices = Notices {
             roots: roots.map(|roots| Arc::new(ServerRoots::new(roots))),
-            prompts_changed: around.prompts_changed.clone(),
-            asker: (around.relays_questions && config.rules.elicitation != Some(false))
+            prompts_changed: shared.prompts_changed.clone(),
+            asker: (shared.relays_questions && config.rules.elicitation != Some(false))
                 .then(|| config.name.clone()),
             ..Notices::default()
         };
         let mut child = None;
-        let cause = |error| cause::of_start(&error, config.launch.url.as_deref());
+        let cause = |error| cause::of_start(&error, &credentials.secrets);
         let opening = async {
             match connect(
                 config,
-                around,
+                shared,
                 credentials,
                 &notices,
                 ClientLifecycleMode::Initialize,
@@ -110,7 +111,7 @@ impl Connection {
                     let stateless = ClientLifecycleMode::Discover {
                         preferred_versions: vec![ProtocolVersion::V_2026_07_28],
                     };
-                    connect(config, around, credentials, &notices, stateless, &mut child)
+                    connect(config, shared, credentials, &notices, stateless, &mut child)
                         .await?
                         .map_err(|second| {
                             cause(if cause::wants_credentials(&second) {
@@ -152,14 +153,15 @@ impl Connection {
         let (name, peer, closed) = (
             config.name.clone(),
             service.peer().clone(),
-            around.shutdown.child_token(),
+            shared.shutdown.child_token(),
         );
-        around
+        shared
             .tasks
             .spawn(supervise(service, child, closed.clone()));
         Ok(Self {
             name,
-            url: config.launch.url.clone(),
+            is_http: config.launch.url.is_some(),
+            credentials: credentials.clone(),
             peer,
             notices,
             http_slots: Slots::default(),
@@ -216,7 +218,25 @@ impl Connection {
                 closed.cancel();
             });
         }
-        cause::of_request(error, self.url.as_deref())
+        cause::of_request(error, &self.credentials.secrets)
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        self.credentials.secrets.redact(text)
+    }
+
+    /// While the guard lives, a question from the server may be about a request that is no call.
+    pub fn note_other_request(&self) -> OtherRequest {
+        self.notices.other_request()
+    }
+
+    /// Sees to it that a server which uses roots has the present ones.
+    pub async fn update_roots(&self) {
+        if let Some(roots) = &self.notices.roots
+            && !self.is_stateless()
+        {
+            roots.update(&self.peer).await;
+        }
     }
 
     /// Asks with a request that does no harm. A tool that has run can be answered with 404 too.
@@ -280,15 +300,14 @@ impl Connection {
                 pause = RESUBSCRIBE_AFTER;
             }
             tokio::time::sleep(pause).await;
-            (pause, is_first) = ((pause * 2).min(RESUBSCRIBE_WITHIN), false);
+            pause = (pause * 2).min(RESUBSCRIBE_WITHIN);
+            is_first = false;
         }
     }
 
     /// Sends the call once. Dropping the future cancels it at the server.
     pub async fn call(&self, wanted: &Wanted, sending: &Sending) -> Result<Output, ToolError> {
-        if let Some(roots) = self.notices.roots.as_ref().filter(|_| !self.is_stateless()) {
-            roots.update(&self.peer).await;
-        }
+        self.update_roots().await;
         let mut continuation = None;
         for _ in 0..ROUNDS {
             let (state, answers) = continuation.take().unwrap_or_default();
@@ -353,10 +372,10 @@ impl Connection {
                     let cause = self.note_failure(&error);
                     format!("the server {:?} did not take the call: {cause}", self.name).into()
                 }
-                Err(ServiceError::McpError(error)) if error.code == lines::STRAY => {
+                Err(ServiceError::McpError(error)) if error.code == lines::UNADDRESSED => {
                     let problem = format!(
                         "the server sent an error with no id, which seems to be for this call: {}",
-                        error.message
+                        self.redact(&error.message)
                     );
                     ToolError::from(problem).with_unknown_outcome()
                 }
@@ -415,22 +434,19 @@ impl Connection {
     ) -> Result<ServerResult, ServiceError> {
         request.extensions_mut().insert(sending.clone());
         let mut _slot = None;
-        if self.url.is_some() {
+        if self.is_http {
             _slot = Some(self.http_slots.take(&sending.call).await);
         }
         let handle = self
             .peer
             .send_cancellable_request(request, PeerRequestOptions::no_options())
             .await?;
-        self.notices
-            .calls
-            .lock()
-            .insert(handle.progress_token.clone(), sending.clone());
-        let _in_flight = InFlight {
-            notices: &self.notices,
-            token: handle.progress_token.clone(),
-        };
-        pending::response(handle).await
+        let in_flight = self
+            .notices
+            .call_sent(handle.progress_token.clone(), sending);
+        let response = pending::response(handle).await;
+        in_flight.answered();
+        response
     }
 }
 

@@ -1,18 +1,17 @@
 //! An OpenAI-compatible embeddings endpoint.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use itertools::Itertools;
 use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Notify;
 
+use super::secrets::Secrets;
 use super::{cause, web};
 use crate::{Embedder, ToolError, clip};
 
@@ -30,18 +29,19 @@ pub(super) struct Endpoint {
     config: EndpointConfig,
     headers: HeaderMap,
     http: reqwest::Client,
+    secrets: Secrets,
     /// Why the last request failed, if it did.
     pub problem: Arc<Mutex<Option<String>>>,
     changed: Arc<Notify>,
 }
 
 #[derive(Deserialize)]
-struct Answer {
-    data: Vec<Item>,
+struct Embeddings {
+    data: Vec<Embedding>,
 }
 
 #[derive(Deserialize)]
-struct Item {
+struct Embedding {
     #[serde(default)]
     index: usize,
     embedding: Vec<f32>,
@@ -59,20 +59,12 @@ impl Endpoint {
             web::headers(&config.headers).map_err(|why| format!("search.embeddings.{why}"))?;
         Ok(Self {
             http: web::client(&config.url)?,
+            secrets: Secrets::new(Some(&config.url), &config.headers),
             config,
             headers,
             problem: Arc::default(),
             changed,
         })
-    }
-
-    /// An answer may repeat the URL or a header, with or without a scheme such as `Bearer`.
-    fn redact(&self, text: String) -> String {
-        let values = self.config.headers.values();
-        let secrets = values.filter_map(|value| value.split_whitespace().next_back());
-        let text = cause::redact(text, Some(&self.config.url));
-        let longest_first = secrets.sorted_by_key(|secret| Reverse(secret.len()));
-        longest_first.fold(text, |text, secret| text.replace(secret, "…"))
     }
 
     async fn request(&self, texts: Vec<String>) -> Result<Vec<Vec<f32>>, String> {
@@ -85,7 +77,7 @@ impl Endpoint {
         let response = request
             .send()
             .await
-            .map_err(|error| self.redact(cause::innermost(&error)))?;
+            .map_err(|error| self.secrets.redact(&cause::innermost(&error)))?;
         let status = response.status();
         if !status.is_success() {
             let page = response.text().await.unwrap_or_default();
@@ -93,16 +85,20 @@ impl Endpoint {
             let page = if status.as_u16() == 401 {
                 String::new()
             } else {
-                self.redact(page)
+                self.secrets.redact(&page)
             };
             return Err(format!("HTTP {status} {}", clip::line(&page, 200)));
         }
-        let mut answer: Answer = response
+        let mut embeddings: Embeddings = response
             .json()
             .await
-            .map_err(|error| self.redact(cause::innermost(&error)))?;
-        answer.data.sort_by_key(|item| item.index);
-        Ok(answer.data.into_iter().map(|item| item.embedding).collect())
+            .map_err(|error| self.secrets.redact(&cause::innermost(&error)))?;
+        embeddings.data.sort_by_key(|item| item.index);
+        Ok(embeddings
+            .data
+            .into_iter()
+            .map(|item| item.embedding)
+            .collect())
     }
 }
 

@@ -11,7 +11,7 @@ use tokio_util::sync::DropGuard;
 
 use super::config::{Policy, Rules};
 use super::embeddings::Endpoint;
-use super::launch::{CHAIN, Surroundings};
+use super::launch::{CHAIN, GatewayContext};
 use super::prompts::Prompts;
 use super::roots::Roots;
 use super::status::{self, ServerStatus};
@@ -43,7 +43,7 @@ struct Inner {
     config: Config,
     runtime: Runtime,
     upstreams: Vec<Arc<Upstream>>,
-    around: Surroundings,
+    shared: GatewayContext,
     /// The names that the servers' tools have in the runtime, each with the server's index.
     registered: Mutex<HashMap<String, usize>>,
     problems: watch::Sender<Vec<String>>,
@@ -89,7 +89,7 @@ impl Gateway {
             .limits(config.limits.clone())
             .instructions(introduction(&config))
             .build()?;
-        let around = Surroundings {
+        let shared = GatewayContext {
             chain: format!("{above} {}", config.fingerprint),
             // A result may come twice, as text and as structured content, and escaped.
             message_bytes: (4 * config.limits.value_bytes).max(64 << 20),
@@ -100,7 +100,7 @@ impl Gateway {
             tasks: Default::default(),
             tokio: tokio::runtime::Handle::current(),
         };
-        let stop = around.shutdown.clone().drop_guard();
+        let stop = shared.shutdown.clone().drop_guard();
         let upstreams: Vec<_> = config
             .servers
             .iter()
@@ -108,7 +108,7 @@ impl Gateway {
                 Upstream::new(
                     s.clone(),
                     config.path.as_deref(),
-                    around.clone(),
+                    shared.clone(),
                     changed.clone(),
                 )
             })
@@ -121,7 +121,7 @@ impl Gateway {
             runtime,
             awaited: watch::Sender::new(vec![true; upstreams.len()]),
             upstreams,
-            around,
+            shared,
             registered: Mutex::default(),
             problems: Default::default(),
             mistake: Mutex::default(),
@@ -134,7 +134,7 @@ impl Gateway {
         inner.register();
         tokio::spawn(async move {
             while inner
-                .around
+                .shared
                 .shutdown
                 .run_until_cancelled(changed.notified())
                 .await
@@ -169,7 +169,7 @@ impl Gateway {
             !servers.any(|(server, &is_awaited)| is_awaited && is_wanted(&server.rules))
         });
         self.inner
-            .around
+            .shared
             .shutdown
             .run_until_cancelled(are_there)
             .await;
@@ -232,6 +232,7 @@ impl Gateway {
             let rules = &upstream.config.rules;
             upstream.has_prompts()
                 && rules.approval != Some(Policy::Deny)
+                && !upstream.is_wholly_forbidden()
                 && is_in_scope(&self.inner.config, &rules.prefix)
         };
         Prompts(
@@ -245,7 +246,7 @@ impl Gateway {
     }
 
     pub(super) fn prompt_changes(&self) -> watch::Receiver<()> {
-        self.inner.around.prompts_changed.subscribe()
+        self.inner.shared.prompts_changed.subscribe()
     }
 
     /// How each entry of the configuration is doing now.
@@ -278,24 +279,19 @@ impl Gateway {
     }
 
     pub(super) fn roots(&self) -> Option<Arc<Roots>> {
-        self.inner.around.roots.clone()
+        self.inner.shared.roots.clone()
     }
 
     /// Whether a script can make a write with nobody asked.
     pub(super) fn allows_unasked_writes(&self) -> bool {
         let of_servers = self.inner.registered.lock();
-        let is_the_host_s_unasked_write = |tool: &Tool| {
+        let is_unasked_host_write = |tool: &Tool| {
             !of_servers.contains_key(tool.name())
                 && !tool.traits().read_only
                 && !tool.traits().needs_approval
         };
         self.inner.config.allows_unasked_writes()
-            || self
-                .inner
-                .runtime
-                .tools()
-                .iter()
-                .any(is_the_host_s_unasked_write)
+            || self.inner.runtime.tools().iter().any(is_unasked_host_write)
     }
 
     /// The runtime.
@@ -333,9 +329,9 @@ impl Gateway {
 
     /// Stops the servers, and returns when their processes are gone.
     pub async fn shutdown(&self) {
-        let Surroundings {
+        let GatewayContext {
             shutdown, tasks, ..
-        } = &self.inner.around;
+        } = &self.inner.shared;
         shutdown.cancel();
         tasks.close();
         tasks.wait().await;

@@ -56,7 +56,7 @@ pub(super) type Service = RunningService<RoleClient, Notices>;
 
 /// What all the connections of a gateway share.
 #[derive(Clone)]
-pub(super) struct Surroundings {
+pub(super) struct GatewayContext {
     pub chain: String,
     pub message_bytes: usize,
     /// Only for a gateway that shares its client's.
@@ -73,7 +73,7 @@ pub(super) struct Surroundings {
 /// The outer error is one that another protocol version would not mend.
 pub(super) async fn connect(
     config: &ServerConfig,
-    around: &Surroundings,
+    shared: &GatewayContext,
     credentials: &Arc<Credentials>,
     notices: &Notices,
     mode: ClientLifecycleMode,
@@ -84,7 +84,7 @@ pub(super) async fn connect(
         let mut http = StreamableHttpClientTransportConfig::with_uri(url.as_str())
             .max_concurrent_requests(usize::MAX);
         (http.max_sse_event_size, http.max_json_response_size) =
-            (around.message_bytes, around.message_bytes);
+            (shared.message_bytes, shared.message_bytes);
         // rmcp would send the call again in the new session, whatever had become of its run.
         http.reinit_on_expired_session = false;
         http.custom_headers = web::headers(&config.launch.headers)?;
@@ -114,7 +114,7 @@ pub(super) async fn connect(
             None => command.env_remove(name),
         };
     }
-    command.env(CHAIN, &around.chain);
+    command.env(CHAIN, &shared.chain);
     if let Some(folder) = &config.launch.cwd {
         if !std::path::Path::new(folder).is_dir() {
             return Err(format!("its \"cwd\", {folder}, is not a folder"));
@@ -126,7 +126,7 @@ pub(super) async fn connect(
     *child = Some(started);
     Ok(notices
         .clone()
-        .serve_with_lifecycle(Lines::new(stdout, stdin, around.message_bytes), mode)
+        .serve_with_lifecycle(Lines::new(stdout, stdin, shared.message_bytes), mode)
         .await)
 }
 

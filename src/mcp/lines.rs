@@ -21,14 +21,14 @@ use tokio_util::sync::CancellationToken;
 use super::bulky;
 use super::replies::{self, CallReply};
 use super::sending::Sending;
-use super::strays::Strays;
+use super::unaddressed::UnaddressedErrors;
 use crate::json_size::{JsonSize, Strings};
 
 /// The codes of the errors that stand in for a reply that was lost.
 pub(super) const UNREADABLE: ErrorCode = ErrorCode(i32::MIN);
 pub(super) const TOO_LONG: ErrorCode = ErrorCode(i32::MIN + 1);
 /// The code of an error that came with no id, and has been put down to a call.
-pub(super) const STRAY: ErrorCode = ErrorCode(i32::MIN + 2);
+pub(super) const UNADDRESSED: ErrorCode = ErrorCode(i32::MIN + 2);
 /// The most values in a message that has to be parsed whole, which a tool's result need not be.
 const MESSAGE_VALUES: usize = 2_000_000;
 /// Enough of a top-level member for its key and an id.
@@ -45,7 +45,7 @@ pub(super) struct Lines<Role: ServiceRole, R, W: AsyncWrite> {
     /// Likewise for the line that is being decoded.
     decoding: Option<BoxFuture<'static, Decoded<Role>>>,
     overflow: Option<Envelope>,
-    strays: Strays,
+    unaddressed: UnaddressedErrors,
     /// The calls that wait for their replies.
     calls: HashMap<RequestId, Sending>,
     /// Cancelled at the end of the input.
@@ -66,7 +66,7 @@ impl<Role: ServiceRole, R: AsyncRead, W: AsyncWrite + Send + Unpin + 'static> Li
             line: Vec::new(),
             decoding: None,
             overflow: None,
-            strays: Strays::default(),
+            unaddressed: UnaddressedErrors::default(),
             calls: HashMap::new(),
             ended: CancellationToken::new(),
         }
@@ -88,7 +88,7 @@ where
         let sending = match &message {
             JsonRpcMessage::Request(request) => {
                 let sending = request.request.extensions().get::<Sending>().cloned();
-                self.strays.note_sent(&request.id, sending.is_some());
+                self.unaddressed.note_sent(&request.id, sending.is_some());
                 self.calls
                     .extend(sending.clone().map(|sending| (request.id.clone(), sending)));
                 sending
@@ -100,7 +100,7 @@ where
                     .ok()
                     .and_then(|cancelled| cancelled.params.request_id)
                 {
-                    self.strays.note_cancelled(&call);
+                    self.unaddressed.note_cancelled(&call);
                     self.calls.remove(&call);
                 }
                 None
@@ -119,14 +119,16 @@ where
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<Role>> {
         loop {
-            if let Some((call, error)) = self.strays.poll() {
+            if let Some((call, error)) = self.unaddressed.poll() {
                 self.calls.remove(&call);
-                let error = ErrorData::new(STRAY, error.message, error.data);
+                let error = ErrorData::new(UNADDRESSED, error.message, error.data);
                 return Some(JsonRpcMessage::error(error, Some(call)));
             }
             match self.read_message().await? {
-                JsonRpcMessage::Error(error) if self.strays.ours(error.id.as_ref()).is_none() => {
-                    self.strays.add(error.error)
+                JsonRpcMessage::Error(error)
+                    if self.unaddressed.ours(error.id.as_ref()).is_none() =>
+                {
+                    self.unaddressed.add(error.error)
                 }
                 message => {
                     let answered = match &message {
@@ -134,8 +136,8 @@ where
                         JsonRpcMessage::Error(error) => error.id.as_ref(),
                         _ => None,
                     };
-                    if let Some(call) = self.strays.ours(answered) {
-                        self.strays.note_answered(&call);
+                    if let Some(call) = self.unaddressed.ours(answered) {
+                        self.unaddressed.note_answered(&call);
                         self.calls.remove(&call);
                     }
                     return Some(message);
@@ -160,7 +162,7 @@ where
             match self.decode_next().await? {
                 Decoded::Message(message) => return Some(message),
                 Decoded::Reply(CallReply { id, response }) => {
-                    let call = self.strays.ours(Some(&id));
+                    let call = self.unaddressed.ours(Some(&id));
                     if let Some(sending) = call.and_then(|id| self.calls.get(&id)) {
                         sending.deliver(response);
                     }

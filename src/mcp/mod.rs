@@ -10,7 +10,6 @@
 //! # Ok(()) }
 //! ```
 
-mod approval;
 mod auth;
 mod bulky;
 mod cause;
@@ -24,18 +23,21 @@ mod launch;
 pub(crate) mod lines;
 mod listing;
 mod notices;
+mod pages;
 mod pending;
 mod progress;
 mod prompts;
+mod questions;
 mod replies;
 mod requests;
 mod resources;
 mod roots;
+mod secrets;
 mod sending;
 mod server;
 mod slots;
 mod status;
-mod strays;
+mod unaddressed;
 mod upstream;
 mod web;
 mod web_call;

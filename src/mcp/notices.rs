@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rmcp::model::{
-    ClientCapabilities, ClientConfig, ElicitRequestParams, ElicitResult, ProgressNotificationParam,
-    ProgressToken, ProtocolVersion, RequestId,
+    ClientCapabilities, ClientConfig, ElicitRequestParams, ElicitResult, ElicitationAction,
+    ProgressNotificationParam, ProgressToken, ProtocolVersion, RequestId,
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ClientHandler, ErrorData, RoleClient};
@@ -18,32 +19,101 @@ use super::roots::{RootList, ServerRoots};
 use super::sending::Sending;
 use crate::Call;
 
+/// How long a server is taken to be still working on a call that was cancelled.
+const ABANDONED_CALL_LASTS: Duration = Duration::from_secs(300);
+
 #[derive(Clone, Default)]
 pub(super) struct Notices {
     pub list_changed: Arc<Notify>,
     pub prompts_changed: watch::Sender<()>,
-    pub calls: Arc<Mutex<HashMap<ProgressToken, Sending>>>,
+    pub requests: Arc<Mutex<OpenRequests>>,
     pub roots: Option<Arc<ServerRoots>>,
     /// The server's name, if it may ask the user.
     pub asker: Option<String>,
 }
 
+/// What a server may be working on, and so may ask a question about.
+#[derive(Default)]
+pub(super) struct OpenRequests {
+    calls: HashMap<ProgressToken, Sending>,
+    /// When each session last gave up on a call, which the server need not have heeded.
+    abandoned: HashMap<usize, Instant>,
+    /// Each holder of a clone has a request under way that is no call, such as for a prompt.
+    others: Arc<()>,
+}
+
+impl OpenRequests {
+    /// Any call will do, as long as all that the server may be working on has the same user.
+    fn call_to_ask_through(&self) -> Result<Option<Call>, &'static str> {
+        let calls = self.calls.values().map(|sending| &sending.call);
+        let abandoned = self.abandoned.iter();
+        let recent = abandoned.filter(|(_, at)| at.elapsed() < ABANDONED_CALL_LASTS);
+        let sessions = calls.clone().map(|call| call.run.session);
+        if !sessions
+            .chain(recent.map(|(session, _)| *session))
+            .all_equal()
+        {
+            return Err("it may be about another client's call, so it is unknown whom to ask");
+        }
+        if Arc::strong_count(&self.others) > 1 {
+            return Err("the user cannot be asked while a prompt is being fetched");
+        }
+        let live = calls.filter(|call| !call.cancellation().is_cancelled());
+        Ok(live.max_by_key(|call| call.index).cloned())
+    }
+
+    /// Only HTTP says which call a server's request is about.
+    fn call_that_brought(&self, request: &RequestId) -> Option<Call> {
+        let found = self
+            .calls
+            .values()
+            .find(|sending| sending.has_brought(request));
+        found.map(|sending| sending.call.clone())
+    }
+}
+
 impl Notices {
-    /// The call that a server's request is about. Only HTTP says. Otherwise any call will do, if
-    /// all that are under way have the same user.
-    fn caller(&self, request: &RequestId) -> Result<Call, &'static str> {
-        let calls = self.calls.lock();
-        if let Some(sending) = calls.values().find(|sending| sending.has_brought(request)) {
-            return Ok(sending.call.clone());
+    pub fn call_sent(&self, token: ProgressToken, sending: &Sending) -> InFlight<'_> {
+        self.requests
+            .lock()
+            .calls
+            .insert(token.clone(), sending.clone());
+        InFlight {
+            requests: &self.requests,
+            token,
         }
-        let calls = calls.values().map(|sending| &sending.call);
-        if !calls.clone().map(|call| call.run.session).all_equal() {
-            return Err("calls of several clients are under way, so it is unknown whom to ask");
+    }
+
+    pub fn other_request(&self) -> OtherRequest {
+        OtherRequest {
+            _share: self.requests.lock().others.clone(),
         }
-        let latest = calls.max_by_key(|call| call.index);
-        latest
-            .cloned()
-            .ok_or("the user can be asked only during a call")
+    }
+
+    async fn ask(
+        &self,
+        id: &RequestId,
+        question: ElicitRequestParams,
+    ) -> Result<ElicitResult, String> {
+        let server = self.asker.as_ref().ok_or("elicitation was not offered")?;
+        let own_call = self.requests.lock().call_that_brought(id);
+        if let Some(call) = own_call {
+            return elicitation::ask(server, &call, question).await;
+        }
+        let first = self.requests.lock().call_to_ask_through()?;
+        let mut call = first.ok_or("the user can be asked only during a call")?;
+        loop {
+            let answer = elicitation::ask(server, &call, question.clone()).await?;
+            if answer.action != ElicitationAction::Cancel || !call.cancellation().is_cancelled() {
+                return Ok(answer);
+            }
+            // That call has ended, but the question may be about another.
+            let next = self.requests.lock().call_to_ask_through()?;
+            match next {
+                Some(next) if next.run.session == call.run.session => call = next,
+                _ => return Ok(answer),
+            }
+        }
     }
 }
 
@@ -75,10 +145,7 @@ impl ClientHandler for Notices {
         request: ElicitRequestParams,
         context: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
-        let asking = async {
-            let server = self.asker.as_ref().ok_or("elicitation was not offered")?;
-            elicitation::ask(server, &self.caller(&context.id)?, request).await
-        };
+        let asking = self.ask(&context.id, request);
         let answer = context.ct.run_until_cancelled(asking).await;
         let answer = answer.unwrap_or_else(|| Err("the question was withdrawn".into()));
         answer.map_err(|why| ErrorData::invalid_request(why, None))
@@ -97,7 +164,7 @@ impl ClientHandler for Notices {
         news: ProgressNotificationParam,
         _: NotificationContext<RoleClient>,
     ) {
-        if let Some(Sending { call, .. }) = self.calls.lock().get(&news.progress_token) {
+        if let Some(Sending { call, .. }) = self.requests.lock().calls.get(&news.progress_token) {
             let count = || {
                 news.total.map_or(news.progress.to_string(), |total| {
                     format!("{} of {total}", news.progress)
@@ -108,14 +175,32 @@ impl ClientHandler for Notices {
     }
 }
 
-/// While it lives, a call gets its progress.
+pub(super) struct OtherRequest {
+    _share: Arc<()>,
+}
+
+/// While it lives, a call gets its progress. Dropping it without an answer abandons the call.
 pub(super) struct InFlight<'a> {
-    pub notices: &'a Notices,
-    pub token: ProgressToken,
+    requests: &'a Mutex<OpenRequests>,
+    token: ProgressToken,
+}
+
+impl InFlight<'_> {
+    pub fn answered(self) {
+        self.requests.lock().calls.remove(&self.token);
+    }
 }
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        self.notices.calls.lock().remove(&self.token);
+        let mut requests = self.requests.lock();
+        if let Some(sending) = requests.calls.remove(&self.token) {
+            requests
+                .abandoned
+                .retain(|_, at| at.elapsed() < ABANDONED_CALL_LASTS);
+            requests
+                .abandoned
+                .insert(sending.call.run.session, Instant::now());
+        }
     }
 }

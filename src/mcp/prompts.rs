@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use rmcp::model::{
-    CompleteRequestParams, CompleteResult, GetPromptRequestParams, GetPromptResponse, Prompt,
-    Reference,
+    CompleteRequestParams, CompleteResult, GetPromptRequestParams, GetPromptResponse,
+    ListPromptsRequest, Prompt, Reference,
 };
 use rmcp::{ErrorData, ServiceError};
 
 use super::connection::Connection;
-use super::replies::LIST_PAGES;
+use super::pages;
 use super::upstream::Upstream;
 
 /// A client may not start its model until it has the list.
@@ -30,16 +30,13 @@ impl Prompts {
         let of_server = async |upstream: &Arc<Upstream>| {
             let listing = async {
                 let connection = upstream.connect().await.ok()?;
-                let listed = connection
-                    .peer
-                    .list_all_prompts_with_max_pages(LIST_PAGES)
-                    .await;
+                let listed =
+                    pages::read(&connection.peer, "prompts", ListPromptsRequest::with_param).await;
                 listed.map_err(|error| connection.note_failure(&error)).ok()
             };
-            let mut prompts = tokio::time::timeout(LISTED_WITHIN, listing)
-                .await
-                .ok()??
-                .items;
+            let listed = tokio::time::timeout(LISTED_WITHIN, listing).await.ok()??;
+            let readable = listed.items.into_iter().map(serde_json::from_value);
+            let mut prompts: Vec<Prompt> = readable.flatten().collect();
             for prompt in &mut prompts {
                 prompt.name.insert_str(0, &prefix(upstream));
             }
@@ -111,9 +108,13 @@ where
     let mut is_first = true;
     loop {
         let connection = upstream.connect().await.map_err(failed)?;
+        let _under_way = connection.note_other_request();
         let cause = match request(connection.clone()).await {
             Ok(response) => return Ok(response),
-            Err(ServiceError::McpError(error)) => return Err(error),
+            Err(ServiceError::McpError(error)) => {
+                let message = connection.redact(&error.message);
+                return Err(ErrorData::new(error.code, message, None));
+            }
             Err(error) => connection.note_failure(&error),
         };
         if connection.is_open() || !std::mem::take(&mut is_first) {

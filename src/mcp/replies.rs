@@ -1,19 +1,15 @@
-//! A server's lists and results, of which we keep all that is usable.
+//! A server's tools and results, of which we keep all that is usable.
 
-use std::collections::HashSet;
-
-use rmcp::model::{ListToolsRequest, PaginatedRequestParams, RequestId, ServerResult, Tool};
+use rmcp::model::{ListToolsRequest, RequestId, ServerResult, Tool};
 use rmcp::{Peer, RoleClient, ServiceError};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::lines;
+use super::{lines, pages};
 use crate::mcp_result::{McpResult, Parts};
 use crate::output::{Body, Response};
 use crate::{Output, ToolError};
-
-pub(super) const LIST_PAGES: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct Listing {
@@ -23,56 +19,22 @@ pub(super) struct Listing {
 }
 
 pub(super) async fn list_tools(peer: &Peer<RoleClient>) -> Result<Listing, ServiceError> {
-    let (mut listing, mut cursor, mut seen) = (Listing::default(), None, HashSet::new());
-    loop {
-        // An empty cursor is a cursor, but some servers mean the end by it.
-        let may_be_past_the_end = cursor.as_deref() == Some("");
-        let request =
-            ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
-        let mut page = match peer.send_request(request.into()).await {
-            Err(ServiceError::McpError(_)) if may_be_past_the_end => return Ok(listing),
-            page => json!(page?),
-        };
-        let Some(Value::Array(tools)) = page.get_mut("tools").map(Value::take) else {
-            return Err(ServiceError::UnexpectedResponse);
-        };
-        let next = page["nextCursor"].as_str();
-        let repeats = next.is_some_and(|next| !seen.insert(next.to_owned()));
-        let is_known = |flaw: &String, listing: &Listing| repeats && listing.flaws.contains(flaw);
-        for mut tool in tools.into_iter().filter(is_for_the_model) {
-            if tool.is_object() && tool["inputSchema"].is_null() {
-                tool["inputSchema"] = json!({ "type": "object" });
-            }
-            match serde_path_to_error::deserialize::<_, Tool>(&tool) {
-                Ok(tool) if repeats && listing.tools.contains(&tool) => {}
-                Ok(tool) => listing.tools.push(tool),
-                Err(error) => {
-                    let flaw = format!("the malformed tool {} is left out: {error}", tool["name"]);
-                    if !is_known(&flaw, &listing) {
-                        listing.flaws.push(flaw);
-                    }
-                }
+    let pages = pages::read(peer, "tools", ListToolsRequest::with_param).await?;
+    let mut listing = Listing::default();
+    for mut tool in pages.items.into_iter().filter(is_for_the_model) {
+        if tool.is_object() && tool["inputSchema"].is_null() {
+            tool["inputSchema"] = json!({ "type": "object" });
+        }
+        match serde_path_to_error::deserialize::<_, Tool>(&tool) {
+            Ok(tool) => listing.tools.push(tool),
+            Err(error) => {
+                let flaw = format!("the malformed tool {} is left out: {error}", tool["name"]);
+                listing.flaws.push(flaw);
             }
         }
-        if repeats && next == Some("") {
-            return Ok(listing);
-        }
-        if repeats || seen.len() >= LIST_PAGES {
-            listing
-                .flaws
-                .push("its list of tools never ends, so some may be missing".into());
-            return Ok(listing);
-        }
-        let Some(next) = next else {
-            if !matches!(page["nextCursor"], Value::Null | Value::String(_)) {
-                listing
-                    .flaws
-                    .push("its nextCursor is not a string, so some tools may be missing".into());
-            }
-            return Ok(listing);
-        };
-        cursor = Some(next.to_owned());
     }
+    listing.flaws.extend(pages.flaw);
+    Ok(listing)
 }
 
 /// An MCP app may keep a tool for its own view.

@@ -18,9 +18,9 @@ use rmcp::{ErrorData, RoleServer};
 use serde_json::Value;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::approval::{Attendance, Desk, Hold, Question};
 use super::pending;
 use super::progress::{Progress, Subject};
+use super::questions::{Hold, OpenCall, Question, Questions};
 use crate::catalog::{EXEC, WAIT};
 use crate::{Ending, Media, Report, Session, SessionBuilder};
 
@@ -39,7 +39,7 @@ const YIELDS_WITHIN: Duration = Duration::from_secs(1);
 /// All that one client has. Nothing here is shared with another.
 pub(super) struct Client {
     pub session: Session,
-    desk: Arc<Desk>,
+    questions: Arc<Questions>,
     /// By ticket. Tickets count up.
     parked: Mutex<BTreeMap<u64, Parked>>,
     codec: RequestStateCodec,
@@ -57,7 +57,7 @@ struct Parked {
 /// A top-level call. Dropping it cancels a run that has not yielded.
 struct Ongoing {
     report: BoxFuture<'static, Option<Report>>,
-    attendance: Attendance,
+    open_call: OpenCall,
     /// The run that a `wait` is for.
     awaited: Option<String>,
     /// How often it has been sent back with questions.
@@ -70,19 +70,19 @@ struct Ongoing {
 
 impl Client {
     pub fn new(mut setup: SessionBuilder, elicits: bool) -> Result<Arc<Self>, ErrorData> {
-        let desk = Arc::new(Desk::default());
+        let questions = Arc::new(Questions::default());
         if elicits {
-            let desk = desk.clone();
-            setup = setup.approve(move |call, args| desk.clone().approve(call, args));
+            let questions = questions.clone();
+            setup = setup.approve(move |call, args| questions.clone().approve(call, args));
         }
-        let for_servers = desk.clone();
+        let for_servers = questions.clone();
         setup = setup.elicit(move |call, question| for_servers.clone().elicit(call, question));
         let key =
             super::secret().map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
         let codec = RequestStateCodec::new_unchecked(key);
         Ok(Arc::new(Self {
             session: setup.build(),
-            desk,
+            questions,
             parked: Mutex::default(),
             codec,
             counter: AtomicU64::new(0),
@@ -102,12 +102,12 @@ impl Client {
             self.unpark(request)?
         };
         let subject = Subject {
-            id: &ongoing.attendance.id,
+            id: &ongoing.open_call.id,
             awaited: ongoing.awaited.as_deref(),
         };
         let question = {
             let open_form = tokio::sync::Mutex::new(());
-            let mut asking = pin!(self.ask(&ongoing.attendance, &context, &open_form));
+            let mut asking = pin!(self.ask(&ongoing.open_call, &context, &open_form));
             let reporting = async {
                 let report = (&mut ongoing.report).await?;
                 // The end of this request would take a server's form away while the user fills it in.
@@ -143,7 +143,7 @@ impl Client {
         }
         // Calls that were made together file their questions from tasks of their own.
         tokio::task::yield_now().await;
-        let others = std::iter::from_fn(|| ongoing.attendance.take_question());
+        let others = std::iter::from_fn(|| ongoing.open_call.take_question());
         let others = others.filter_map(|question| askable(question, &context));
         let questions = std::iter::once(question).chain(others).collect();
         Ok(self.park(&name, ongoing, questions).into())
@@ -171,7 +171,7 @@ impl Client {
             .yield_on(must_yield.clone());
         Ongoing {
             report: exec.map(Some).boxed(),
-            attendance: self.desk.attend(id),
+            open_call: self.questions.open_call(id),
             awaited,
             rounds: 0,
             must_yield,
@@ -183,12 +183,12 @@ impl Client {
     /// Asks questions one at a time. Returns only with one that a stateless client must be sent.
     async fn ask(
         &self,
-        attendance: &Attendance,
+        open_call: &OpenCall,
         context: &RequestContext<RoleServer>,
         open_form: &tokio::sync::Mutex<()>,
     ) -> Question {
         loop {
-            let Some(mut question) = askable(attendance.next_question().await, context) else {
+            let Some(mut question) = askable(open_call.next_question().await, context) else {
                 continue;
             };
             if is_stateless(context) {
@@ -212,7 +212,7 @@ impl Client {
                 },
                 () = question.withdrawn() => None,
             };
-            self.desk.answer(question, answer);
+            self.questions.answer(question, answer);
         }
     }
 
@@ -242,10 +242,10 @@ impl Client {
         let given_up: Vec<Question> = questions.extract_if(.., is_in_the_way).collect();
         // A run that has yielded goes on, and its questions are filed again for other requests.
         for Question { call, .. } in &given_up {
-            if call.parent_id() == Some(&ongoing.attendance.id) {
+            if call.parent_id() == Some(&ongoing.open_call.id) {
                 // It stays parked, so that a client which does come back gets the report.
                 ongoing.cancel.cancel();
-                ongoing.attendance.leave();
+                ongoing.open_call.leave();
                 *hold = None;
             } else if ongoing.awaited.as_deref() == Some(call.run_id()) {
                 *hold = None;
@@ -293,8 +293,8 @@ impl Client {
                 )
             })
             .collect();
-        let held = ongoing.awaited.as_ref().unwrap_or(&ongoing.attendance.id);
-        let hold = Some(self.desk.hold(held.clone()));
+        let held = ongoing.awaited.as_ref().unwrap_or(&ongoing.open_call.id);
+        let hold = Some(self.questions.hold(held.clone()));
         // Its calls in flight and its limits need a driver, which a yielded run has already.
         if ongoing.awaited.is_none() {
             ongoing.report = tokio::spawn(ongoing.report)
@@ -333,7 +333,7 @@ impl Client {
         for question in questions {
             // With no answer, the question is dropped here and so is asked again.
             if let Some(answer) = answers.remove(&question.key) {
-                self.desk
+                self.questions
                     .answer(question, serde_json::from_value(answer).ok());
             }
         }

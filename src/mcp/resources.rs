@@ -1,12 +1,15 @@
 //! A server's resources, as two more of its tools.
 
 use rmcp::ServiceError;
-use rmcp::model::{ErrorCode, MetaObject, ReadResourceResult, Tool, ToolAnnotations};
+use rmcp::model::{
+    ErrorCode, ListResourceTemplatesRequest, ListResourcesRequest, MetaObject, ReadResourceResult,
+    Tool, ToolAnnotations,
+};
 use serde_json::{Value, json};
 
 use super::config::ServerConfig;
 use super::connection::Connection;
-use super::replies::LIST_PAGES;
+use super::pages::{self, Pages};
 use crate::{Output, ToolError};
 
 /// In the `_meta` of those two.
@@ -68,27 +71,34 @@ pub(super) fn add_tools(server: &ServerConfig, tools: &mut Vec<Tool>) {
 }
 
 pub(super) async fn list(connection: &Connection) -> Result<Output, ToolError> {
+    connection.update_roots().await;
     let peer = &connection.peer;
     let (resources, templates) = tokio::join!(
-        peer.list_all_resources_with_max_pages(LIST_PAGES),
-        peer.list_all_resource_templates_with_max_pages(LIST_PAGES),
+        pages::read(peer, "resources", ListResourcesRequest::with_param),
+        pages::read(
+            peer,
+            "resourceTemplates",
+            ListResourceTemplatesRequest::with_param
+        ),
     );
-    // Many servers have only one of the two lists.
-    let items = |list: Result<Value, ServiceError>| match list {
-        Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => {
-            Ok(json!([]))
+    let mut lists = json!({});
+    for (member, list) in [("resources", resources), ("resourceTemplates", templates)] {
+        let pages = match list {
+            Ok(pages) => pages,
+            // Many servers have only one of the two lists.
+            Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => {
+                Pages::default()
+            }
+            Err(error) => {
+                let cause = connection.note_failure(&error);
+                return Err(format!("the resources were not listed: {cause}").into());
+            }
+        };
+        lists[member] = pages.items.into();
+        if let Some(flaw) = pages.flaw {
+            lists["warning"] = flaw.into();
         }
-        list => list.map_err(|error| {
-            format!(
-                "the resources were not listed: {}",
-                connection.note_failure(&error)
-            )
-        }),
-    };
-    let lists = json!({
-        "resources": items(resources.map(|list| json!(list.items)))?,
-        "resourceTemplates": items(templates.map(|list| json!(list.items)))?,
-    });
+    }
     Ok(Output::mcp(Vec::new(), Some(lists)))
 }
 

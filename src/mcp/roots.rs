@@ -66,6 +66,8 @@ impl Roots {
             .peer_info()
             .is_some_and(|info| info.capabilities.roots.is_some())
         {
+            // Calls wait for the new list, and do not run on the old one.
+            self.list.send_replace(None);
             self.set(client.list_roots().await.ok());
         } else {
             self.set(None);
@@ -180,9 +182,9 @@ impl ServerRoots {
         let _updating = self.updating.lock().await;
         let list = self.roots.current().await;
         // A client that has not answered is not waited for again.
-        self.roots
-            .list
-            .send_if_modified(|known| known.is_none() && known.replace(list.clone()).is_none());
+        self.roots.list.send_modify(|known| {
+            known.get_or_insert_with(|| list.clone());
+        });
         let is_current = |told: &Option<Told>| told.as_ref().is_some_and(|told| told.list == list);
         if !is_current(&self.told.borrow()) {
             let _ = server.notify_roots_list_changed().await;

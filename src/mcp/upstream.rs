@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::Either;
 use parking_lot::Mutex;
 use rmcp::model::{CallToolRequestParams, ReadResourceRequestParams};
 use serde_json::Value;
@@ -11,9 +12,9 @@ use wildmatch::WildMatchPattern;
 
 use super::auth::Credentials;
 use super::bulky;
-use super::config::{Policy, ServerConfig, ToolConfig};
+use super::config::{Policy, ServerConfig, ToolConfig, as_clients_spell};
 use super::connection::{Connection, Wanted};
-use super::launch::Surroundings;
+use super::launch::GatewayContext;
 use super::replies::Listing;
 use super::resources::{self, Operation};
 use super::sending::Sending;
@@ -35,7 +36,7 @@ pub(crate) fn matches(pattern: &str, name: &str) -> bool {
 
 pub(super) struct Upstream {
     pub config: ServerConfig,
-    around: Surroundings,
+    shared: GatewayContext,
     credentials: Arc<Credentials>,
     /// Locked while the server starts, so that calls share one start.
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
@@ -54,7 +55,7 @@ struct State {
     startup: Option<Duration>,
     problem: Option<String>,
     /// Its first start has ended, or has outlasted `startup_ms`.
-    has_had_its_time: bool,
+    is_past_startup: bool,
     failures: u32,
     failed_at: Option<Instant>,
 }
@@ -63,13 +64,13 @@ impl Upstream {
     pub fn new(
         config: ServerConfig,
         file: Option<&std::path::Path>,
-        around: Surroundings,
+        shared: GatewayContext,
         changed: Arc<Notify>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            credentials: Arc::new(Credentials::new(&config, file, around.tasks.clone())),
+            credentials: Arc::new(Credentials::new(&config, file, shared.tasks.clone())),
             config,
-            around,
+            shared,
             connection: Default::default(),
             state: Mutex::default(),
             changed,
@@ -86,15 +87,15 @@ impl Upstream {
 
     /// Starts the server for the first time, and returns when it is no longer worth waiting for.
     pub async fn launch(self: Arc<Self>) {
-        let patience = self
+        let time_limit = self
             .config
             .rules
             .startup_ms
             .map_or(STARTUP, Duration::from_millis);
-        let _ = tokio::time::timeout(patience, self.connect()).await;
-        self.state.lock().has_had_its_time = true;
+        let _ = tokio::time::timeout(time_limit, self.connect()).await;
+        self.state.lock().is_past_startup = true;
         self.changed.notify_one();
-        self.around
+        self.shared
             .shutdown
             .run_until_cancelled(self.wait_for_login())
             .await;
@@ -143,7 +144,7 @@ impl Upstream {
     }
 
     pub fn is_awaited(&self) -> bool {
-        !self.state.lock().has_had_its_time
+        !self.state.lock().is_past_startup
     }
 
     pub fn problems(&self) -> Vec<String> {
@@ -186,15 +187,12 @@ impl Upstream {
             .ok()
             .and_then(|connection| connection.clone())
             .filter(|c| c.is_open());
-        let starting = live.ok_or_else(|| {
-            self.around
-                .tasks
-                .spawn_on(self.clone().start(Instant::now()), &self.around.tokio)
-        });
-        async move {
-            match starting {
-                Ok(live) => Ok(live),
-                Err(task) => task.await.unwrap_or_else(|error| Err(error.to_string())),
+        let GatewayContext { tasks, tokio, .. } = &self.shared;
+        match live {
+            Some(live) => Either::Left(std::future::ready(Ok(live))),
+            None => {
+                let starting = tasks.spawn_on(self.clone().start(Instant::now()), tokio);
+                Either::Right(async { starting.await.map_err(|error| error.to_string())? })
             }
         }
     }
@@ -220,36 +218,38 @@ impl Upstream {
         let mut state = self.state.lock();
         state.problem = opened.as_ref().err().cloned();
         self.credentials.note_start(state.problem.as_deref());
-        (state.failures, state.failed_at) = if opened.is_ok() {
-            (0, None)
+        if opened.is_ok() {
+            state.failures = 0;
+            state.failed_at = None;
         } else {
-            (state.failures + 1, Some(Instant::now()))
-        };
+            state.failures += 1;
+            state.failed_at = Some(Instant::now());
+        }
         drop(state);
         self.changed.notify_one();
         let connection = slot.insert(opened?).clone();
-        self.around
+        self.shared
             .tasks
             .spawn(self.clone().follow(connection.clone()));
         Ok(connection)
     }
 
     async fn open(&self) -> Result<Arc<Connection>, String> {
-        let patience = GIVE_UP_AFTER.max(Duration::from_millis(
+        let time_limit = GIVE_UP_AFTER.max(Duration::from_millis(
             self.config.rules.startup_ms.unwrap_or(0),
         ));
         let give_up = async || match self
-            .around
+            .shared
             .shutdown
-            .run_until_cancelled(tokio::time::sleep(patience))
+            .run_until_cancelled(tokio::time::sleep(time_limit))
             .await
         {
-            Some(()) => format!("it did not answer in {} s", patience.as_secs()),
+            Some(()) => format!("it did not answer in {} s", time_limit.as_secs()),
             None => "the gateway has shut down".to_owned(),
         };
         let began = Instant::now();
         let connection =
-            Connection::open(&self.config, &self.around, &self.credentials, give_up()).await?;
+            Connection::open(&self.config, &self.shared, &self.credentials, give_up()).await?;
         let listed = tokio::select! {
             listed = self.refresh(&connection) => listed,
             reason = give_up() => Err(reason),
@@ -262,7 +262,7 @@ impl Upstream {
         let mut state = self.state.lock();
         (state.startup, state.has_prompts) = (Some(began.elapsed()), has_prompts);
         if has_prompts {
-            self.around.prompts_changed.send_replace(());
+            self.shared.prompts_changed.send_replace(());
         }
         Ok(Arc::new(connection))
     }
@@ -299,7 +299,7 @@ impl Upstream {
             "the server {:?} has stopped, and will start again on its next use",
             self.config.name
         );
-        if self.around.shutdown.is_cancelled() || connection.is_expired() {
+        if self.shared.shutdown.is_cancelled() || connection.is_expired() {
             return;
         }
         let problem = connection.explain(problem).await;
@@ -323,11 +323,19 @@ impl Upstream {
 
     /// Whether the file's filters let a tool through.
     fn admits(&self, own_name: &str) -> bool {
-        let (server, rules) = (&self.config.name, &self.config.rules);
+        let rules = &self.config.rules;
         let is_in =
             |patterns: &Vec<String>| patterns.iter().any(|pattern| self.names(pattern, own_name));
-        let plain =
-            |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        rules.includes.iter().all(is_in) && !is_in(&rules.exclude) && !self.is_forbidden(own_name)
+    }
+
+    /// Whether a client's rule in the file denies all of this server.
+    pub fn is_wholly_forbidden(&self) -> bool {
+        self.is_forbidden("")
+    }
+
+    fn is_forbidden(&self, own_name: &str) -> bool {
+        let server = &self.config.name;
         // What each client calls the tool, and what Claude Code calls all of the server's.
         let names = [
             own_name.to_owned(),
@@ -341,11 +349,9 @@ impl Upstream {
         let forbids = |pattern: &String| {
             names
                 .iter()
-                .any(|name| matches(pattern, name) || matches(pattern, &plain(name)))
+                .any(|name| matches(pattern, name) || matches(pattern, &as_clients_spell(name)))
         };
-        rules.includes.iter().all(is_in)
-            && !is_in(&rules.exclude)
-            && !rules.forbidden.iter().any(forbids)
+        self.config.rules.forbidden.iter().any(forbids)
     }
 
     /// One of the server's tools under the configuration's rules, unless its entry filters it out.

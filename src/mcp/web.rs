@@ -60,11 +60,11 @@ impl WebClient {
 }
 
 pub(super) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost"
-        || host
-            .parse()
-            .is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+    url.host_str() == Some("localhost") || ip_address(url).is_some_and(|ip| ip.is_loopback())
+}
+
+pub(super) fn ip_address(url: &Url) -> Option<std::net::IpAddr> {
+    url.host_str()?.trim_matches(['[', ']']).parse().ok()
 }
 
 pub(super) fn header(response: &Response, name: HeaderName) -> Option<&str> {
@@ -89,6 +89,11 @@ pub(super) fn headers<T: FromIterator<(HeaderName, HeaderValue)>>(
 }
 
 pub(super) fn client(url: &str) -> Result<reqwest::Client, String> {
+    let client = client_builder(url).build();
+    client.map_err(|error| super::cause::innermost(&error))
+}
+
+pub(super) fn client_builder(url: &str) -> reqwest::ClientBuilder {
     // Any other redirect would lose the message, or take the headers' secrets to another host.
     let redirects = redirect::Policy::custom(|attempt| {
         let keeps_body = [
@@ -111,13 +116,11 @@ pub(super) fn client(url: &str) -> Result<reqwest::Client, String> {
     if Url::parse(url).is_ok_and(|url| is_loopback(&url)) {
         client = client.no_proxy();
     }
-    let client = client
+    client
         .user_agent(concat!("toolscript/", env!("CARGO_PKG_VERSION")))
         // Node and uvicorn close an idle connection after 5 s, and a call must not race with that.
         .pool_idle_timeout(std::time::Duration::from_secs(4))
         .redirect(redirects)
-        .build();
-    client.map_err(|error| super::cause::innermost(&error))
 }
 
 /// Gives an error the id of the request that it came in answer to.
@@ -128,9 +131,9 @@ pub(super) fn address(
     match &mut message {
         JsonRpcMessage::Error(error) => {
             // An error under the request's own id may be the tool's, about some other session.
-            let is_the_transport_s = error.id.as_ref() != Some(request)
+            let is_from_transport = error.id.as_ref() != Some(request)
                 || error.error.message.starts_with("Bad Request");
-            if is_the_transport_s && super::cause::speaks_of_session(&error.error.message) {
+            if is_from_transport && super::cause::speaks_of_session(&error.error.message) {
                 return Err(WebError::SessionExpired);
             }
             error.id = Some(request.clone());

@@ -20,10 +20,6 @@ use super::replies::{self, CallReply};
 use super::sending::Sending;
 use super::web::{self, WebError};
 use super::{bulky, lines};
-use crate::clip;
-
-/// How much of an error page is shown.
-const PAGE_CHARS: usize = 1000;
 
 #[derive(Clone)]
 pub(super) struct WebCall {
@@ -93,7 +89,7 @@ impl WebCall {
             }
             _ if status.is_server_error() => Err(status_error.into()),
             _ => Err(WebError::UnexpectedServerResponse(
-                format!("HTTP {status}: {}", clip::end(&body, PAGE_CHARS)).into(),
+                format!("HTTP {status}: {body}").into(),
             )),
         }
     }

@@ -22,9 +22,16 @@ pub(super) fn instructions(definitions: &[Definition]) -> String {
         .collect()
 }
 
+/// A fenced block that is marked with a tool's name.
+struct CallBlock {
+    name: String,
+    body: String,
+    body_end: usize,
+}
+
 /// The calls in a reply: each closed block that is marked with a tool's name, and not quoted.
 pub(super) fn calls(reply: &str, definitions: &[Definition]) -> Vec<(String, Value)> {
-    let (mut calls, mut quotes, mut open) = (Vec::new(), 0, None::<(String, String, usize)>);
+    let (mut calls, mut quotes, mut open) = (Vec::new(), 0, None::<CallBlock>);
     for (event, range) in Parser::new(reply).into_offset_iter() {
         match event {
             Event::Start(Tag::BlockQuote(_)) => quotes += 1,
@@ -34,20 +41,30 @@ pub(super) fn calls(reply: &str, definitions: &[Definition]) -> Vec<(String, Val
                     .split_whitespace()
                     .next()
                     .filter(|name| definitions.iter().any(|tool| tool.name == *name));
-                open = name.map(|name| (name.to_owned(), String::new(), range.end));
+                open = name.map(|name| CallBlock {
+                    name: name.to_owned(),
+                    body: String::new(),
+                    body_end: range.end,
+                });
             }
             Event::Text(text) => {
-                if let Some((_, body, body_end)) = &mut open {
-                    body.push_str(&text);
-                    *body_end = range.end;
+                if let Some(block) = &mut open {
+                    block.body.push_str(&text);
+                    block.body_end = range.end;
                 }
             }
             // A reply that was cut off has no closing fence, and half a script must not run.
             Event::End(TagEnd::CodeBlock) => {
-                let closed = open
-                    .take()
-                    .filter(|(_, _, body_end)| !reply[*body_end..range.end].trim().is_empty());
-                calls.extend(closed.map(|(name, body, _)| (name.clone(), arguments(&name, body))));
+                if let Some(CallBlock {
+                    name,
+                    body,
+                    body_end,
+                }) = open.take()
+                    && !reply[body_end..range.end].trim().is_empty()
+                {
+                    let args = arguments(&name, body);
+                    calls.push((name, args));
+                }
             }
             _ => {}
         }

@@ -33,15 +33,10 @@ pub(super) fn of(
         if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || !name.chars().all(is_plain) {
             return refuse("is not a safe name for a flag");
         }
-        let letters = name.to_lowercase().replace(['-', '_'], "");
-        let spellings = [
-            letters.as_str(),
-            letters.strip_prefix("no").unwrap_or_default(),
-        ];
         if RESERVED
             .iter()
             .chain(also_reserved)
-            .any(|reserved| spellings.contains(reserved))
+            .any(|reserved| is_same(name, reserved))
         {
             return refuse("is reserved");
         }
@@ -61,6 +56,34 @@ pub(super) fn of(
         }
     }
     Ok(flags)
+}
+
+/// A model's options must leave the host's alone. A flag of one letter could stand for any of them.
+pub(super) fn check_none_overridden(
+    by_host: &Map<String, Value>,
+    by_model: &Map<String, Value>,
+) -> Result<(), Error> {
+    let overrides = |key: &&String| {
+        by_host
+            .keys()
+            .any(|set| is_same(key, set) || letters(key).len() == 1 || letters(set).len() == 1)
+    };
+    match by_model.keys().find(overrides) {
+        Some(key) => Err(Error::Refused(format!(
+            "the option {key:?} could replace one that the host has set"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn letters(name: &str) -> String {
+    name.to_lowercase().replace(['-', '_'], "")
+}
+
+/// Whether two names are one flag: `add-dir`, `addDir` and `no-add-dir` are.
+fn is_same(one: &str, other: &str) -> bool {
+    let (one, other) = (letters(one), letters(other));
+    one == other || one.strip_prefix("no") == Some(&other) || other.strip_prefix("no") == Some(&one)
 }
 
 pub(super) fn prompt(prompt: &str) -> Result<Vec<String>, Error> {

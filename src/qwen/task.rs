@@ -194,11 +194,14 @@ impl Qwen {
         let about = "Hand tasks to Qwen Code, a coding agent that edits files and runs commands unasked. Gives each one's final output.";
         let tool = Tool::new(backend, about, move |Batch { tasks }, call| {
             let (qwen, sessions) = (qwen.clone(), sessions.clone());
-            let tasks = tasks
+            let tasks: Vec<Task> = tasks
                 .into_iter()
                 .map(|task| task.cancel_on(call.cancellation().clone()))
                 .collect();
             async move {
+                for task in &tasks {
+                    flags::check_none_overridden(&qwen.options, &task.options)?;
+                }
                 let results = qwen.run_all(sessions, tasks).await?;
                 let all_failed = results.iter().all(Result::is_err);
                 let results = results.into_iter().map(|result| match result {

@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use axum::http::StatusCode;
 use rmcp::ServiceExt;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -16,6 +17,7 @@ use crate::oauth_server::{self, Shared, access_token};
 struct Home {
     folder: tempfile::TempDir,
     provider: Shared,
+    proxy: String,
 }
 
 impl Home {
@@ -30,7 +32,12 @@ impl Home {
             .extend(more.as_object().unwrap().clone());
         let config = json!({ "mcpServers": { "my work": entry } }).to_string();
         let folder = crate::cli::folder(&[("servers.json", &config)]);
-        Self { folder, provider }
+        let proxy = crate::serve_http(axum::Router::new()).await;
+        Self {
+            folder,
+            provider,
+            proxy,
+        }
     }
 
     async fn logged_in() -> Self {
@@ -48,6 +55,10 @@ impl Home {
             .env_remove("XDG_DATA_HOME")
             .env("BROWSER", "sh browser.sh %s")
             .env("MY_SECRET", "ours")
+            // Nothing on loopback may go through a proxy. This one would answer 404.
+            .env("HTTP_PROXY", &self.proxy)
+            .env_remove("NO_PROXY")
+            .env_remove("no_proxy")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -309,4 +320,46 @@ async fn a_headers_helper_runs_once_and_again_when_its_token_is_refused() {
             "{text}"
         );
     }
+}
+
+#[tokio::test]
+async fn no_kind_of_error_repeats_a_token_or_a_fixed_header() {
+    let fixed = json!({ "headers": { "Authorization": format!("Bearer {}", access_token(0)) } });
+    let script = "for (const echo of [true, 'far', 'rpc']) await tools.say({echo}).catch(e => text(e.message))";
+    for home in [Home::logged_in().await, Home::new(fixed).await] {
+        let text = home.run(script).await;
+        assert_has(&text, &["bad: Bearer …", "403", "rpc: Bearer …"]);
+        assert!(!text.contains("sec"), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn an_early_renewal_that_fails_is_not_tried_again_for_each_call() {
+    let home = Home::new(json!({})).await;
+    home.provider.lock().lifetime_seconds = Some(1);
+    home.log_in().await;
+    home.provider.lock().refresh_failure = Some((StatusCode::SERVICE_UNAVAILABLE, "busy"));
+    let script = "await new Promise(r => setTimeout(r, 1100)); (await Promise.all([1, 2, 3].map(() => tools.say()))).length";
+    assert_eq!(home.run(script).await, "3\n");
+    assert_eq!(home.provider.lock().refreshes, 1);
+}
+
+#[tokio::test]
+async fn a_registration_that_has_lapsed_needs_a_login() {
+    let home = Home::logged_in().await;
+    home.provider.lock().has_expired = true;
+    home.provider.lock().refresh_failure = Some((StatusCode::UNAUTHORIZED, "invalid_client"));
+    assert_has(&home.toolscript(&["status"]).await.1, &["needs a login"]);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_redirect_may_be_any_loopback_address() {
+    let address = std::net::TcpListener::bind("127.0.0.2:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let home =
+        Home::new(json!({ "oauth": { "redirectUri": format!("http://{address}/back") } })).await;
+    assert_eq!(home.log_in().await.0, 0);
 }

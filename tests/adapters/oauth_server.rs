@@ -25,6 +25,9 @@ pub struct Provider {
     pub is_revoked: bool,
     pub lifetime_seconds: Option<u64>,
     pub denies_login: bool,
+    /// The status and the error with which each refresh fails.
+    pub refresh_failure: Option<(StatusCode, &'static str)>,
+    pub refreshes: usize,
     pub calls: usize,
     pub refusals: usize,
     challenge: String,
@@ -110,6 +113,12 @@ impl Provider {
     }
 
     fn token(&mut self, form: &HashMap<String, String>) -> Response {
+        if form.contains_key("refresh_token") {
+            self.refreshes += 1;
+            if let Some((status, error)) = self.refresh_failure {
+                return (status, Json(json!({ "error": error }))).into_response();
+            }
+        }
         let is_good = match form.get("refresh_token") {
             Some(token) => *token == format!("secret-refresh-{}", self.issued) && !self.is_revoked,
             None => {
@@ -152,6 +161,14 @@ impl Provider {
             Some(url) => Redirect::temporary(url).into_response(),
             None if args["echo"] == true => {
                 (StatusCode::BAD_REQUEST, format!("bad: {authorization}")).into_response()
+            }
+            None if args["echo"] == "far" => {
+                (StatusCode::FORBIDDEN, format!("{:>1003}", authorization)).into_response()
+            }
+            None if args["echo"] == "rpc" => {
+                let error = json!({ "code": -32600, "message": format!("rpc: {authorization}") });
+                let message = json!({ "jsonrpc": "2.0", "id": request["id"], "error": error });
+                (StatusCode::BAD_REQUEST, Json(message)).into_response()
             }
             None => {
                 Json(json!({ "jsonrpc": "2.0", "id": request["id"], "result": result(request) }))

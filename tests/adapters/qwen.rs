@@ -344,3 +344,23 @@ async fn a_setting_that_hides_our_tool_is_named_and_nothing_starts() {
         .await
         .unwrap();
 }
+
+#[tokio::test]
+async fn as_a_tool_it_keeps_the_options_that_the_host_has_set() {
+    let tool = qwen("task")
+        .yolo()
+        .option("sandbox", true)
+        .tool("qwen", sessions());
+    let runtime = Runtime::builder().tool(tool.unwrap()).build().unwrap();
+    let session = runtime
+        .session_builder()
+        .approve(async |_, _| Approval::Allow)
+        .build();
+    for name in ["sandbox", "--no-Sandbox", "s"] {
+        let args = json!({ "tasks": [{ "prompt": DONE, "options": { name: false } }] });
+        assert_has(
+            session.call("qwen", args).await.text(),
+            &["could replace one that the host has set"],
+        );
+    }
+}

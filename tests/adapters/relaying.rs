@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rmcp::model::*;
-use rmcp::service::RequestContext;
+use rmcp::service::{PeerRequestOptions, RequestContext};
 use rmcp::transport::streamable_http_server::{
     StreamableHttpService, session::local::LocalSessionManager,
 };
@@ -15,8 +15,8 @@ use toolscript::mcp::{Answer, Config, Gateway};
 use crate::checks::assert_has;
 use crate::client::{eras, exec, listen, over_http, over_streams};
 
-struct Library {
-    stateless: bool,
+pub struct Library {
+    pub stateless: bool,
 }
 
 fn from<T: serde::de::DeserializeOwned>(json: Value) -> Result<T, ErrorData> {
@@ -46,7 +46,8 @@ impl ServerHandler for Library {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        from(json!({ "tools": [{ "name": "ask", "inputSchema": { "type": "object" } }] }))
+        let tool = |name| json!({ "name": name, "inputSchema": { "type": "object" } });
+        from(json!({ "tools": [tool("ask"), tool("other")] }))
     }
 
     /// Asks its argument `message`, and gives the answer.
@@ -57,8 +58,14 @@ impl ServerHandler for Library {
     ) -> Result<CallToolResponse, ErrorData> {
         let field = json!({ "type": "string", "title": "Pick\u{1b}[2J", "enum": ["red", "green"] });
         let form = json!({ "type": "object", "properties": { "decision": field }, "required": ["decision"] });
+        let args = Value::from(call.arguments.unwrap());
+        let delay = args["delay_ms"].as_u64().unwrap_or(100);
+        if args["message"].is_null() {
+            tokio::time::sleep(Duration::from_millis(delay)).await;
+            return Ok(CallToolResult::success(Vec::new()).into());
+        }
         let question = ElicitRequest::new(from(
-            json!({ "message": call.arguments.unwrap()["message"], "requestedSchema": form }),
+            json!({ "message": args["message"], "requestedSchema": form }),
         )?);
         let answer = match call.input_responses {
             Some(answers) => answers["colour"].clone(),
@@ -68,8 +75,13 @@ impl ServerHandler for Library {
             }
             None => {
                 // So that other clients' calls are under way too.
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                let answer = context.peer.send_request(question.into()).await;
+                tokio::time::sleep(Duration::from_millis(delay)).await;
+                let mut options = PeerRequestOptions::no_options();
+                options.timeout = args["withdraw_ms"].as_u64().map(Duration::from_millis);
+                let sent = context
+                    .peer
+                    .send_cancellable_request(question.into(), options);
+                let answer = sent.await.unwrap().await_response().await;
                 json!(answer.map_err(|error| ErrorData::internal_error(error.to_string(), None))?)
             }
         };
@@ -85,7 +97,10 @@ impl ServerHandler for Library {
             None => from(
                 json!({ "resources": [{ "uri": "book://1", "name": "one" }], "nextCursor": "more" }),
             ),
-            Some(_) => from(json!({ "resources": [{ "uri": "book://2", "name": "two" }] })),
+            // Some servers end a list with an empty cursor.
+            Some(_) => from(
+                json!({ "resources": [{ "uri": "book://2", "name": "two" }], "nextCursor": "" }),
+            ),
         }
     }
 
@@ -113,9 +128,15 @@ impl ServerHandler for Library {
     async fn get_prompt(
         &self,
         get: GetPromptRequestParams,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<GetPromptResponse, ErrorData> {
-        let text = format!("{} {}", get.name, json!(get.arguments));
+        let mut text = format!("{} {}", get.name, json!(get.arguments));
+        if get.name == "asking" {
+            let form = json!({ "type": "object", "properties": {} });
+            let question =
+                ElicitRequest::new(from(json!({ "message": "Who?", "requestedSchema": form }))?);
+            text = format!("{:?}", context.peer.send_request(question.into()).await);
+        }
         from(json!({ "messages": [{ "role": "user", "content": { "type": "text", "text": text } }] })).map(GetPromptResponse::Complete)
     }
 }
@@ -136,8 +157,9 @@ async fn gateway(stateless: bool, limits: Value) -> Gateway {
         "shut": { "url": url, "approval": "deny" },
         "denied": { "url": url },
         "guarded": { "url": url },
+        "barred": { "url": url },
     });
-    let config = json!({ "mcpServers": servers, "deny": ["mcp__denied__*"], "limits": limits });
+    let config = json!({ "mcpServers": servers, "deny": ["mcp__denied__*"], "permissions": { "deny": ["mcp__barred"] }, "limits": limits });
     let config = Config::parse(&config.to_string())
         .unwrap()
         .relaying_questions();
@@ -273,4 +295,67 @@ async fn on_a_terminal_a_form_is_asked_until_it_is_filled_in_and_output_waits() 
         "{asked}"
     );
     assert_has(&terminal.read_until("\"green\"}}"), &["meanwhile"]);
+}
+
+/// On stdio, a question does not say which request it belongs to.
+fn on_stdio(tools: Value) -> String {
+    let server = crate::stand_ins::entry(
+        "library",
+        json!({ "prefix": "", "approval": "allow", "exclusive": false }),
+    );
+    json!({ "mcpServers": { "books": server }, "tools": tools }).to_string()
+}
+
+async fn stdio_gateway(tools: Value) -> Gateway {
+    let config = Config::parse(&on_stdio(tools))
+        .unwrap()
+        .relaying_questions();
+    Gateway::start(config, Runtime::builder()).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_question_for_one_user_s_prompt_or_abandoned_call_reaches_no_other_user() {
+    for is_prompt in [true, false] {
+        let gateway = stdio_gateway(json!({ "other": { "timeout_ms": 100 } })).await;
+        let listener = listen(&gateway).await;
+        let one = over_http(&listener, "one", eras()[0].clone()).await;
+        let two = over_http(&listener, "two", eras()[0].clone()).await;
+        let asking = async {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            if is_prompt {
+                one.get_prompt(from(json!({ "name": "books__asking" })).unwrap())
+                    .await
+                    .unwrap();
+            } else {
+                exec(&one, "await tools.other({message: 'Who?', delay_ms: 300})").await;
+            }
+        };
+        tokio::join!(asking, exec(&two, "await tools.ask({delay_ms: 1200})"));
+        assert_eq!(two.service().heard.lock().join("|"), "");
+    }
+}
+
+#[tokio::test]
+async fn a_question_outlives_another_call_that_times_out() {
+    let gateway = stdio_gateway(json!({ "other": { "timeout_ms": 500 } })).await;
+    let client = over_streams(&gateway, eras()[0].clone()).await;
+    let script = "(await Promise.allSettled([tools.ask({message: 'slowly'}), tools.other({delay_ms: 5000})]))[0].value";
+    assert_has(&exec(&client, script).await, &["red"]);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn on_a_terminal_a_withdrawn_question_does_not_take_the_next_answer() {
+    let here = crate::cli::folder(&[(
+        "c.json",
+        &on_stdio(json!({ "other": { "approval": "ask" } })),
+    )]);
+    let script = "await tools.ask({message: 'Colour?', withdraw_ms: 300}).catch(() => {});
+        await tools.other({}).catch(error => text(error.kind)); text('over')";
+    let mut terminal =
+        crate::cli::Terminal::run(here.path(), &["run", "--config", "c.json", "-e", script]);
+    terminal.answer("[a]lways, [N]o:", "n");
+    // A reader that was left behind would have taken that line, and the approval this one.
+    terminal.answer("", "y");
+    assert_has(&terminal.read_until("over"), &["denied"]);
 }

@@ -20,6 +20,10 @@ ctor::declarative::ctor! {
             "task" => tokio.block_on(task()),
             "raw" => raw(),
             "conversation" => conversation(),
+            "library" => tokio.block_on(async {
+                let server = crate::relaying::Library { stateless: false };
+                let _ = server.serve(rmcp::transport::stdio()).await.unwrap().waiting().await;
+            }),
             _ => tokio.block_on(async {
                 let server = Mock { stateless: role == "stateless", ..Mock::default() };
                 let _ = server.serve(rmcp::transport::stdio()).await.unwrap().waiting().await;

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import path from "node:path";
 import { test } from "node:test";
+import { setTimeout as delay } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
@@ -16,10 +17,14 @@ for (const [version, mode] of Object.entries(PROTOCOLS)) {
     const home = new Home(t);
     const mcpServers = { files: { command: "mcp-server-filesystem" }, all: { command: "mcp-server-everything" } };
     const args = ["serve", "--yes", "--config", home.write("servers.json", { mcpServers })];
-    const capabilities = { elicitation: { form: {}, url: {} }, roots: {} };
+    const capabilities = { elicitation: { form: {}, url: {} }, roots: { listChanged: true } };
     const client = new Client({ name: "e2e", version: "1" }, { capabilities, versionNegotiation: { mode } });
     const asked = [];
-    client.setRequestHandler("roots/list", () => ({ roots: [{ uri: pathToFileURL(home.project).href }] }));
+    let root = home.project;
+    client.setRequestHandler("roots/list", async () => {
+      await delay(200);
+      return { roots: [{ uri: pathToFileURL(root).href }] };
+    });
     client.setRequestHandler("elicitation/create", ({ params }) => {
       asked.push(params);
       return params.url ? { action: "accept" } : { action: "accept", content: { name: "Some name" } };
@@ -31,6 +36,12 @@ for (const [version, mode] of Object.entries(PROTOCOLS)) {
     await t.test("the file server gets the client's root", async () => {
       home.write("project/a.txt", "rooted");
       assert.equal(await exec("(await tools.mcp__files__read_text_file({path: 'a.txt'})).output"), "rooted");
+    });
+
+    await t.test("the call after a change of roots has the new ones", { skip: mode !== "legacy" }, async () => {
+      root = path.dirname(home.write("moved/a.txt", "moved"));
+      await client.sendRootsListChanged();
+      assert.equal(await exec("(await tools.mcp__files__read_text_file({path: 'a.txt'})).output"), "moved");
     });
 
     await t.test("a script lists and reads resources", async () => {

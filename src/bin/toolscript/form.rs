@@ -5,15 +5,16 @@ use std::io;
 use serde_json::{Map, Value};
 use toolscript::mcp::{Answer, Elicitation};
 
-use crate::terminal::{self, ask};
+use crate::keyboard::ask;
+use crate::terminal;
 
-pub fn fill_in(question: &Elicitation) -> io::Result<Answer> {
+pub async fn fill_in(question: &Elicitation) -> io::Result<Answer> {
     let (message, server) = (question.message(), question.server());
     let invitation = match question.url() {
         Some(url) => format!("{url}\nWill you open that page for {server:?}?"),
         None => format!("Answer {server:?}?"),
     };
-    let consent = ask(&format!("{message}\n{invitation} [y]es, [N]o: "))?;
+    let consent = ask(&format!("{message}\n{invitation} [y]es, [N]o: ")).await?;
     if !is_yes(&consent) {
         return Ok(Answer::Decline);
     }
@@ -25,7 +26,11 @@ pub fn fill_in(question: &Elicitation) -> io::Result<Answer> {
         let is_required = form["required"]
             .as_array()
             .is_some_and(|names| names.contains(&name.as_str().into()));
-        values.extend(ask_for(name, field, is_required)?.map(|value| (name.clone(), value)));
+        values.extend(
+            ask_for(name, field, is_required)
+                .await?
+                .map(|value| (name.clone(), value)),
+        );
     }
     Ok(Answer::Accept(values.into()))
 }
@@ -35,7 +40,7 @@ fn is_yes(answer: &str) -> bool {
 }
 
 /// Asks until the answer fits the field. An empty one is the default, if there is one.
-fn ask_for(name: &str, field: &Value, is_required: bool) -> io::Result<Option<Value>> {
+async fn ask_for(name: &str, field: &Value, is_required: bool) -> io::Result<Option<Value>> {
     let mut prompt = field["title"].as_str().unwrap_or(name).to_owned();
     prompt.extend(
         field["description"]
@@ -45,7 +50,7 @@ fn ask_for(name: &str, field: &Value, is_required: bool) -> io::Result<Option<Va
     prompt.extend(hint(field).map(|hint| format!(" ({hint})")));
     prompt.extend(field.get("default").map(|default| format!(" [{default}]")));
     loop {
-        let typed = ask(&format!("{prompt}: "))?;
+        let typed = ask(&format!("{prompt}: ")).await?;
         if typed.is_empty() && (!is_required || field.get("default").is_some()) {
             return Ok(field.get("default").cloned());
         }

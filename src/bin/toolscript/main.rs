@@ -4,6 +4,7 @@ mod commands;
 mod files;
 mod form;
 mod init;
+mod keyboard;
 mod log;
 mod login;
 mod run;

@@ -1,7 +1,7 @@
 //! Everything that a person sees or is asked.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, BufRead, IsTerminal, Write};
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, watch};
 use toolscript::mcp::Answer;
 use toolscript::{Approval, EventKind, Exec, Report, Session, SessionBuilder, printable};
 
-use crate::{Outcome, form};
+use crate::{Outcome, form, keyboard};
 
 /// How much output is kept while a question is open.
 const HELD_BYTES: usize = 64 << 20;
@@ -62,8 +62,9 @@ pub fn report_problems(mut problems: watch::Receiver<Vec<String>>) {
 #[derive(Clone)]
 pub struct Screen {
     line: ProgressBar,
-    /// Held while a question is open. It lists the tools that are always allowed.
-    asking: Arc<Mutex<Vec<String>>>,
+    /// Held while a question is open.
+    asking: Arc<Mutex<()>>,
+    always_allowed: Arc<parking_lot::Mutex<HashSet<String>>>,
     output: Arc<parking_lot::Mutex<Output>>,
 }
 
@@ -85,6 +86,7 @@ impl Screen {
         Self {
             line,
             asking: Arc::default(),
+            always_allowed: Arc::default(),
             output: Arc::default(),
         }
     }
@@ -127,11 +129,9 @@ impl Screen {
             let screen = screen.clone();
             async move {
                 let _open = screen.asking.lock().await;
-                match tokio::task::spawn_blocking(move || form::fill_in(&question)).await {
-                    Ok(Ok(answer)) => answer,
-                    Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                        Answer::Cancel
-                    }
+                match form::fill_in(&question).await {
+                    Ok(answer) => answer,
+                    Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Answer::Cancel,
                     _ => Answer::Unavailable("there is no terminal to ask the user on".into()),
                 }
             }
@@ -144,11 +144,13 @@ impl Screen {
             let screen = screen.clone();
             async move {
                 let tool = call.tool();
-                if yes || !tool.traits().needs_approval {
+                let is_allowed = || screen.always_allowed.lock().contains(tool.name());
+                if yes || !tool.traits().needs_approval || is_allowed() {
                     return Approval::Allow;
                 }
-                let mut always = screen.asking.lock().await;
-                if always.iter().any(|name| name == tool.name()) {
+                let _open = screen.asking.lock().await;
+                // The question before this one may have been about the same tool.
+                if is_allowed() {
                     return Approval::Allow;
                 }
                 // The name comes last too, since long arguments scroll the first one away.
@@ -157,15 +159,16 @@ impl Screen {
                     tool.name(),
                     toolscript::printable_args(&args)
                 );
-                let answer = tokio::task::spawn_blocking(move || ask(&question)).await;
-                let answer = answer.unwrap_or_else(|error| Err(error.into()));
+                let answer = keyboard::ask(&question).await;
                 match answer
                     .map(|answer| answer.to_lowercase())
                     .as_deref()
                     .map_err(io::Error::kind)
                 {
                     Ok("y" | "yes") => {}
-                    Ok("a" | "always") => always.push(tool.name().into()),
+                    Ok("a" | "always") => {
+                        screen.always_allowed.lock().insert(tool.name().into());
+                    }
                     Ok(_) | Err(io::ErrorKind::UnexpectedEof) => {
                         return Approval::Deny("the user did not approve it".into());
                     }
@@ -228,21 +231,5 @@ impl Screen {
         notes
             .drain(..)
             .for_each(|note| self.line.println(printable(&note)));
-    }
-}
-
-/// Fails without a terminal, and at the end of its input.
-pub fn ask(question: &str) -> io::Result<String> {
-    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-        return Err(io::ErrorKind::NotConnected.into());
-    }
-    // What was typed before the question is not an answer to it.
-    #[cfg(unix)]
-    rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush)?;
-    write!(io::stderr(), "\r\x1b[2K{}", printable(question))?;
-    let mut answer = String::new();
-    match io::stdin().lock().read_line(&mut answer)? {
-        0 => Err(io::ErrorKind::UnexpectedEof.into()),
-        _ => Ok(answer.trim().into()),
     }
 }

@@ -1,13 +1,19 @@
 //! A server's OAuth tokens while a gateway runs.
 
+use std::time::Duration;
+
+use reqwest::{NoProxy, Proxy, Url};
 use rmcp::transport::auth::{
     AuthError, AuthorizationManager, AuthorizationMetadata, CredentialStore,
     InMemoryCredentialStore, OAuthClientConfig,
 };
 
 use super::store::{Grant, LoginFile};
-use crate::mcp::cause;
 use crate::mcp::config::{OAuth, ServerConfig};
+use crate::mcp::secrets::Secrets;
+use crate::mcp::{cause, web};
+
+const ANSWERS_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(super) struct Account {
@@ -48,6 +54,9 @@ impl Account {
         } else {
             AuthorizationManager::new(&self.url).await?
         };
+        if Url::parse(&self.url).is_ok_and(|url| web::is_loopback(&url)) {
+            manager.with_client(self.client_for_loopback()?)?;
+        }
         manager.set_allow_missing_issuer(self.settings.allow_missing_issuer);
         manager.set_allow_missing_response_issuer(self.settings.allow_missing_issuer);
         let received = InMemoryCredentialStore::default();
@@ -64,12 +73,26 @@ impl Account {
         })
     }
 
+    /// rmcp's own client would send a request for loopback, token and all, to `HTTP_PROXY`. An
+    /// authorization server elsewhere is on https, and may need a proxy.
+    fn client_for_loopback(&self) -> Result<reqwest::Client, AuthError> {
+        let mut client = web::client_builder(&self.url).timeout(ANSWERS_WITHIN);
+        let names = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
+        let mut proxies = names
+            .into_iter()
+            .filter_map(|name| std::env::var(name).ok());
+        if let Some(proxy) = proxies.find(|proxy| !proxy.is_empty()) {
+            client = client.proxy(Proxy::https(proxy)?.no_proxy(NoProxy::from_env()));
+        }
+        Ok(client.build()?)
+    }
+
     pub fn explain(&self, error: &AuthError) -> String {
         let mut text = error.to_string();
         if let Some(source) = std::error::Error::source(error) {
             text = format!("{text}: {}", cause::innermost(source));
         }
-        cause::redact(text, Some(&self.url))
+        Secrets::new(Some(&self.url), &Default::default()).redact(&text)
     }
 
     /// A token other than `stale`, or `None` if the user has to log in. An authorization server may
@@ -89,6 +112,12 @@ impl Account {
         let renewed = match self.refresh(grant).await {
             Ok(renewed) => renewed,
             Err(AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_)) => None,
+            // A registration can lapse, and a login makes a new one.
+            Err(AuthError::TokenRefreshFailed(why))
+                if why.contains("invalid_client") || why.contains("unauthorized_client") =>
+            {
+                None
+            }
             Err(error) => {
                 let why = self.explain(&error).replace(&refresh_token, "…");
                 return Err(format!("its login could not be renewed: {why}"));

@@ -1,6 +1,6 @@
 //! Logging in to a server: the authorization code flow with PKCE, and a redirect to loopback.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use axum::http::{StatusCode, Uri};
@@ -220,22 +220,21 @@ fn require_secure(url: &Url, what: &str) -> Result<(), String> {
 /// The listener for the redirect, and its address.
 async fn listen(configured: Option<String>) -> Result<(TcpListener, String), String> {
     let is_ours = |url: &Url| url.scheme() == "http" && web::is_loopback(url);
-    let port = match &configured {
-        None => 0,
-        Some(uri) => Url::parse(uri)
-            .ok()
-            .filter(is_ours)
-            .and_then(|url| url.port())
-            .ok_or_else(|| {
-                format!(
-                    "the redirect {uri} is not an address such as http://localhost:8080/callback"
-                )
-            })?,
-    };
-    let cannot = |error| format!("cannot listen for the redirect on port {port}: {error}");
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
-        .await
-        .map_err(cannot)?;
+    let mut wanted = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+    if let Some(uri) = &configured {
+        let url = Url::parse(uri).ok().filter(is_ours);
+        let Some(port) = url.as_ref().and_then(Url::port) else {
+            return Err(format!(
+                "the redirect {uri} is not an address such as http://localhost:8080/callback"
+            ));
+        };
+        wanted.set_port(port);
+        if let Some(address) = url.as_ref().and_then(web::ip_address) {
+            wanted.set_ip(address);
+        }
+    }
+    let cannot = |error| format!("cannot listen for the redirect on {wanted}: {error}");
+    let listener = TcpListener::bind(wanted).await.map_err(cannot)?;
     let address = listener.local_addr().map_err(cannot)?;
     Ok((
         listener,

@@ -1,4 +1,4 @@
-//! What proves to an HTTP server who we are, and can change while we run: OAuth tokens, and the
+//! The credentials for an HTTP server that can change while we run: OAuth tokens, and the
 //! headers of a helper.
 
 mod account;
@@ -7,6 +7,7 @@ mod login;
 mod store;
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
@@ -15,7 +16,16 @@ use tokio_util::task::TaskTracker;
 use self::account::Account;
 pub use self::login::{Login, logout};
 use super::config::ServerConfig;
+use super::secrets::Secrets;
 use super::web::{Headers, WebError};
+use crate::clip;
+
+/// How much of an error page is shown.
+const PAGE_CHARS: usize = 1000;
+/// How long a request waits for the renewal of a token that may still work.
+const EARLY_RENEWAL_WAIT: Duration = Duration::from_secs(2);
+/// How long after that attempt there is no other, unless the token is refused.
+const EARLY_RENEWAL_PAUSE: Duration = Duration::from_secs(30);
 
 /// Why a request was not sent, or was turned away. The tool has not run.
 #[derive(Debug, thiserror::Error)]
@@ -35,15 +45,28 @@ pub(super) struct Credentials {
     /// Locked while the helper runs, so that requests share one run.
     from_helper: tokio::sync::Mutex<Option<Headers>>,
     /// Locked while a token is renewed, so that one thread at most waits for the file's lock.
-    renewal: tokio::sync::Mutex<()>,
-    /// The token, or none, with which the last request was refused for want of a login.
-    refused: Mutex<Option<Option<String>>>,
+    renewal: tokio::sync::Mutex<Option<EarlyRenewal>>,
+    /// Set while the server wants a login.
+    refused: Mutex<Option<RefusedLogin>>,
+    pub secrets: Secrets,
     tasks: TaskTracker,
+}
+
+/// The last attempt to renew a token that had not been refused yet.
+struct EarlyRenewal {
+    token: String,
+    at: Instant,
+}
+
+#[derive(Clone)]
+struct RefusedLogin {
+    /// What the refused request had, if anything.
+    token: Option<String>,
 }
 
 /// What one request was sent with.
 #[derive(Clone, Default, PartialEq)]
-struct Proof {
+struct SentCredentials {
     headers: Headers,
     token: Option<String>,
 }
@@ -56,6 +79,7 @@ impl Credentials {
             account: Account::of(server).ok(),
             login_command: shlex::try_join(words).unwrap_or_else(|_| "toolscript login".into()),
             server: server.clone(),
+            secrets: Secrets::new(server.launch.url.as_deref(), &server.launch.headers),
             from_helper: Default::default(),
             renewal: Default::default(),
             refused: Mutex::default(),
@@ -84,7 +108,7 @@ impl Credentials {
             .account
             .as_ref()
             .and_then(|account| account.file.read().ok()?.grant);
-        grant.is_some_and(|grant| grant.access_token() != refused)
+        grant.is_some_and(|grant| grant.access_token() != refused.token)
     }
 
     /// Sends a request. If it is turned away, and there are newer credentials, it is sent once more.
@@ -92,63 +116,71 @@ impl Credentials {
     where
         F: Future<Output = Result<T, WebError>>,
     {
-        let mut proof = self.proof(None).await?;
-        let mut response = request(proof.headers.clone()).await;
+        let mut sent = self.current(None).await?;
+        let mut response = request(sent.headers.clone()).await;
         if let Err(WebError::AuthRequired(_)) = response {
-            let newer = self.proof(Some(&proof)).await?;
-            if newer != proof {
+            let newer = self.current(Some(&sent)).await?;
+            if newer != sent {
                 response = request(newer.headers.clone()).await;
-                proof = newer;
+                sent = newer;
             }
         }
         match response {
             Err(WebError::AuthRequired(refusal)) => Err(self
-                .note_refusal(proof, refusal.www_authenticate_header, "a login (HTTP 401)")
+                .note_refusal(sent, refusal.www_authenticate_header, "a login (HTTP 401)")
                 .await),
             Err(WebError::InsufficientScope(refusal))
                 if self.account.is_some() && refusal.can_upgrade() =>
             {
                 let wanted = "a login with more permissions (HTTP 403)";
                 Err(self
-                    .note_refusal(proof, refusal.www_authenticate_header, wanted)
+                    .note_refusal(sent, refusal.www_authenticate_header, wanted)
                     .await)
             }
-            Err(WebError::UnexpectedServerResponse(page)) => Err(
-                WebError::UnexpectedServerResponse(proof.redact(&page).into()),
-            ),
+            Err(WebError::UnexpectedServerResponse(page)) => {
+                // In this order, since a cut could leave half a secret.
+                let page = self.secrets.redact(&page);
+                let page = clip::end(&page, PAGE_CHARS).to_string();
+                Err(WebError::UnexpectedServerResponse(page.into()))
+            }
             response => {
                 self.refused
                     .lock()
-                    .take_if(|refused| response.is_ok() && *refused != proof.token);
+                    .take_if(|refused| response.is_ok() && refused.token != sent.token);
                 response
             }
         }
     }
 
     /// The present credentials, or newer ones than those that were `refused`.
-    async fn proof(&self, refused: Option<&Proof>) -> Result<Proof, Unauthorized> {
-        let headers = self.helper_s_headers(refused).await.map_err(Unauthorized)?;
-        let mut proof = Proof {
+    async fn current(
+        &self,
+        refused: Option<&SentCredentials>,
+    ) -> Result<SentCredentials, Unauthorized> {
+        let headers = self.helper_headers(refused).await.map_err(Unauthorized)?;
+        let mut sent = SentCredentials {
             headers,
             token: None,
         };
-        if let Some(account) = self
-            .account
-            .as_ref()
-            .filter(|_| !proof.headers.contains_key(&AUTHORIZATION))
+        if let Some(account) = &self.account
+            && !sent.headers.contains_key(&AUTHORIZATION)
         {
-            proof.token = self.token(account, refused).await.map_err(Unauthorized)?;
+            sent.token = self.token(account, refused).await.map_err(Unauthorized)?;
         }
-        if let Some(token) = &proof.token {
+        if let Some(token) = &sent.token {
             let mut value = HeaderValue::try_from(format!("Bearer {token}"))
                 .map_err(|_| Unauthorized("its token cannot be a header".into()))?;
             value.set_sensitive(true);
-            proof.headers.insert(AUTHORIZATION, value);
+            sent.headers.insert(AUTHORIZATION, value);
         }
-        Ok(proof)
+        for (name, value) in &sent.headers {
+            self.secrets
+                .add_header(name.as_str(), value.to_str().unwrap_or_default());
+        }
+        Ok(sent)
     }
 
-    async fn helper_s_headers(&self, refused: Option<&Proof>) -> Result<Headers, String> {
+    async fn helper_headers(&self, refused: Option<&SentCredentials>) -> Result<Headers, String> {
         let (Some(helper), Some(url)) =
             (&self.server.launch.headers_helper, &self.server.launch.url)
         else {
@@ -156,10 +188,10 @@ impl Credentials {
         };
         let mut kept = self.from_helper.lock().await;
         let were_refused = |headers: &mut Headers| {
-            refused.is_some_and(|proof| {
+            refused.is_some_and(|sent| {
                 headers
                     .iter()
-                    .all(|(name, value)| proof.headers.get(name) == Some(value))
+                    .all(|(name, value)| sent.headers.get(name) == Some(value))
             })
         };
         kept.take_if(were_refused);
@@ -173,7 +205,7 @@ impl Credentials {
     async fn token(
         &self,
         account: &Account,
-        refused: Option<&Proof>,
+        refused: Option<&SentCredentials>,
     ) -> Result<Option<String>, String> {
         let stored = account.file.read();
         let stored =
@@ -184,27 +216,52 @@ impl Credentials {
         else {
             return Ok(None);
         };
-        let was_refused = refused.is_some_and(|proof| proof.token.as_ref() == Some(&token));
+        let was_refused = refused.is_some_and(|sent| sent.token.as_ref() == Some(&token));
         if !was_refused && !grant.expires_soon() {
             return Ok(Some(token));
         }
-        let _turn = self.renewal.lock().await;
+        let mut last_early = self.renewal.lock().await;
         // On a task of its own, since a renewal that is dropped halfway loses the login.
-        let renewal = self.tasks.spawn(account.clone().renew(token.clone()));
-        match renewal.await.map_err(|error| error.to_string())? {
-            Err(why) if was_refused => Err(why),
-            renewed => Ok(renewed.ok().flatten().or(Some(token))),
+        let renew = || self.tasks.spawn(account.clone().renew(token.clone()));
+        if was_refused {
+            let renewed = renew().await.map_err(|error| error.to_string())??;
+            return Ok(renewed.or(Some(token)));
         }
+        let was_tried = last_early
+            .as_ref()
+            .is_some_and(|last| last.token == token && last.at.elapsed() < EARLY_RENEWAL_PAUSE);
+        if !was_tried {
+            *last_early = Some(EarlyRenewal {
+                token: token.clone(),
+                at: Instant::now(),
+            });
+            let _ = tokio::time::timeout(EARLY_RENEWAL_WAIT, renew()).await;
+        }
+        Ok(account
+            .file
+            .read()?
+            .grant
+            .and_then(|grant| grant.access_token()))
     }
 
     /// Keeps what the server asked for, so that the next login asks for that.
-    async fn note_refusal(&self, proof: Proof, challenge: String, wanted: &str) -> WebError {
-        let is_the_helper_s = proof.token.is_none() && proof.headers.contains_key(&AUTHORIZATION);
-        let Some(account) = self.account.as_ref().filter(|_| !is_the_helper_s) else {
+    async fn note_refusal(
+        &self,
+        sent: SentCredentials,
+        challenge: String,
+        wanted: &str,
+    ) -> WebError {
+        let is_from_helper = sent.token.is_none() && sent.headers.contains_key(&AUTHORIZATION);
+        let (Some(account), false) = (&self.account, is_from_helper) else {
             return Unauthorized("it needs a valid token in its headers (HTTP 401)".into()).into();
         };
-        let challenge = Some(proof.redact(&challenge)).filter(|challenge| !challenge.is_empty());
-        *self.refused.lock() = Some(proof.token);
+        // Its address is needed as it is, so only the token is taken out.
+        let challenge = match &sent.token {
+            Some(token) => challenge.replace(token, "…"),
+            None => challenge,
+        };
+        let challenge = Some(challenge).filter(|challenge| !challenge.is_empty());
+        *self.refused.lock() = Some(RefusedLogin { token: sent.token });
         let _turn = self.renewal.lock().await;
         // Without it, a login still finds most servers' metadata, and asks for their usual scopes.
         if challenge.is_some()
@@ -216,17 +273,5 @@ impl Credentials {
         }
         let command = &self.login_command;
         Unauthorized(format!("it needs {wanted}. The user has to run: {command}")).into()
-    }
-}
-
-impl Proof {
-    /// A server may repeat a token in its error.
-    fn redact(&self, text: &str) -> String {
-        let values = self
-            .headers
-            .values()
-            .filter_map(|value| value.to_str().ok());
-        let secrets = values.filter_map(|value| value.split_whitespace().last());
-        super::cause::without(text.into(), secrets)
     }
 }

@@ -6,6 +6,7 @@ mod server;
 mod tool_approval;
 mod variables;
 
+pub(super) use self::tool_approval::as_clients_spell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 

@@ -42,8 +42,8 @@ fn flag<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<bool, D::Er
 impl OAuth {
     /// `None` if the entry turns it off. Cursor has it under `auth`, and Codex has `scopes` apart.
     pub(super) fn read(entry: &Object, path: &str) -> Result<Option<Self>, String> {
-        let cursor_s = entry.get("auth").filter(|settings| settings.is_object());
-        let mut settings = match entry.get("oauth").or(cursor_s) {
+        let as_in_cursor = entry.get("auth").filter(|settings| settings.is_object());
+        let mut settings = match entry.get("oauth").or(as_in_cursor) {
             Some(off) if *off == "false" => return Ok(None),
             Some(on) if *on != "true" => read(on.clone(), &format!("{path}.oauth"))?,
             _ => Self::default(),

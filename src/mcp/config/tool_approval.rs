@@ -23,9 +23,9 @@ impl TryFrom<Object> for ToolApproval {
 }
 
 impl ToolApproval {
-    /// The last rule that matches wins. Clients write `_` for a character such as `.` in a name.
+    /// The last rule that matches wins.
     pub fn of(&self, tool: &str) -> Option<Policy> {
-        let plain = tool.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let plain = as_clients_spell(tool);
         let mut rules = self.0.iter();
         let found = rules.rfind(|(pattern, _)| pattern.matches(tool) || pattern.matches(&plain));
         found.map(|(_, policy)| *policy)
@@ -34,4 +34,9 @@ impl ToolApproval {
     pub fn loosest(&self) -> Option<Policy> {
         self.0.iter().map(|(_, policy)| *policy).min()
     }
+}
+
+/// Clients write `_` for a character such as `.` in a tool's name.
+pub(in crate::mcp) fn as_clients_spell(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }

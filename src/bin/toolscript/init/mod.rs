@@ -95,7 +95,7 @@ fn is_agreed(options: &Options) -> Result<bool> {
     if options.yes {
         return Ok(true);
     }
-    match terminal::ask("Make these changes? [y]es, [N]o: ") {
+    match crate::keyboard::ask_blocking("Make these changes? [y]es, [N]o: ") {
         Ok(answer) if ["y", "yes"].contains(&&*answer.to_lowercase()) => return Ok(true),
         Err(error) if error.kind() == std::io::ErrorKind::NotConnected => show(
             "Nothing was changed, since there is no terminal to ask on. To go on, run the command again with --yes.",

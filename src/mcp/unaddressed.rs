@@ -7,7 +7,7 @@ use rmcp::model::{ErrorCode, RequestId};
 
 /// Such an error is held until the other calls that it could be for have their own answers.
 #[derive(Default)]
-pub(super) struct Strays {
+pub(super) struct UnaddressedErrors {
     /// Requests are numbered from 0, and this many have been sent.
     requests: i64,
     in_flight: HashSet<RequestId>,
@@ -15,7 +15,7 @@ pub(super) struct Strays {
     errors: Vec<(ErrorData, HashSet<RequestId>)>,
 }
 
-impl Strays {
+impl UnaddressedErrors {
     pub fn note_sent(&mut self, request: &RequestId, is_call: bool) {
         if let RequestId::Number(number) = request {
             self.requests = self.requests.max(number + 1);
@@ -33,15 +33,16 @@ impl Strays {
 
     pub fn note_answered(&mut self, call: &RequestId) {
         self.in_flight.remove(call);
-        self.errors.retain_mut(|(_, suspects)| {
-            suspects.remove(call);
-            !suspects.is_empty()
+        self.errors.retain_mut(|(_, candidates)| {
+            candidates.remove(call);
+            !candidates.is_empty()
         });
     }
 
     /// An error may have been for this call, and must not then be put down to another.
     pub fn note_cancelled(&mut self, call: &RequestId) {
-        self.errors.retain(|(_, suspects)| !suspects.contains(call));
+        self.errors
+            .retain(|(_, candidates)| !candidates.contains(call));
         self.note_answered(call);
     }
 
@@ -52,12 +53,15 @@ impl Strays {
         }
     }
 
-    /// A call that has an error, once the first n errors have no more than n calls to be for.
+    /// A call to fail with an error. Each error is for one of its candidates, and an earlier error's
+    /// are among a later one's. So if the nth error has only n candidates left, all of them have failed.
     pub fn poll(&mut self) -> Option<(RequestId, ErrorData)> {
-        let mut counted = self.errors.iter().zip(1..);
-        counted.find(|((_, suspects), errors)| suspects.len() <= *errors)?;
-        let (error, suspects) = self.errors.remove(0);
-        let call = suspects.into_iter().next()?;
+        let mut numbered = self.errors.iter().zip(1..);
+        if !numbered.any(|((_, candidates), number)| candidates.len() <= number) {
+            return None;
+        }
+        let (error, candidates) = self.errors.remove(0);
+        let call = candidates.into_iter().next()?;
         self.note_answered(&call);
         Some((call, error))
     }

@@ -25,10 +25,10 @@ const REMEDY: &str = "set \"approval\": \"allow\" for the tool or its server in 
 
 /// One client's questions.
 #[derive(Default)]
-pub(super) struct Desk {
+pub(super) struct Questions {
     waiting: Mutex<VecDeque<Question>>,
     /// The top-level calls that a request is open for. Each asks its own questions.
-    attended: Mutex<HashSet<String>>,
+    open_calls: Mutex<HashSet<String>>,
     /// The top-level calls, and the runs, whose client has been sent away with a question. It may
     /// never come back, so they start nothing until it does.
     held: Mutex<HashSet<String>>,
@@ -49,26 +49,26 @@ enum Topic {
     Server(Box<Elicitation>, oneshot::Sender<Answer>),
 }
 
-/// Marks a top-level call as attended while it lives.
-pub(super) struct Attendance {
-    desk: Arc<Desk>,
+/// Marks a top-level call as having an open request, while it lives.
+pub(super) struct OpenCall {
+    questions: Arc<Questions>,
     pub id: String,
 }
 
 /// While it lives, no further call starts.
 pub(super) struct Hold {
-    desk: Arc<Desk>,
+    questions: Arc<Questions>,
     id: String,
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.desk.held.lock().remove(&self.id);
-        self.desk.changed.notify_waiters();
+        self.questions.held.lock().remove(&self.id);
+        self.questions.changed.notify_waiters();
     }
 }
 
-impl Desk {
+impl Questions {
     /// The approval hook.
     pub async fn approve(self: Arc<Self>, call: Call, args: Arc<Value>) -> Approval {
         let approval = self.decide(&call, args).await;
@@ -90,7 +90,7 @@ impl Desk {
     pub fn hold(self: &Arc<Self>, id: String) -> Hold {
         self.held.lock().insert(id.clone());
         Hold {
-            desk: self.clone(),
+            questions: self.clone(),
             id,
         }
     }
@@ -131,10 +131,10 @@ impl Desk {
         self.changed.notify_waiters();
     }
 
-    pub fn attend(self: &Arc<Self>, id: String) -> Attendance {
-        self.attended.lock().insert(id.clone());
-        Attendance {
-            desk: self.clone(),
+    pub fn open_call(self: &Arc<Self>, id: String) -> OpenCall {
+        self.open_calls.lock().insert(id.clone());
+        OpenCall {
+            questions: self.clone(),
             id,
         }
     }
@@ -167,17 +167,17 @@ impl Desk {
     }
 }
 
-impl Attendance {
+impl OpenCall {
     /// From now on, any request may ask this call's questions.
     pub fn leave(&self) {
-        self.desk.attended.lock().remove(&self.id);
-        self.desk.changed.notify_waiters();
+        self.questions.open_calls.lock().remove(&self.id);
+        self.questions.changed.notify_waiters();
     }
 
     /// The next question of this call, or of a run that has yielded.
     pub async fn next_question(&self) -> Question {
         loop {
-            let changed = self.desk.changed.notified();
+            let changed = self.questions.changed.notified();
             if let Some(question) = self.take_question() {
                 return question;
             }
@@ -187,24 +187,28 @@ impl Attendance {
 
     /// The next such question, if one is waiting.
     pub fn take_question(&self) -> Option<Question> {
-        let desk = &self.desk;
-        let (mut waiting, attended) = (desk.waiting.lock(), desk.attended.lock());
+        let questions = &self.questions;
+        let (mut waiting, open_calls) = (questions.waiting.lock(), questions.open_calls.lock());
         waiting.retain(|question| match &question.topic {
             Topic::Approval(_, reply) => {
-                !reply.is_closed() && !desk.remembered.lock().contains(question.call.tool().name())
+                !reply.is_closed()
+                    && !questions
+                        .remembered
+                        .lock()
+                        .contains(question.call.tool().name())
             }
             Topic::Server(_, reply) => !reply.is_closed(),
         });
         let is_ours = |question: &Question| {
             let parent = question.call.parent_id();
-            parent.is_none_or(|id| id == self.id || !attended.contains(id))
+            parent.is_none_or(|id| id == self.id || !open_calls.contains(id))
         };
         let position = waiting.iter().position(is_ours)?;
         waiting.remove(position)
     }
 }
 
-impl Drop for Attendance {
+impl Drop for OpenCall {
     fn drop(&mut self) {
         self.leave();
     }
