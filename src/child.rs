@@ -1,6 +1,7 @@
 //! A program that an adapter runs, which must leave nothing behind.
 
 use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
@@ -15,11 +16,28 @@ use tokio_util::sync::CancellationToken;
 const EXIT_WITHIN: Duration = Duration::from_millis(500);
 const TAIL_BYTES: usize = 2000;
 
-/// Dropping it kills the program and its process group.
+/// A command for `program`. `path` is the `PATH` that it will get, if that is not ours.
+pub(crate) fn command(program: impl AsRef<OsStr>, _path: Option<&OsStr>) -> Command {
+    // Windows itself adds only `.exe` to a name, but `npx` and `qwen` are `.cmd` files.
+    #[cfg(windows)]
+    if let Ok(folder) = std::env::current_dir()
+        && let path = _path
+            .map(OsStr::to_owned)
+            .or_else(|| std::env::var_os("PATH"))
+        && let Ok(found) = which::which_in(&program, path, folder)
+    {
+        return Command::new(found);
+    }
+    Command::new(program)
+}
+
+/// Dropping it kills the program and all that it has started.
 pub(crate) struct Child {
     process: tokio::process::Child,
     #[cfg(unix)]
     group: Option<rustix::process::Pid>,
+    #[cfg(windows)]
+    job: Option<win32job::Job>,
     pub stderr: Recording,
 }
 
@@ -52,6 +70,8 @@ impl Child {
             group: process
                 .id()
                 .and_then(|id| rustix::process::Pid::from_raw(id as i32)),
+            #[cfg(windows)]
+            job: Some(job_of(&process)?),
             process,
             stderr: Recording::start(stderr, stderr_bytes),
         };
@@ -84,8 +104,21 @@ impl Child {
         if let Some(group) = self.group.take() {
             let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
         }
+        #[cfg(windows)]
+        self.job.take();
         let _ = self.process.start_kill();
     }
+}
+
+/// Closing the job kills the process and its descendants, also when the host is killed.
+#[cfg(windows)]
+fn job_of(process: &tokio::process::Child) -> io::Result<win32job::Job> {
+    let mut limits = win32job::ExtendedLimitInfo::new();
+    let job = win32job::Job::create_with_limit_info(limits.limit_kill_on_job_close())?;
+    if let Some(handle) = process.raw_handle() {
+        job.assign_process(handle as isize)?;
+    }
+    Ok(job)
 }
 
 impl Drop for Child {

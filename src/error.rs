@@ -26,8 +26,9 @@ pub enum Error {
     },
     /// The running program cannot serve as its own worker.
     #[error(
-        "this program cannot start itself as a worker: {0}. Use Isolation::Program with the path \
-         of a program that links toolscript, or Isolation::Thread"
+        "this program cannot start itself as a worker: {0}. Isolation::Program takes the path \
+         of another program that links toolscript. {way_out}",
+        way_out = crate::worker::WAY_OUT
     )]
     Isolation(&'static str),
     /// One of the runtime's two threads could not be started.

@@ -25,7 +25,7 @@ use rquickjs::{Context, Ctx, Error, Function, Object, Result, Runtime};
 
 use self::heap::Heap;
 use self::wire::Wire;
-use crate::protocol::{self, FromWorker, Outcome, Port, ToWorker, Usage};
+use crate::protocol::{self, FromWorker, Outcome, Port, ToWorker};
 
 pub(crate) use self::source::PARSER_STACK_BYTES;
 #[cfg(fuzzing)]
@@ -94,14 +94,9 @@ pub(crate) fn serve(port: Box<dyn Port>) {
     });
 }
 
-/// Tells the host why this worker will run nothing.
+/// Tells the host, in place of a greeting, why this worker will run nothing.
 pub(crate) fn refuse(port: Box<dyn Port>, reason: &str) {
-    let mut wire = Wire::new(port);
-    wire.greet();
-    wire.send(&FromWorker::Halt(
-        Outcome::Broken(reason.into()),
-        Usage::default(),
-    ));
+    Wire::new(port).send(&format!("{} {reason}", protocol::fingerprint()));
 }
 
 impl<'js> Engine<'js> {

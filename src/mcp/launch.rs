@@ -99,8 +99,16 @@ pub(super) async fn connect(
             )
             .await);
     }
-    let mut command =
-        tokio::process::Command::new(config.launch.command.as_deref().unwrap_or_default());
+    let program = config.launch.command.as_deref().unwrap_or_default();
+    let path = config
+        .launch
+        .env
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
+    let mut command = crate::child::command(
+        program,
+        path.and_then(|(_, path)| path.as_ref()).map(AsRef::as_ref),
+    );
     let inherited = INHERITED
         .iter()
         .filter_map(|name| Some((name, std::env::var_os(name)?)));

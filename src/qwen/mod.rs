@@ -153,7 +153,7 @@ impl Qwen {
     }
 
     fn command(&self, flags: &[String], settings: &settings::Settings) -> tokio::process::Command {
-        let mut command = tokio::process::Command::new(&self.program);
+        let mut command = crate::child::command(&self.program, None);
         command
             .args(self.yolo.then_some("--yolo"))
             .args(flags)

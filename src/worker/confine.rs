@@ -32,6 +32,8 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_exit_group,
 ];
 
+pub(super) const WORKER_NAME: &std::ffi::CStr = c"toolscript-js";
+
 unsafe extern "C" {
     fn tzset();
 }
@@ -46,7 +48,12 @@ pub(super) fn detach(host: u32, name: &std::ffi::CStr) -> io::Result<()> {
         libc::setpgid(0, 0);
         // The zone's rules are read now, while files can be opened.
         tzset();
+        let zone = std::env::var_os("TZ");
         libc::clearenv();
+        // musl would take its absence for a change of zone.
+        if let Some(zone) = zone {
+            std::env::set_var("TZ", zone);
+        }
     }
     if std::os::unix::process::parent_id() != host {
         return Err(io::Error::other("its parent is not the host"));
@@ -56,15 +63,27 @@ pub(super) fn detach(host: u32, name: &std::ffi::CStr) -> io::Result<()> {
     lower(Resource::Core, 0)
 }
 
-pub(super) fn this_process(host: u32, memory_cap: u64) -> io::Result<()> {
-    detach(host, c"toolscript-js")?;
-    lower(Resource::Data, memory_cap)?;
+/// Lets this process map `memory_cap` more than it has, and little else. It must be detached first.
+pub(super) fn restrict(memory_cap: u64) -> io::Result<()> {
+    lower(Resource::Data, mapped_data().unwrap_or(0) + memory_cap)?;
     seccompiler::apply_filter_all_threads(&filter().map_err(io::Error::other)?)
         .map_err(io::Error::other)?;
-    match is_confined() {
-        true => Ok(()),
-        false => Err(io::Error::other("it can still open a file or a socket")),
+    if !is_confined() {
+        return Err(io::Error::other(
+            "under seccomp it can still open a file or a socket",
+        ));
     }
+    Ok(())
+}
+
+/// What already counts against the limit on data. The host's allocator may have reserved a lot.
+fn mapped_data() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmData:"))?;
+    let kilobytes: u64 = line.trim_end_matches("kB").trim().parse().ok()?;
+    Some(kilobytes << 10)
 }
 
 fn lower(resource: Resource, to: u64) -> io::Result<()> {
@@ -143,12 +162,18 @@ mod tests {
             let child = Command::new(std::env::current_exe().unwrap())
                 .args([&name, "--exact"])
                 .env(CHILD, "1")
+                .env("TZ", "Asia/Tokyo")
                 .output();
             assert_eq!(child.unwrap().status.code(), Some(42));
             return;
         }
         assert!(!super::is_confined());
-        super::this_process(std::os::unix::process::parent_id(), 1 << 30).unwrap();
+        // An allocator such as mimalloc maps this much at once, which must not count against the cap.
+        let _reserved = memmap2::MmapMut::map_anon(1 << 30).unwrap();
+        super::detach(std::os::unix::process::parent_id(), super::WORKER_NAME).unwrap();
+        super::restrict(64 << 20).unwrap();
+        assert!(memmap2::MmapMut::map_anon(32 << 20).is_ok());
+        assert!(memmap2::MmapMut::map_anon(128 << 20).is_err());
         let errors = [
             std::fs::read("/proc/self/status").err(),
             std::net::TcpListener::bind("127.0.0.1:0").err(),
@@ -159,7 +184,10 @@ mod tests {
                 .iter()
                 .all(|error| error.as_ref().unwrap().raw_os_error() == Some(libc::EPERM))
         );
-        assert_eq!(std::env::vars_os().count(), 0);
+        assert_eq!(
+            Vec::from_iter(std::env::vars()),
+            [("TZ".into(), "Asia/Tokyo".into())]
+        );
         std::process::exit(42);
     }
 }

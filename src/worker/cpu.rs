@@ -4,13 +4,13 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Clock {
+pub(super) struct CpuClock {
     #[cfg(target_os = "linux")]
     id: Option<libc::clockid_t>,
 }
 
 #[cfg(target_os = "linux")]
-impl Clock {
+impl CpuClock {
     pub fn of_process(pid: u32) -> Self {
         let mut id = 0;
         // SAFETY: `id` is a valid place for the result.
@@ -44,7 +44,7 @@ impl Clock {
 }
 
 #[cfg(not(target_os = "linux"))]
-impl Clock {
+impl CpuClock {
     pub fn of_process(_pid: u32) -> Self {
         Self::default()
     }

@@ -10,19 +10,28 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::pool::{KEEP_HEAVY, Pool};
-use super::{Body, Worker, process, thread};
+use super::{Worker, WorkerHandle, process, thread};
 use crate::limits::Limits;
 
 /// How often workers are looked at while they get out of their scripts.
 const WATCH_EVERY: Duration = Duration::from_millis(4);
 
-pub(super) enum Job {
-    Start(oneshot::Sender<io::Result<Worker>>),
-    Reap(Arc<Mutex<Body>>),
+pub(super) enum KeeperJob {
+    Start {
+        reply: oneshot::Sender<Result<Worker, StartError>>,
+        is_nested: bool,
+    },
+    Reap(Arc<Mutex<WorkerHandle>>),
     /// A worker has been told to stop.
     Stopping,
     Sweep,
     Close(oneshot::Sender<()>),
+}
+
+pub(super) enum StartError {
+    /// Descriptors or processes are short, and other workers hold some.
+    NoRoom(io::Error),
+    Failed(io::Error),
 }
 
 pub(super) struct Keeper {
@@ -30,7 +39,7 @@ pub(super) struct Keeper {
     /// `None` for threads.
     starter: Option<process::Starter>,
     limits: Limits,
-    alive: Vec<Arc<Mutex<Body>>>,
+    alive: Vec<Arc<Mutex<WorkerHandle>>>,
     /// When to look at the workers that are stopping.
     watch_at: Option<Instant>,
 }
@@ -46,7 +55,7 @@ impl Keeper {
         }
     }
 
-    pub fn run(mut self, jobs: &Receiver<Job>) {
+    pub fn run(mut self, jobs: &Receiver<KeeperJob>) {
         self.start_ahead();
         let mut next_sweep = None;
         loop {
@@ -55,15 +64,13 @@ impl Keeper {
                 None => jobs.recv().map_err(RecvTimeoutError::from),
             };
             match job {
-                Ok(Job::Start(reply)) => {
-                    // The worker started ahead of time may have come too late for the first run.
-                    let unused = self.pool.upgrade().and_then(|pool| pool.take_unused());
-                    let _ = reply.send(unused.map_or_else(|| self.start(), Ok));
+                Ok(KeeperJob::Start { reply, is_nested }) => {
+                    drop(reply.send(self.start_for_run(is_nested)))
                 }
-                Ok(Job::Reap(body)) => self.reap(&body),
-                Ok(Job::Stopping) => self.watch_at = Some(Instant::now() + WATCH_EVERY),
-                Ok(Job::Sweep) | Err(RecvTimeoutError::Timeout) => {}
-                Ok(Job::Close(reply)) => {
+                Ok(KeeperJob::Reap(handle)) => self.reap(&handle),
+                Ok(KeeperJob::Stopping) => self.watch_at = Some(Instant::now() + WATCH_EVERY),
+                Ok(KeeperJob::Sweep) | Err(RecvTimeoutError::Timeout) => {}
+                Ok(KeeperJob::Close(reply)) => {
                     self.close();
                     let _ = reply.send(());
                     return;
@@ -72,6 +79,28 @@ impl Keeper {
             }
             next_sweep = self.sweep();
         }
+    }
+
+    fn start_for_run(&mut self, is_nested: bool) -> Result<Worker, StartError> {
+        // The worker started ahead of time may have come too late for the first run.
+        if let Some(unused) = self.pool.upgrade().and_then(|pool| pool.take_unused()) {
+            return Ok(unused);
+        }
+        // A nested run's caller holds a worker, and so cannot be waited for.
+        if self.starter.is_some() && !is_nested && self.alive.len() >= most_processes() {
+            let why = "the workers have half of the open files that ulimit -n allows";
+            return Err(StartError::NoRoom(io::Error::other(why)));
+        }
+        self.start().map_err(|error| {
+            let code = error.raw_os_error();
+            let is_shortage =
+                cfg!(unix) && matches!(code, Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN));
+            if is_shortage && !self.alive.is_empty() {
+                StartError::NoRoom(error)
+            } else {
+                StartError::Failed(error)
+            }
+        })
     }
 
     /// So that the next run does not wait for a worker to start.
@@ -88,15 +117,15 @@ impl Keeper {
             .ok_or(io::ErrorKind::NotConnected)?
             .keeper
             .clone();
-        let (link, body, clock) = match &mut self.starter {
+        let (link, handle, clock) = match &mut self.starter {
             Some(starter) => starter.start(&self.limits, self.alive.len())?,
             None => thread::start(&self.limits)?,
         };
-        let body = Arc::new(Mutex::new(body));
-        self.alive.push(body.clone());
+        let handle = Arc::new(Mutex::new(handle));
+        self.alive.push(handle.clone());
         Ok(Worker {
             link,
-            body,
+            handle,
             clock,
             keeper,
             is_measurable: clock.read().is_some(),
@@ -106,23 +135,26 @@ impl Keeper {
         })
     }
 
-    fn reap(&mut self, body: &Arc<Mutex<Body>>) {
-        body.lock().reap();
-        self.alive.retain(|other| !Arc::ptr_eq(other, body));
+    fn reap(&mut self, handle: &Arc<Mutex<WorkerHandle>>) {
+        handle.lock().reap();
+        self.alive.retain(|other| !Arc::ptr_eq(other, handle));
         if let Some(starter) = &mut self.starter {
             starter.shrink(self.alive.len());
         }
         if self.alive.is_empty() {
             self.start_ahead();
         }
+        if let Some(pool) = self.pool.upgrade() {
+            pool.freed.notify_waiters();
+        }
     }
 
     fn close(mut self) {
-        for body in &self.alive {
-            body.lock().kill();
+        for handle in &self.alive {
+            handle.lock().kill();
         }
-        for body in self.alive.drain(..) {
-            body.lock().reap();
+        for handle in self.alive.drain(..) {
+            handle.lock().reap();
         }
     }
 
@@ -139,4 +171,17 @@ impl Keeper {
             None => (has_heavy || self.alive.len() > 1).then_some(KEEP_HEAVY),
         }
     }
+}
+
+/// Workers leave half of the process's descriptors to the host and its tools.
+#[cfg(unix)]
+fn most_processes() -> usize {
+    let each = if cfg!(target_os = "linux") { 1 } else { 2 };
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.map_or(usize::MAX, |limit| (limit as usize / 2 / each).max(1))
+}
+
+#[cfg(not(unix))]
+fn most_processes() -> usize {
+    usize::MAX
 }

@@ -7,43 +7,43 @@ use std::time::Instant;
 
 use bytes::BytesMut;
 
-use super::ring::{DATA, End, Patience, ROOM, Region};
+use super::ring::{DATA, ROOM, Region, RingEnd, SpinWait};
 use crate::protocol::{self, Frames, KEPT_BYTES, ToWorker};
 
 /// How the host wakes a worker, and is woken by it.
-pub(super) trait HostBell: Send + Sync {
-    fn ring(&self);
+pub(super) trait HostSignal: Send + Sync {
+    fn wake(&self);
 
     /// Ready with `false` once the worker is gone.
-    fn poll_rung(&mut self, cx: &mut Context<'_>) -> Poll<bool>;
+    fn poll_woken(&mut self, cx: &mut Context<'_>) -> Poll<bool>;
 }
 
 pub(crate) struct Link {
-    end: End,
-    bell: Box<dyn HostBell>,
+    end: RingEnd,
+    signal: Box<dyn HostSignal>,
     frames: Frames,
     outgoing: Vec<u8>,
     /// How much of `outgoing` the ring has taken.
     flushed: usize,
     closed: bool,
-    patience: Patience,
+    spin: SpinWait,
     last_traffic: Instant,
 }
 
 impl Link {
     pub(super) fn new(
         region: Arc<Region>,
-        bell: impl HostBell + 'static,
+        signal: impl HostSignal + 'static,
         frame_bytes: usize,
     ) -> Self {
         Self {
-            end: End::host(region),
-            bell: Box::new(bell),
+            end: RingEnd::host(region),
+            signal: Box::new(signal),
             frames: Frames::new(frame_bytes),
             outgoing: Vec::new(),
             flushed: 0,
             closed: false,
-            patience: Patience::default(),
+            spin: SpinWait::default(),
             last_traffic: Instant::now(),
         }
     }
@@ -94,7 +94,7 @@ impl Link {
         if bytes > 0 {
             self.last_traffic = Instant::now();
             if self.end.must_wake(given) {
-                self.bell.ring();
+                self.signal.wake();
             }
         }
         bytes > 0
@@ -102,7 +102,7 @@ impl Link {
 
     /// Whether a reply may be so near that looking again beats sleeping.
     pub fn is_worth_another_look(&mut self) -> bool {
-        self.patience.lasts(self.last_traffic)
+        self.spin.spins_again(self.last_traffic)
     }
 
     /// Ready when there may be something to flush or, if `reading`, to receive.
@@ -118,7 +118,7 @@ impl Link {
         if !self.end.may_sleep(wanted) {
             return Poll::Ready(());
         }
-        self.bell.poll_rung(cx).map(|open| self.closed = !open)
+        self.signal.poll_woken(cx).map(|open| self.closed = !open)
     }
 
     /// Tells even a busy script to stop, or clears that for the next run.

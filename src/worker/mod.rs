@@ -6,7 +6,6 @@ mod cpu;
 mod image;
 mod keeper;
 mod link;
-#[cfg(any(test, not(target_os = "linux")))]
 mod pipes;
 mod pool;
 mod process;
@@ -33,6 +32,10 @@ use crate::protocol::{self, FromWorker};
 /// How long a new worker has to say that it is one.
 const GREET_WITHIN: Duration = Duration::from_secs(10);
 
+/// What to do where no worker process can be had, in the words of each interface.
+pub(crate) const WAY_OUT: &str = "To run scripts unconfined on threads instead, pass --isolation thread to the command, \
+    give a package's Runtime the isolation \"thread\", or use Isolation::Thread in Rust";
+
 /// Where scripts run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -50,7 +53,14 @@ pub enum Isolation {
     Thread,
 }
 
-enum Body {
+/// Why a new worker cannot be used.
+enum BadGreeting {
+    NotAWorker(String),
+    /// It is a worker, but will run nothing.
+    Refusal(String),
+}
+
+enum WorkerHandle {
     Process(Child),
     /// A child of ours that was copied from a template.
     #[cfg(target_os = "linux")]
@@ -59,7 +69,7 @@ enum Body {
     None,
 }
 
-impl Body {
+impl WorkerHandle {
     fn kill(&mut self) {
         match self {
             Self::Process(child) => drop(child.kill()),
@@ -92,9 +102,9 @@ impl Body {
 pub(crate) struct Worker {
     pub link: Link,
     /// Shared with the keeper, which ends every worker at a shutdown.
-    body: Arc<Mutex<Body>>,
-    clock: cpu::Clock,
-    keeper: Sender<keeper::Job>,
+    handle: Arc<Mutex<WorkerHandle>>,
+    clock: cpu::CpuClock,
+    keeper: Sender<keeper::KeeperJob>,
     /// Its clock could be read when it started.
     is_measurable: bool,
     has_greeted: bool,
@@ -118,9 +128,9 @@ impl Worker {
             return format!("the worker was stopped because {error}");
         }
         // It has closed its socket, so it is on its way out and the wait is short.
-        let mut body = self.body.lock();
-        body.kill();
-        match body.reap() {
+        let mut handle = self.handle.lock();
+        handle.kill();
+        match handle.reap() {
             Some(status) => format!("the worker died ({status})"),
             None => "the worker died".into(),
         }
@@ -128,7 +138,7 @@ impl Worker {
 
     /// Waits for the first frame, in which a worker says which build it is. A program of another
     /// version does not become a worker at all, and so exits or stays silent.
-    async fn greet(&mut self) -> Result<(), String> {
+    async fn greet(&mut self) -> Result<(), BadGreeting> {
         let link = &mut self.link;
         let first_frame = async {
             loop {
@@ -139,18 +149,28 @@ impl Worker {
                 }
             }
         };
-        match tokio::time::timeout(GREET_WITHIN, first_frame).await {
-            Ok(Ok(frame))
-                if protocol::decode(&frame)
-                    .is_ok_and(|its: &str| its == protocol::fingerprint()) =>
-            {
-                self.has_greeted = true;
-                Ok(())
+        let frame = match tokio::time::timeout(GREET_WITHIN, first_frame).await {
+            Ok(Ok(frame)) => frame,
+            Ok(Err(error)) => return Err(BadGreeting::NotAWorker(self.explain(&error))),
+            Err(_) => {
+                let why = format!("it said nothing for {} s", GREET_WITHIN.as_secs());
+                return Err(BadGreeting::NotAWorker(why));
             }
-            Ok(Ok(_)) => Err("its greeting is of another version".into()),
-            Ok(Err(error)) => Err(self.explain(&error)),
-            Err(_) => Err(format!("it said nothing for {} s", GREET_WITHIN.as_secs())),
+        };
+        let greeting: &str = protocol::decode(&frame).unwrap_or_default();
+        let (fingerprint, refusal) = greeting.split_once(' ').unwrap_or((greeting, ""));
+        if fingerprint != protocol::fingerprint() {
+            return Err(BadGreeting::NotAWorker(
+                "its greeting is of another version".into(),
+            ));
         }
+        if !refusal.is_empty() {
+            return Err(BadGreeting::Refusal(
+                crate::clip::line(refusal, 500).to_string(),
+            ));
+        }
+        self.has_greeted = true;
+        Ok(())
     }
 
     /// Reads on through a stopped run's last messages. Gives whether it was heavy, once it is done.
@@ -172,7 +192,9 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.link.set_stopped(true);
-        self.body.lock().kill();
-        let _ = self.keeper.send(keeper::Job::Reap(self.body.clone()));
+        self.handle.lock().kill();
+        let _ = self
+            .keeper
+            .send(keeper::KeeperJob::Reap(self.handle.clone()));
     }
 }

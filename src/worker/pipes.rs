@@ -3,13 +3,12 @@
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::{Child, Stdio};
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, channel};
 
 use bytes::BytesMut;
 
 use super::link::Link;
 use super::{process, thread};
-use crate::engine;
 use crate::limits::Limits;
 use crate::protocol::Port;
 
@@ -45,15 +44,25 @@ fn for_each_chunk(mut stream: impl Read, mut take: impl FnMut(&[u8]) -> bool) {
 }
 
 /// The worker's whole life.
-pub(super) fn serve() {
-    let (sender, chunks) = sync_channel(1);
-    // A thread of its own reads, so that even a busy worker ends when its host is gone.
+pub(super) fn serve(_host: u32, _memory_cap: u64) {
+    #[cfg(target_os = "linux")]
+    let detached = super::confine::detach(_host, super::confine::WORKER_NAME);
+    // A thread of its own reads, so that even a busy worker ends when its host is gone. It must never
+    // wait for the script, and the host sends only so much ahead.
+    let (sender, chunks) = channel();
     std::thread::spawn(move || {
+        let _ = sender.send(Vec::new());
         for_each_chunk(io::stdin(), |chunk| sender.send(chunk.to_vec()).is_ok());
         // SAFETY: `_exit` only ends the process.
         unsafe { libc::_exit(0) }
     });
-    engine::serve(Box::new(Pipes { chunks }));
+    // That first, empty chunk says that the thread has started, which it could not do once confined.
+    let _ = chunks.recv();
+    #[cfg(target_os = "linux")]
+    let confined = detached.and_then(|()| super::confine::restrict(_memory_cap));
+    #[cfg(not(target_os = "linux"))]
+    let confined = Ok(());
+    process::serve_if_confined(Box::new(Pipes { chunks }), confined);
 }
 
 struct Pipes {
@@ -76,12 +85,13 @@ impl Port for Pipes {
 
 #[cfg(test)]
 mod tests {
+    use std::time::{Duration, Instant};
+
     use super::*;
     use crate::protocol::{self, FromWorker, Start, ToWorker};
 
-    #[tokio::test]
-    async fn a_script_runs_over_pipes_and_a_death_is_noticed() {
-        let (mut link, mut child) =
+    fn start_busy_script() -> (Link, Child) {
+        let (mut link, child) =
             start(&process::own_program().unwrap(), &Limits::default()).unwrap();
         let inputs = format!("{{\"long\":\"{}\"}}", "x".repeat(1_000_000));
         link.send(&ToWorker::Start(Start {
@@ -95,6 +105,29 @@ mod tests {
             inherited: None,
             only_check: false,
         }));
+        (link, child)
+    }
+
+    #[test]
+    fn a_busy_worker_ends_with_its_host_whatever_it_has_left_unread() {
+        let (mut link, mut child) = start_busy_script();
+        link.send(&ToWorker::Answer(Err(&"x".repeat(1_000_000))));
+        let began = Instant::now();
+        let is_in_time = || began.elapsed() < Duration::from_secs(20);
+        while link.backlog() > 0 && is_in_time() {
+            link.flush().and_then(|_| link.receive()).unwrap();
+        }
+        drop(link);
+        while child.try_wait().unwrap().is_none() && is_in_time() {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        child.kill().unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(0));
+    }
+
+    #[tokio::test]
+    async fn a_script_runs_over_pipes_and_a_death_is_noticed() {
+        let (mut link, mut child) = start_busy_script();
         let mut printed = 0;
         while let Ok(frame) = link.flush().and_then(|_| link.receive()) {
             let Some(frame) = frame else {

@@ -1,6 +1,5 @@
 //! The warm workers, and each run's lease of one.
 
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -8,10 +7,10 @@ use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::keeper::{Job, Keeper};
-use super::{Isolation, Worker, process};
+use super::keeper::{Keeper, KeeperJob, StartError};
+use super::{BadGreeting, Isolation, WAY_OUT, Worker, process};
 use crate::ending::Failure;
 use crate::error::Error;
 use crate::limits::Limits;
@@ -33,18 +32,20 @@ const TURN_WAIT: Duration = Duration::from_millis(1);
 pub(crate) struct Pool {
     /// The most recently used is last.
     idle: Mutex<Vec<(Worker, Instant)>>,
+    /// Notified when a worker becomes idle or is gone.
+    pub(super) freed: Notify,
     stopping: Mutex<Stopping>,
-    seats: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
     reserve: Arc<Semaphore>,
     /// One permit for each pair of cores. More short runs than that at once would only switch between
     /// cold workers, so they start in turn.
     processors: Arc<Semaphore>,
     size: usize,
-    /// How many seats have been taken, which shows waiting runs that the queue moves.
+    /// How many slots have been taken, which shows waiting runs that the queue moves.
     turns: AtomicU64,
     /// What the workers are started from, if it is not the host's own program.
     program: Option<PathBuf>,
-    pub(super) keeper: Sender<Job>,
+    pub(super) keeper: Sender<KeeperJob>,
 }
 
 /// Workers that have been told to get out of their scripts.
@@ -70,7 +71,7 @@ pub(crate) struct Need {
 pub(crate) struct Lease {
     pub worker: Worker,
     pool: Arc<Pool>,
-    seat: OwnedSemaphorePermit,
+    slot: OwnedSemaphorePermit,
     turn: Option<OwnedSemaphorePermit>,
 }
 
@@ -88,8 +89,9 @@ impl Pool {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let pool = Arc::new(Self {
             idle: Mutex::default(),
+            freed: Notify::new(),
             stopping: Mutex::default(),
-            seats: Arc::new(Semaphore::new(limits.workers)),
+            slots: Arc::new(Semaphore::new(limits.workers)),
             reserve: Arc::new(Semaphore::new(RESERVE)),
             processors: Arc::new(Semaphore::new(cores.div_ceil(2))),
             size: limits.workers,
@@ -107,28 +109,28 @@ impl Pool {
 
     pub async fn lease(self: Arc<Self>, need: Need) -> Result<Lease, Failure> {
         self.collect_stopped();
-        let Some(seat) = self.seat(need).await else {
+        let Some(slot) = self.slot(need).await else {
             return Err(Failure::limit("workers", self.size, "no worker is free"));
         };
         self.turns.fetch_add(1, Relaxed);
-        let turn = self.turn(need).await;
-        let idle = self.idle.lock().pop().filter(|_| !need.fresh);
-        let is_ready = idle.as_ref().is_some_and(|(worker, _)| worker.has_greeted);
-        let turn = turn.filter(|_| is_ready);
-        let mut worker = match idle {
-            Some((worker, _)) => worker,
-            None => self.start_worker().await?,
-        };
-        if !worker.has_greeted {
-            worker
-                .greet()
-                .await
-                .map_err(|why| self.not_a_worker(&why))?;
+        let mut turn = self.turn(need).await;
+        let mut idle = self.take_idle();
+        if need.fresh {
+            // It may have died with the last one.
+            idle = None;
         }
+        let worker = match idle {
+            Some(worker) if worker.has_greeted => worker,
+            idle => {
+                turn = None;
+                // Boxed, so that the usual lease is a small future.
+                Box::pin(self.new_worker(idle, need)).await?
+            }
+        };
         Ok(Lease {
             worker,
             pool: self,
-            seat,
+            slot,
             turn,
         })
     }
@@ -144,45 +146,83 @@ impl Pool {
         tokio::time::timeout(TURN_WAIT, waiting).await.ok()?.ok()
     }
 
-    async fn start_worker(&self) -> Result<Worker, Failure> {
-        let (reply, started) = oneshot::channel();
-        let _ = self.keeper.send(Job::Start(reply));
-        let started = started
-            .await
-            .unwrap_or_else(|_| Err(io::Error::other("the runtime has been shut down")));
-        started.map_err(|error| Failure::worker(format!("cannot start a worker: {error}")))
+    fn take_idle(&self) -> Option<Worker> {
+        self.idle.lock().pop().map(|(worker, _)| worker)
     }
 
-    fn not_a_worker(&self, why: &str) -> Failure {
-        Failure::worker(match &self.program {
-            Some(program) => format!(
-                "{} did not start as a worker: {why}. It must link the same version of toolscript as the host, {}",
+    /// `started` is a worker that was started ahead of time.
+    async fn new_worker(&self, started: Option<Worker>, need: Need) -> Result<Worker, Failure> {
+        let mut worker = match started {
+            Some(worker) => worker,
+            None => self.start_or_wait(need).await?,
+        };
+        if !worker.has_greeted {
+            worker.greet().await.map_err(|why| self.cannot_use(why))?;
+        }
+        Ok(worker)
+    }
+
+    /// Where the system has no room for another worker, waits for one of those that there are.
+    async fn start_or_wait(&self, need: Need) -> Result<Worker, Failure> {
+        let cannot =
+            |why: &dyn std::fmt::Display| Failure::worker(format!("cannot start a worker: {why}"));
+        loop {
+            let freed = self.freed.notified();
+            let (reply, started) = oneshot::channel();
+            let is_nested = need.nested;
+            let _ = self.keeper.send(KeeperJob::Start { reply, is_nested });
+            let shortage = match started.await {
+                Ok(Ok(worker)) => return Ok(worker),
+                Ok(Err(StartError::NoRoom(error))) => error,
+                Ok(Err(StartError::Failed(error))) => {
+                    return Err(cannot(&format!("{error}. {WAY_OUT}")));
+                }
+                Err(_) => return Err(cannot(&"the runtime has been shut down")),
+            };
+            if self.idle.lock().is_empty()
+                && tokio::time::timeout(STALLED_AFTER, freed).await.is_err()
+            {
+                return Err(cannot(&format!("{shortage}, and no other run has ended")));
+            }
+            if let Some(worker) = self.take_idle() {
+                return Ok(worker);
+            }
+        }
+    }
+
+    fn cannot_use(&self, greeting: BadGreeting) -> Failure {
+        Failure::worker(match (greeting, &self.program) {
+            (BadGreeting::Refusal(why), _) => format!("cannot start a worker: {why}. {WAY_OUT}"),
+            (BadGreeting::NotAWorker(why), Some(program)) => format!(
+                "{} did not start as a worker: {why}. It must link the same version of toolscript as the host, {}. {WAY_OUT}",
                 program.display(),
                 protocol::fingerprint()
             ),
-            None => format!("cannot start a worker: {why}"),
+            (BadGreeting::NotAWorker(why), None) => format!(
+                "cannot start a worker: {why}. A worker is this program started again, which fails under valgrind and some emulators. {WAY_OUT}"
+            ),
         })
     }
 
-    async fn seat(&self, need: Need) -> Option<OwnedSemaphorePermit> {
-        if let Ok(seat) = self.seats.clone().try_acquire_owned() {
-            return Some(seat);
+    async fn slot(&self, need: Need) -> Option<OwnedSemaphorePermit> {
+        if let Ok(slot) = self.slots.clone().try_acquire_owned() {
+            return Some(slot);
         }
         if need.nested
-            && let Ok(seat) = self.reserve.clone().try_acquire_owned()
+            && let Ok(slot) = self.reserve.clone().try_acquire_owned()
         {
-            return Some(seat);
+            return Some(slot);
         }
-        let seats = if need.nested {
+        let slots = if need.nested {
             &self.reserve
         } else {
-            &self.seats
+            &self.slots
         };
-        let mut seat = std::pin::pin!(seats.clone().acquire_owned());
+        let mut slot = std::pin::pin!(slots.clone().acquire_owned());
         loop {
             let turns = self.turns.load(Relaxed);
-            match tokio::time::timeout(STALLED_AFTER, &mut seat).await {
-                Ok(seat) => return seat.ok(),
+            match tokio::time::timeout(STALLED_AFTER, &mut slot).await {
+                Ok(slot) => return slot.ok(),
                 Err(_) if self.turns.load(Relaxed) == turns => return None,
                 Err(_) => {}
             }
@@ -192,7 +232,7 @@ impl Pool {
     /// Ends every worker, and returns when their processes are gone.
     pub async fn close(&self) {
         let (reply, closed) = oneshot::channel();
-        let _ = self.keeper.send(Job::Close(reply));
+        let _ = self.keeper.send(KeeperJob::Close(reply));
         let _ = closed.await;
         self.stopping.lock().workers.clear();
         self.idle.lock().clear();
@@ -210,12 +250,13 @@ impl Pool {
         worker.link.set_stopped(false);
         self.add_idle(worker);
         if heavy {
-            let _ = self.keeper.send(Job::Sweep);
+            let _ = self.keeper.send(KeeperJob::Sweep);
         }
     }
 
     pub(super) fn add_idle(&self, worker: Worker) {
         self.idle.lock().push((worker, Instant::now()));
+        self.freed.notify_waiters();
     }
 
     /// The worker that was started ahead of time, if no run has had it.
@@ -227,11 +268,11 @@ impl Pool {
     /// Takes back the stopped workers that are out of their scripts, and ends those that are late.
     fn collect_stopped(&self) {
         let mut stopping = self.stopping.lock();
-        for (mut worker, since, seat) in std::mem::take(&mut stopping.workers) {
+        for (mut worker, since, slot) in std::mem::take(&mut stopping.workers) {
             match worker.skip_to_done() {
                 Ok(Some(heavy)) => self.take_back(worker, heavy),
                 Ok(None) if since.elapsed() < STOP_WITHIN => {
-                    stopping.workers.push((worker, since, seat))
+                    stopping.workers.push((worker, since, slot))
                 }
                 Ok(None) | Err(_) => {}
             }
@@ -288,10 +329,10 @@ impl Lease {
         let mut stopping = self.pool.stopping.lock();
         stopping
             .workers
-            .push((self.worker, Instant::now(), self.seat));
+            .push((self.worker, Instant::now(), self.slot));
         if !stopping.is_watched {
             stopping.is_watched = true;
-            let _ = self.pool.keeper.send(Job::Stopping);
+            let _ = self.pool.keeper.send(KeeperJob::Stopping);
         }
     }
 }

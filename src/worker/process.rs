@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::link::Link;
-use super::{Body, cpu};
+use super::{WorkerHandle, cpu};
 use crate::engine;
 use crate::error::Error;
 use crate::limits::Limits;
@@ -40,31 +40,35 @@ ctor::declarative::ctor! {
 /// Returns only if the marker is another version's, whose constructor may yet run.
 fn become_worker(marker: &str) {
     let fields: Vec<&str> = marker.split(' ').collect();
-    let [fingerprint, transport, _host, _memory_cap] = fields[..] else {
+    let [fingerprint, transport, host, memory_cap] = fields[..] else {
         return;
     };
     if fingerprint != protocol::fingerprint() {
         return;
     }
+    let (host, memory_cap) = (host.parse().unwrap_or(0), memory_cap.parse().unwrap_or(0));
     stacker::grow(engine::STACK_BYTES, || match transport {
         #[cfg(target_os = "linux")]
-        "shared" | "template" => {
-            let (host, memory_cap) = (_host.parse().unwrap_or(0), _memory_cap.parse().unwrap_or(0));
-            let ends = if transport == "shared" {
-                Some(super::shared::standard_streams())
-            } else {
-                super::template::serve(host)
-            };
-            ends.into_iter()
-                .for_each(|ends| super::shared::serve(ends, host, memory_cap));
+        "shared" => super::shared::serve(super::shared::standard_streams(), host, memory_cap),
+        #[cfg(target_os = "linux")]
+        "template" => {
+            if let Some(ends) = super::template::serve(host) {
+                super::shared::serve(ends, host, memory_cap);
+            }
         }
-        #[cfg(any(test, not(target_os = "linux")))]
-        "pipes" => super::pipes::serve(),
+        "pipes" => super::pipes::serve(host, memory_cap),
         _ => {}
     });
     // The host's exit handlers are not ours to run.
     // SAFETY: `_exit` only ends the process.
     unsafe { libc::_exit(0) }
+}
+
+pub(super) fn serve_if_confined(port: Box<dyn protocol::Port>, confined: io::Result<()>) {
+    match confined {
+        Ok(()) => engine::serve(port),
+        Err(error) => engine::refuse(port, &format!("it could not be confined: {error}")),
+    }
 }
 
 /// Refuses if this process was started as a worker, so that workers never multiply.
@@ -87,10 +91,12 @@ pub(super) fn own_program() -> Result<PathBuf, Error> {
     }
     // This link stays true when the file is replaced or deleted.
     let link = Path::new("/proc/self/exe");
-    match cfg!(target_os = "linux") && link.exists() {
-        true => Ok(link.into()),
-        false => std::env::current_exe().map_err(|_| Error::Isolation("its own path is unknown")),
+    if cfg!(target_os = "linux") && link.exists() {
+        return Ok(link.into());
     }
+    std::env::current_exe().map_err(|_| {
+        Error::Isolation("its own path is unknown, as it is where /proc is not mounted")
+    })
 }
 
 pub(super) fn command(program: &Path, transport: &str, limits: &Limits) -> Command {
@@ -118,7 +124,12 @@ pub(super) fn command(program: &Path, transport: &str, limits: &Limits) -> Comma
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
     #[cfg(windows)]
-    std::os::windows::process::CommandExt::creation_flags(&mut command, 0x0000_0200);
+    {
+        const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+        const CREATE_NO_WINDOW: u32 = 0x0800_0000;
+        let flags = CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW;
+        std::os::windows::process::CommandExt::creation_flags(&mut command, flags);
+    }
     command
 }
 
@@ -146,28 +157,30 @@ impl Starter {
         &mut self,
         limits: &Limits,
         _alive: usize,
-    ) -> io::Result<(Link, Body, cpu::Clock)> {
+    ) -> io::Result<(Link, WorkerHandle, cpu::CpuClock)> {
         #[cfg(target_os = "linux")]
-        if _alive >= Self::LARGE_POOL
-            && let Ok(mut template) = self.template.take().map_or_else(
-                || super::template::Template::start(&self.program, limits),
-                Ok,
-            )
-            && let Ok((link, pid)) = template.copy(limits)
-        {
-            self.template = Some(template);
-            return Ok((
-                link,
-                Body::Copy(pid),
-                cpu::Clock::of_process(pid.as_raw_pid() as u32),
-            ));
+        if super::shared::is_possible() {
+            if _alive >= Self::LARGE_POOL
+                && let Ok((link, pid)) = self.copy_template(limits)
+            {
+                let clock = cpu::CpuClock::of_process(pid.as_raw_pid() as u32);
+                return Ok((link, WorkerHandle::Copy(pid), clock));
+            }
+            return super::shared::start(&self.program, limits).map(with_clock);
         }
-        #[cfg(target_os = "linux")]
-        let (link, child) = super::shared::start(&self.program, limits)?;
-        #[cfg(not(target_os = "linux"))]
-        let (link, child) = super::pipes::start(&self.program, limits)?;
-        let clock = cpu::Clock::of_process(child.id());
-        Ok((link, Body::Process(child), clock))
+        super::pipes::start(&self.program, limits).map(with_clock)
+    }
+
+    /// A template that fails is dropped, and the next start makes another.
+    #[cfg(target_os = "linux")]
+    fn copy_template(&mut self, limits: &Limits) -> io::Result<(Link, rustix::process::Pid)> {
+        let mut template = match self.template.take() {
+            Some(template) => template,
+            None => super::template::Template::start(&self.program, limits)?,
+        };
+        let copy = template.copy(limits)?;
+        self.template = Some(template);
+        Ok(copy)
     }
 
     /// Lets go of what a pool of this size does not need.
@@ -175,4 +188,9 @@ impl Starter {
         #[cfg(target_os = "linux")]
         self.template.take_if(|_| _alive < Self::LARGE_POOL / 2);
     }
+}
+
+fn with_clock((link, child): (Link, std::process::Child)) -> (Link, WorkerHandle, cpu::CpuClock) {
+    let clock = cpu::CpuClock::of_process(child.id());
+    (link, WorkerHandle::Process(child), clock)
 }

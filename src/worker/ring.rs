@@ -18,8 +18,8 @@ use bytes::BytesMut;
 use crate::protocol::Port;
 
 const CAPACITY: usize = 128 << 10;
-/// How long after its last message a side looks for the next before it sleeps.
-const LOOK_FOR: Duration = Duration::from_micros(100);
+/// How long after its last message a side spins, waiting for the next, before it sleeps.
+const SPIN_FOR: Duration = Duration::from_micros(100);
 
 /// What a sleeping side waits for.
 pub(super) const DATA: u32 = 1;
@@ -38,12 +38,12 @@ struct Side {
 }
 
 #[repr(C)]
-struct Header {
+struct RingHeader {
     sides: [Side; 2],
     stopped: Word,
 }
 
-pub(super) const REGION_BYTES: usize = size_of::<Header>() + 2 * CAPACITY;
+pub(super) const REGION_BYTES: usize = size_of::<RingHeader>() + 2 * CAPACITY;
 
 /// A header and two buffers, zeroed at first.
 pub(super) struct Region {
@@ -62,28 +62,31 @@ impl Region {
     }
 
     pub fn new(mapping: memmap2::MmapRaw) -> io::Result<Arc<Self>> {
-        let start = NonNull::new(mapping.as_mut_ptr()).filter(|_| mapping.len() >= REGION_BYTES);
+        if mapping.len() < REGION_BYTES {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        let start = NonNull::new(mapping.as_mut_ptr());
         Ok(Arc::new(Self {
             start: start.ok_or(io::ErrorKind::InvalidInput)?,
             _mapping: mapping,
         }))
     }
 
-    fn header(&self) -> &Header {
+    fn header(&self) -> &RingHeader {
         // SAFETY: a mapping is page-aligned, this one is large enough, and any bits are valid.
         unsafe { self.start.cast().as_ref() }
     }
 }
 
 /// One side's view of a region.
-pub(super) struct End {
+pub(super) struct RingEnd {
     region: Arc<Region>,
     side: usize,
     written: u32,
     read: u32,
 }
 
-impl End {
+impl RingEnd {
     pub fn host(region: Arc<Region>) -> Self {
         Self {
             region,
@@ -113,7 +116,7 @@ impl End {
     /// The address in `side`'s buffer for `position`, and how many bytes follow it there.
     fn place(&self, side: usize, position: u32) -> (*mut u8, usize) {
         let offset = position as usize % CAPACITY;
-        let from_start = size_of::<Header>() + side * CAPACITY + offset;
+        let from_start = size_of::<RingHeader>() + side * CAPACITY + offset;
         (
             self.region.start.as_ptr().wrapping_add(from_start),
             CAPACITY - offset,
@@ -121,8 +124,11 @@ impl End {
     }
 
     fn queued(written: u32, read: u32) -> io::Result<usize> {
-        let queued = Some(written.wrapping_sub(read) as usize).filter(|&queued| queued <= CAPACITY);
-        queued.ok_or_else(|| io::Error::other("it garbled the message queue"))
+        let queued = written.wrapping_sub(read) as usize;
+        if queued > CAPACITY {
+            return Err(io::Error::other("it garbled the message queue"));
+        }
+        Ok(queued)
     }
 
     /// Writes as much as there is room for, and says how much that was.
@@ -135,7 +141,8 @@ impl End {
             let (part, later) = rest.split_at(rest.len().min(contiguous));
             // SAFETY: `place` keeps the target inside our buffer.
             unsafe { target.copy_from_nonoverlapping(part.as_ptr(), part.len()) };
-            (self.written, rest) = (self.written.wrapping_add(part.len() as u32), later);
+            self.written = self.written.wrapping_add(part.len() as u32);
+            rest = later;
         }
         self.ours().written.0.store(self.written, SeqCst);
         Ok(count)
@@ -188,32 +195,32 @@ impl End {
     }
 }
 
-/// Decides whether to look again or to sleep.
+/// Decides whether to spin or to sleep.
 #[derive(Default)]
-pub(super) struct Patience {
-    rests_until: Option<Instant>,
+pub(super) struct SpinWait {
+    paused_until: Option<Instant>,
 }
 
-impl Patience {
+impl SpinWait {
     /// Lets other threads run, and says whether to look again for a reply awaited `since` then.
-    pub fn lasts(&mut self, since: Instant) -> bool {
+    pub fn spins_again(&mut self, since: Instant) -> bool {
         let now = Instant::now();
-        if now - since > LOOK_FOR || self.rests_until.is_some_and(|until| now < until) {
+        if now - since > SPIN_FOR || self.paused_until.is_some_and(|until| now < until) {
             return false;
         }
         std::thread::yield_now();
         // On a crowded core a yield loses a whole time slice, whereas a sleeper is woken promptly.
         let away = now.elapsed();
-        if away > 10 * LOOK_FOR {
-            self.rests_until = Some(now + away + (10 * away).min(Duration::from_millis(50)));
+        if away > 10 * SPIN_FOR {
+            self.paused_until = Some(now + away + (10 * away).min(Duration::from_millis(50)));
         }
         true
     }
 }
 
 /// How a worker wakes its host, and sleeps until woken.
-pub(super) trait Bell {
-    fn ring(&self);
+pub(super) trait WorkerSignal {
+    fn wake(&self);
 
     /// Fails once the host is gone.
     fn wait(&self) -> io::Result<()>;
@@ -221,25 +228,25 @@ pub(super) trait Bell {
 
 /// A worker's blocking use of its end.
 pub(super) struct RingPort<B> {
-    end: End,
-    bell: B,
-    patience: Patience,
+    end: RingEnd,
+    signal: B,
+    spin: SpinWait,
 }
 
-impl<B: Bell> RingPort<B> {
-    pub fn new(region: Arc<Region>, bell: B) -> Self {
+impl<B: WorkerSignal> RingPort<B> {
+    pub fn new(region: Arc<Region>, signal: B) -> Self {
         Self {
-            end: End::worker(region),
-            bell,
-            patience: Patience::default(),
+            end: RingEnd::worker(region),
+            signal,
+            spin: SpinWait::default(),
         }
     }
 
     fn wait_for(&mut self, wanted: u32) -> io::Result<()> {
         let since = Instant::now();
         while !self.end.has(wanted) {
-            if !self.patience.lasts(since) && self.end.may_sleep(wanted) {
-                self.bell.wait()?;
+            if !self.spin.spins_again(since) && self.end.may_sleep(wanted) {
+                self.signal.wait()?;
             }
         }
         Ok(())
@@ -247,12 +254,12 @@ impl<B: Bell> RingPort<B> {
 
     fn provided(&self, given: u32) {
         if self.end.must_wake(given) {
-            self.bell.ring();
+            self.signal.wake();
         }
     }
 }
 
-impl<B: Bell> Port for RingPort<B> {
+impl<B: WorkerSignal> Port for RingPort<B> {
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         loop {
             bytes = &bytes[self.end.write(bytes)?..];

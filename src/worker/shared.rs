@@ -16,11 +16,16 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::{Handle, Id};
 
-use super::link::{HostBell, Link};
-use super::ring::{Bell, REGION_BYTES, Region, RingPort};
+use super::link::{HostSignal, Link};
+use super::ring::{REGION_BYTES, Region, RingPort, WorkerSignal};
 use super::{confine, process};
-use crate::engine;
 use crate::limits::Limits;
+
+/// The shared memory is a file, and a process that makes one larger than `ulimit -f` is killed.
+pub(super) fn is_possible() -> bool {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+    limit.is_none_or(|bytes| bytes >= REGION_BYTES as u64)
+}
 
 pub(super) fn start(program: &Path, limits: &Limits) -> io::Result<(Link, Child)> {
     let (link, [socket, memory]) = connect(limits)?;
@@ -49,13 +54,13 @@ pub(super) fn connect(limits: &Limits) -> io::Result<(Link, [OwnedFd; 2])> {
     io::Seek::seek(&mut memory, io::SeekFrom::End(0))?;
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
-    let bell = SocketBell {
+    let signal = SocketSignal {
         socket: Arc::new(ours),
         registration: None,
     };
     let link = Link::new(
         Region::new(MmapRaw::map_raw(&memory)?)?,
-        bell,
+        signal,
         limits.frame_bytes(),
     );
     Ok((link, [theirs.into(), memory.into()]))
@@ -74,10 +79,8 @@ pub(super) fn serve([socket, memory]: [OwnedFd; 2], host: u32, memory_cap: u64) 
     };
     let port = Box::new(RingPort::new(region, UnixStream::from(socket)));
     keep_freed_memory();
-    match confine::this_process(host, memory_cap) {
-        Ok(()) => engine::serve(port),
-        Err(error) => engine::refuse(port, &format!("it could not be confined: {error}")),
-    }
+    let detached = confine::detach(host, confine::WORKER_NAME);
+    process::serve_if_confined(port, detached.and_then(|()| confine::restrict(memory_cap)));
 }
 
 /// Faulting pages in again would dominate runs with large values. The pool retires a worker that
@@ -91,8 +94,8 @@ fn keep_freed_memory() {
     }
 }
 
-impl Bell for UnixStream {
-    fn ring(&self) {
+impl WorkerSignal for UnixStream {
+    fn wake(&self) {
         // A full socket holds a wake-up already, and a closed one is noticed by the reader.
         let _ = (&*self).write(&[0]);
     }
@@ -106,18 +109,18 @@ impl Bell for UnixStream {
     }
 }
 
-struct SocketBell {
+struct SocketSignal {
     socket: Arc<UnixStream>,
     /// A worker can outlive a tokio runtime, or serve several in turn.
     registration: Option<(Id, AsyncFd<Arc<UnixStream>>)>,
 }
 
-impl HostBell for SocketBell {
-    fn ring(&self) {
-        Bell::ring(&*self.socket);
+impl HostSignal for SocketSignal {
+    fn wake(&self) {
+        WorkerSignal::wake(&*self.socket);
     }
 
-    fn poll_rung(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+    fn poll_woken(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         let runtime = Handle::current().id();
         if self
             .registration
@@ -137,8 +140,8 @@ impl HostBell for SocketBell {
             let Ok(mut readable) = ready!(socket.poll_read_ready(cx)) else {
                 return Poll::Ready(false);
             };
-            if let Ok(rung) = readable.try_io(|socket| socket.get_ref().wait()) {
-                return Poll::Ready(rung.is_ok());
+            if let Ok(wakeups) = readable.try_io(|socket| socket.get_ref().wait()) {
+                return Poll::Ready(wakeups.is_ok());
             }
         }
     }

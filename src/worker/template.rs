@@ -73,11 +73,10 @@ impl Drop for Template {
 pub(super) fn serve(host: u32) -> Option<[OwnedFd; 2]> {
     confine::detach(host, c"toolscript-fork").ok()?;
     // A copy has only the calling thread, and could inherit a lock that another holds.
-    std::fs::read_dir("/proc/self/task")
-        .ok()?
-        .nth(1)
-        .is_none()
-        .then_some(())?;
+    let thread_count = std::fs::read_dir("/proc/self/task").ok()?.count();
+    if thread_count != 1 {
+        return None;
+    }
     // SAFETY: the host set this descriptor up, and nothing else in this process uses it.
     let mut socket = unsafe { UnixStream::from_raw_fd(0) };
     loop {

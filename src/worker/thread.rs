@@ -6,80 +6,86 @@ use std::task::{Context, Poll};
 
 use tokio::sync::mpsc;
 
-use super::link::{HostBell, Link};
-use super::ring::{Bell, Region, RingPort};
-use super::{Body, cpu};
+use super::link::{HostSignal, Link};
+use super::ring::{Region, RingPort, WorkerSignal};
+use super::{WorkerHandle, cpu};
 use crate::engine;
 use crate::limits::Limits;
 
-pub(super) fn start(limits: &Limits) -> io::Result<(Link, Body, cpu::Clock)> {
+pub(super) fn start(limits: &Limits) -> io::Result<(Link, WorkerHandle, cpu::CpuClock)> {
     let (link, [port]) = connect(limits)?;
     let thread = std::thread::Builder::new()
         .name("toolscript-worker".into())
         .stack_size(engine::STACK_BYTES);
     let thread = thread.spawn(move || engine::serve(Box::new(port)))?;
-    Ok((link, Body::None, cpu::Clock::of_thread(&thread)))
+    Ok((link, WorkerHandle::None, cpu::CpuClock::of_thread(&thread)))
 }
 
 /// A link, and a port for each of the threads that share the worker's end.
 pub(super) fn connect<const N: usize>(
     limits: &Limits,
-) -> io::Result<(Link, [RingPort<ThreadBell>; N])> {
+) -> io::Result<(Link, [RingPort<ThreadSignal>; N])> {
     let region = Region::private()?;
-    let (to_host, rung) = mpsc::unbounded_channel();
+    let (to_host, wakeups) = mpsc::unbounded_channel();
     let mut threads = Vec::new();
     let ports = std::array::from_fn(|_| {
-        let (to_thread, rung) = sync_channel(1);
+        let (to_thread, wakeups) = sync_channel(1);
         threads.push(to_thread);
         RingPort::new(
             region.clone(),
-            ThreadBell {
+            ThreadSignal {
                 to_host: to_host.clone(),
-                rung,
+                wakeups,
             },
         )
     });
     Ok((
-        Link::new(region, ChannelBell { threads, rung }, limits.frame_bytes()),
+        Link::new(
+            region,
+            ChannelSignal { threads, wakeups },
+            limits.frame_bytes(),
+        ),
         ports,
     ))
 }
 
-pub(super) struct ThreadBell {
+pub(super) struct ThreadSignal {
     /// `true` wakes the host, and `false` tells it that this thread is gone.
     to_host: mpsc::UnboundedSender<bool>,
-    rung: Receiver<()>,
+    wakeups: Receiver<()>,
 }
 
-impl Drop for ThreadBell {
+impl Drop for ThreadSignal {
     fn drop(&mut self) {
         let _ = self.to_host.send(false);
     }
 }
 
-impl Bell for ThreadBell {
-    fn ring(&self) {
+impl WorkerSignal for ThreadSignal {
+    fn wake(&self) {
         let _ = self.to_host.send(true);
     }
 
     fn wait(&self) -> io::Result<()> {
-        self.rung.recv().map_err(io::Error::other)
+        self.wakeups.recv().map_err(io::Error::other)
     }
 }
 
-struct ChannelBell {
+struct ChannelSignal {
     threads: Vec<SyncSender<()>>,
-    rung: mpsc::UnboundedReceiver<bool>,
+    wakeups: mpsc::UnboundedReceiver<bool>,
 }
 
-impl HostBell for ChannelBell {
-    fn ring(&self) {
+impl HostSignal for ChannelSignal {
+    fn wake(&self) {
         for thread in &self.threads {
             let _ = thread.try_send(());
         }
     }
 
-    fn poll_rung(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        self.rung.poll_recv(cx).map(|rung| rung == Some(true))
+    fn poll_woken(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        self.wakeups
+            .poll_recv(cx)
+            .map(|wakeups| wakeups == Some(true))
     }
 }

@@ -16,6 +16,8 @@ mod oauth_server;
 mod odd_servers;
 mod qwen;
 mod relaying;
+#[cfg(target_os = "linux")]
+mod restricted;
 mod serve;
 mod stand_ins;
 #[cfg(target_os = "linux")]

@@ -8,7 +8,7 @@ use clap::CommandFactory;
 use serde_json::{Value, json};
 use toolscript::mcp::{self, Config, Gateway, Server};
 use toolscript::qwen::{self, Qwen, Task};
-use toolscript::{CancellationToken, Runtime, Session};
+use toolscript::{CancellationToken, RuntimeBuilder, Session};
 
 use crate::{
     Cli, Command, Outcome, QwenTask, Tools, files, interruption, log, login, run, status, terminal,
@@ -17,7 +17,7 @@ use crate::{
 
 pub const INTERRUPTED: u8 = 130;
 
-pub async fn execute(command: Command) -> Outcome {
+pub async fn execute(command: Command, runtime: RuntimeBuilder) -> Outcome {
     match command {
         Command::Run(options) => {
             // Read before signals are caught, so that Ctrl-C still ends a wait for standard input.
@@ -28,13 +28,13 @@ pub async fn execute(command: Command) -> Outcome {
             let work = async |gateway: &Gateway, interrupted| {
                 run::run(gateway, source, &options, interrupted).await
             };
-            when_started(&options.tools, config, work).await
+            when_started(runtime, &options.tools, config, work).await
         }
         Command::Tools {
             tools: chosen,
             json,
         } => {
-            when_started(&chosen, config(&chosen)?, async |gateway, _| {
+            when_started(runtime, &chosen, config(&chosen)?, async |gateway, _| {
                 tools(gateway, json)
             })
             .await
@@ -54,30 +54,26 @@ pub async fn execute(command: Command) -> Outcome {
                 )
                 .await
             };
-            when_started(&tools, config(&tools)?, work).await
+            when_started(runtime, &tools, config(&tools)?, work).await
         }
         Command::Qwen(task) => {
             let work =
                 async |gateway: &Gateway, interrupted| qwen(gateway, &task, interrupted).await;
-            when_started(&task.tools, config(&task.tools)?, work).await
+            when_started(runtime, &task.tools, config(&task.tools)?, work).await
         }
         Command::Serve {
             config,
             http,
             yes,
             log,
-        } => serve(&config, http, yes, &log).await,
+        } => serve(runtime, &config, http, yes, &log).await,
         Command::Status { config, json } => {
-            with_gateway(
-                read(&config)?,
-                Runtime::builder(),
-                async |gateway, interrupted| {
-                    let shown = interrupted
-                        .run_until_cancelled(status::show(gateway, json))
-                        .await;
-                    shown.unwrap_or(Ok(INTERRUPTED.into()))
-                },
-            )
+            with_gateway(read(&config)?, runtime, async |gateway, interrupted| {
+                let shown = interrupted
+                    .run_until_cancelled(status::show(gateway, json))
+                    .await;
+                shown.unwrap_or(Ok(INTERRUPTED.into()))
+            })
             .await
         }
         Command::Login {
@@ -109,7 +105,7 @@ fn config(tools: &Tools) -> Result<Config, mcp::Error> {
 /// Gives `work` a gateway whose servers are starting, and stops them afterwards.
 async fn with_gateway(
     config: Config,
-    builder: toolscript::RuntimeBuilder,
+    builder: RuntimeBuilder,
     work: impl AsyncFnOnce(&Gateway, CancellationToken) -> Outcome,
 ) -> Outcome {
     let interrupted = interruption()?;
@@ -120,11 +116,11 @@ async fn with_gateway(
 }
 
 async fn when_started(
+    mut builder: RuntimeBuilder,
     tools: &Tools,
     config: Config,
     work: impl AsyncFnOnce(&Gateway, CancellationToken) -> Outcome,
 ) -> Outcome {
-    let mut builder = Runtime::builder();
     if tools.config.is_none() {
         builder = builder.tools(files::tools(&tools.root)?);
     }
@@ -185,13 +181,19 @@ async fn search(session: Session, query: String, limit: u32, as_json: bool) -> O
 }
 
 /// Clients are answered while the servers start.
-async fn serve(file: &Path, http: Option<SocketAddr>, yes: bool, log: &log::Options) -> Outcome {
+async fn serve(
+    runtime: RuntimeBuilder,
+    file: &Path,
+    http: Option<SocketAddr>,
+    yes: bool,
+    log: &log::Options,
+) -> Outcome {
     let (mut config, logging) = (read(file)?.for_clients(), log.open()?);
     // Clients on HTTP share the servers, so none may choose their roots.
     if http.is_none() {
         config = config.sharing_roots();
     }
-    with_gateway(config, Runtime::builder(), async |gateway, interrupted| {
+    with_gateway(config, runtime, async |gateway, interrupted| {
         let starting = async {
             gateway.started().await?;
             terminal::report_problems(gateway.problems());

@@ -16,8 +16,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
-use toolscript::CancellationToken;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use toolscript::{CancellationToken, Isolation, Runtime};
 
 /// Run JavaScript that calls tools concurrently, or offer that to a model as one `exec` tool.
 #[derive(Parser)]
@@ -28,6 +28,17 @@ use toolscript::CancellationToken;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Where scripts run
+    #[arg(long, global = true, value_enum, default_value_t = WorkerKind::Process, display_order = 100)]
+    isolation: WorkerKind,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum WorkerKind {
+    /// In worker processes, which Linux confines
+    Process,
+    /// Unconfined, in this process, for a system on which workers cannot start
+    Thread,
 }
 
 #[derive(Subcommand)]
@@ -193,7 +204,11 @@ fn interruption() -> std::io::Result<CancellationToken> {
 }
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let Cli { command, isolation } = Cli::parse();
+    let runtime = Runtime::builder().isolation(match isolation {
+        WorkerKind::Process => Isolation::Process,
+        WorkerKind::Thread => Isolation::Thread,
+    });
     // One thread is quickest for a single client, since scripts and file tools run elsewhere.
     let mut builder = match command {
         Command::Serve { http: Some(_), .. } => tokio::runtime::Builder::new_multi_thread(),
@@ -204,7 +219,7 @@ fn main() -> ExitCode {
         .build()
         .map_err(Into::into)
         .and_then(|tokio| {
-            let outcome = tokio.block_on(commands::execute(command));
+            let outcome = tokio.block_on(commands::execute(command, runtime));
             // A blocking read of standard input would otherwise hold up the exit.
             tokio.shutdown_background();
             outcome

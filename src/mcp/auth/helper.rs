@@ -14,14 +14,8 @@ const OUTPUT_BYTES: u64 = 1 << 20;
 
 /// The helper gets our environment, and Claude Code's names for the server and its URL.
 pub(super) async fn headers(helper: &str, server: &str, url: &str) -> Result<Headers, String> {
-    let (shell, flag) = if cfg!(windows) {
-        ("cmd", "/C")
-    } else {
-        ("sh", "-c")
-    };
-    let mut command = Command::new(shell);
+    let mut command = shell(helper);
     command
-        .args([flag, helper])
         .env_remove("TOOLSCRIPT_TOKEN")
         .env("CLAUDE_CODE_MCP_SERVER_NAME", server)
         .env("CLAUDE_CODE_MCP_SERVER_URL", url);
@@ -35,6 +29,21 @@ pub(super) async fn headers(helper: &str, server: &str, url: &str) -> Result<Hea
         web::headers(&given)
     });
     headers.map_err(|why| format!("its headersHelper failed: {why}"))
+}
+
+#[cfg(unix)]
+fn shell(line: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", line]);
+    command
+}
+
+/// `cmd` does not undo the escapes of an ordinary argument. With `/S` it only drops the outer quotes.
+#[cfg(windows)]
+fn shell(line: &str) -> Command {
+    let mut command = Command::new("cmd");
+    command.raw_arg(format!("/D /S /C \"{line}\""));
+    command
 }
 
 async fn run(command: &mut Command) -> Result<String, String> {
