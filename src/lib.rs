@@ -51,6 +51,7 @@ mod ending;
 mod engine;
 mod error;
 mod event;
+mod fence;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod json;

@@ -2,6 +2,7 @@
 
 use crate::clip;
 use crate::ending::{Failure, FailureKind, Position};
+use crate::fence::{self, Fence};
 use crate::protocol::Thrown;
 
 const MESSAGE_CHARS: usize = 4000;
@@ -110,16 +111,14 @@ fn position(source: &str, offset: usize) -> Position {
     }
 }
 
-/// The first backticks open a fence, but the fenced block is not the whole source.
-fn has_prose_around_a_fence(source: &str) -> bool {
-    let Some((before, rest)) = source.split_once("```") else {
-        return false;
-    };
-    let Some((_, after)) = rest.rsplit_once("\n```") else {
-        return false;
-    };
-    !before.contains('`')
-        && (before.trim_end().ends_with([':', '.']) || after.contains(char::is_alphabetic))
+/// What a fence or a `#!` line says that the script is written in.
+fn stated_language(source: &str) -> Option<&str> {
+    let source = source.trim_start_matches('\u{feff}').trim_start();
+    if let Some(fence) = Fence::opening(source) {
+        return Some(fence.language());
+    }
+    let interpreter = source.lines().next()?.strip_prefix("#!")?;
+    interpreter.trim_end().rsplit(['/', ' ']).next()
 }
 
 fn hint(
@@ -136,8 +135,9 @@ fn hint(
     let uncallable = message
         .strip_prefix("TypeError: ")
         .and_then(|rest| rest.strip_suffix(" is not a function"));
-    let is_code =
-        |line: &&str| !line.is_empty() && !line.starts_with("```") && !line.starts_with(['#', '/']);
+    let is_code = |line: &&str| {
+        !line.is_empty() && !fence::starts_with_marks(line) && !line.starts_with(['#', '/'])
+    };
     let first_line = source
         .trim_start_matches('\u{feff}')
         .lines()
@@ -151,15 +151,7 @@ fn hint(
         .rfind("${")
         .is_some_and(|start| !before[start..].contains(['}', '\n']));
     let after = &source[before.len()..];
-    // What a `#!` line or a fence says that the script is.
-    let heading = source
-        .trim_start()
-        .lines()
-        .next()
-        .filter(|line| line.starts_with("#!") || line.starts_with("```"));
-    let language = heading
-        .and_then(|line| line.trim_end().rsplit(['`', '/', ' ']).next())
-        .unwrap_or_default();
+    let language = stated_language(source).unwrap_or_default();
     let is_command = COMMANDS
         .split_whitespace()
         .any(|command| command == first_word)
@@ -224,7 +216,7 @@ fn hint(
         }
         _ if unparsed && is_python => PYTHON,
         _ if unparsed && first_line.starts_with("*** Begin Patch") => PATCH,
-        _ if unparsed && has_prose_around_a_fence(source) => PROSE,
+        _ if unparsed && fence::has_prose_around(source) => PROSE,
         _ if uncallable
             .is_some_and(|callees| callees.split(" or ").any(|callee| callee == "text")) =>
         {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::fence::Fence;
 use crate::limits::Limits;
 
 /// The time that counts against `wall_ms`, which stands still while an approval is asked.
@@ -133,11 +134,12 @@ impl Pragma {
     }
 
     fn read(source: &str) -> Option<Value> {
-        let mut lines = source.trim_start_matches('\u{feff}').trim_start().lines();
-        let mut first = lines.next()?;
-        if first.starts_with("```") {
-            first = lines.next()?;
+        let source = source.trim_start_matches('\u{feff}').trim_start();
+        let mut lines = source.lines();
+        if Fence::opening(source).is_some() {
+            lines.next();
         }
+        let first = lines.next()?;
         let comment = first.trim_start().strip_prefix("//")?;
         serde_json::from_str(comment.trim_start().strip_prefix("@exec:")?).ok()
     }

@@ -1,8 +1,8 @@
 //! The forms that scripts come in, what they print, and their errors.
 
-use toolscript::Ending;
+use toolscript::{Ending, Isolation};
 
-use crate::rig::assert_has;
+use crate::rig::{Rig, assert_has};
 
 both! {
     async fn every_form_of_script_runs(rig) {
@@ -118,5 +118,24 @@ both! {
         ] {
             assert_eq!(session.exec(source).await.text(), expected);
         }
+    }
+}
+
+#[tokio::test]
+async fn the_pragma_is_read_inside_a_fence_of_tildes() {
+    let session = Rig::new(Isolation::Process).session();
+    let source = "~~~js\n// @exec: {\"max_output_tokens\": 50}\ntext('x'.repeat(1000))\n~~~";
+    assert_has(session.exec(source).await.text(), &["characters cut"]);
+}
+
+#[tokio::test]
+async fn a_fence_of_tildes_gets_the_same_hints_as_one_of_backticks() {
+    let session = Rig::new(Isolation::Process).session();
+    for (source, hint) in [
+        ("~~~python\nx = [n for n in y]\n~~~", "not Python"),
+        ("~~~\ngit log -n 1\n~~~", "not shell text"),
+        ("Here it is:\n~~~js\ntext(1)\n~~~", "no text around it"),
+    ] {
+        assert_has(session.exec(source).await.text(), &[hint]);
     }
 }

@@ -12,7 +12,7 @@ use oxc::ast::ast::{
 use oxc::semantic::{AstNodes, NodeId};
 use oxc::span::{GetSpan, Span};
 
-use super::fence::blank;
+use super::blanking::blank;
 use super::{Script, refusal};
 use crate::protocol::Thrown;
 

@@ -1,8 +1,8 @@
 //! Turns what a model wrote into code that QuickJS runs, and maps positions back.
 
+mod blanking;
 mod callees;
 mod edits;
-mod fence;
 mod outline;
 mod script;
 mod typescript;
@@ -42,7 +42,7 @@ pub(crate) fn prepare(
     check: impl Fn(&str) -> Option<Thrown>,
     is_global: impl Fn(&str) -> bool,
 ) -> Result<Script, Thrown> {
-    let source = fence::unwrap(source);
+    let source = blanking::unwrap(source);
     if source.trim_start_matches('\u{feff}').trim().is_empty() {
         return Err(refusal("the script is empty", None));
     }
