@@ -355,3 +355,31 @@ async fn no_snippet_that_works_has_a_finding() {
     }
     assert!(checked > 1000, "{checked}");
 }
+
+#[tokio::test]
+async fn what_tools_inherits_from_object_is_not_taken_for_a_tool() {
+    let session = Rig::new(Isolation::Process).session();
+    let names = "Object.getOwnPropertyNames(Object.prototype).join()";
+    for name in session.exec(names).await.output().split(',') {
+        let report = session
+            .exec(format!("await tools.write(); void [tools.{name}]"))
+            .await;
+        assert_eq!(report.ending(), &Ending::Completed, "{}", report.text());
+    }
+}
+
+#[tokio::test]
+async fn a_script_s_own_method_may_not_call_its_callback() {
+    let session = Rig::new(Isolation::Process).session();
+    for rest in [
+        "const db = {find(test) {}}; db.find(() => nope)",
+        "const app = {db: {map: () => 0}}; app.db.map(() => nope)",
+        "class Db { filter() {} }; new Db().filter(() => nope)",
+        "const job = {}; job.finally = () => 0; job.finally(() => nope)",
+    ] {
+        let report = session.exec(format!("await tools.write(); {rest}")).await;
+        assert_eq!(report.ending(), &Ending::Completed, "{}", report.text());
+    }
+    let source = "await tools.write({filter: 'open'}); [1].filter(() => nope)";
+    assert_eq!(failure(&session.exec(source).await), FailureKind::Check);
+}

@@ -11,13 +11,8 @@ use oxc::semantic::{AstNodes, NodeId, Scoping, Semantic, SymbolId};
 use oxc::span::{GetSpan, Span};
 
 use super::literal::initial_value;
-use super::survey::Survey;
+use super::survey::{CONTINUATIONS, ITERATORS, Survey};
 
-/// Methods that call their callback before they return, and let its errors through.
-const ITERATORS: [&str; 10] = [
-    "map", "flatMap", "forEach", "filter", "find", "some", "every", "reduce", "sort", "from",
-];
-const CONTINUATIONS: [&str; 3] = ["then", "catch", "finally"];
 /// How many operators and variables are followed in a condition.
 const CONSTANT_DEPTH: usize = 4;
 
@@ -245,18 +240,27 @@ impl<'s, 'a> Flow<'s, 'a> {
                 self.follow_calls(symbol, question)
             }
             AstKind::CallExpression(call)
-                if call.callee.span() == span || is_method(call, &ITERATORS) =>
+                if call.callee.span() == span || self.is_built_in(call, &ITERATORS) =>
             {
                 match question {
                     Question::CallThrows => self.throw_escapes(parent),
                     _ => self.rejection_escapes(parent),
                 }
             }
-            AstKind::CallExpression(call) if is_method(call, &CONTINUATIONS) => {
+            AstKind::CallExpression(call) if self.is_built_in(call, &CONTINUATIONS) => {
                 self.rejection_escapes(parent)
             }
             _ => false,
         }
+    }
+
+    /// Whether `call` is of one of these methods, and the script has none of its own by that name.
+    fn is_built_in(&self, call: &CallExpression, methods: &[&str]) -> bool {
+        let member = call.callee.as_member_expression();
+        let Some(name) = member.and_then(|member| member.static_property_name()) else {
+            return false;
+        };
+        methods.contains(&name) && !self.survey.may_define_method(name)
     }
 
     /// For a function with a name.
@@ -298,7 +302,8 @@ impl<'s, 'a> Flow<'s, 'a> {
             }
             AstKind::StaticMemberExpression(_) => match self.nodes.parent_kind(parent) {
                 AstKind::CallExpression(call)
-                    if call.arguments.len() == 1 && is_method(call, &["then", "finally"]) =>
+                    if call.arguments.len() == 1
+                        && self.is_built_in(call, &["then", "finally"]) =>
                 {
                     self.escapes(self.nodes.parent_id(parent), Question::Rejects)
                 }
@@ -351,14 +356,6 @@ fn is_empty(items: &Expression) -> bool {
 
 fn is_true(test: &Expression) -> bool {
     matches!(test, Expression::BooleanLiteral(literal) if literal.value)
-}
-
-fn is_method(call: &CallExpression, names: &[&str]) -> bool {
-    let name = call
-        .callee
-        .as_member_expression()
-        .and_then(|member| member.static_property_name());
-    name.is_some_and(|name| names.contains(&name))
 }
 
 /// Whether a statement ends in a way out of the block that it is in.

@@ -16,15 +16,21 @@ use super::edits;
 use crate::protocol::{Outline, ToolUse, UncalledFunction, UndefinedName};
 
 /// The members of `tools` that the language itself reads, or that every object has.
-const NOT_TOOLS: [&str; 8] = [
+const NOT_TOOLS: [&str; 14] = [
     "then",
     "toJSON",
     "constructor",
     "hasOwnProperty",
+    "isPrototypeOf",
+    "propertyIsEnumerable",
     "toString",
     "valueOf",
     "toLocaleString",
     "__proto__",
+    "__defineGetter__",
+    "__defineSetter__",
+    "__lookupGetter__",
+    "__lookupSetter__",
 ];
 
 /// `shift` bytes come before the source in the text that was parsed.

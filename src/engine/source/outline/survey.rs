@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use oxc::ast::AstKind;
-use oxc::ast::ast::{Expression, IdentifierReference};
+use oxc::ast::ast::{Expression, IdentifierReference, PropertyKey};
 use oxc::semantic::{AstNodes, NodeId, Semantic};
 use oxc::span::GetSpan;
 
@@ -11,6 +11,11 @@ use crate::engine::source::edits::is_probed;
 
 /// The members of a promise, or of `Promise`, that can keep a rejection from ending a script.
 const GUARDS: [&str; 4] = ["catch", "allSettled", "any", "race"];
+/// Methods that call their callback before they return, and let its errors through.
+pub(super) const ITERATORS: [&str; 10] = [
+    "map", "flatMap", "forEach", "filter", "find", "some", "every", "reduce", "sort", "from",
+];
+pub(super) const CONTINUATIONS: [&str; 3] = ["then", "catch", "finally"];
 
 #[derive(Default)]
 pub(super) struct Survey<'a> {
@@ -29,6 +34,8 @@ pub(super) struct Survey<'a> {
     tools: HashSet<&'a str>,
     /// Strings that could be a name under test.
     strings: HashSet<&'a str>,
+    /// Which of `ITERATORS` and `CONTINUATIONS` may also be methods of its own objects.
+    methods: HashSet<&'a str>,
 }
 
 /// The name in `a.name` or `a["name"]`.
@@ -53,6 +60,16 @@ fn is_free(name: &IdentifierReference, semantic: &Semantic) -> bool {
 fn member_of(object: NodeId, nodes: &AstNodes) -> Option<NodeId> {
     let member = nodes.parent_kind(object).as_member_expression_kind()?;
     (member.object().span() == nodes.kind(object).span()).then(|| nodes.parent_id(object))
+}
+
+fn may_be_function(value: &Expression) -> bool {
+    let is_data = matches!(
+        value,
+        Expression::ObjectExpression(_)
+            | Expression::ArrayExpression(_)
+            | Expression::TemplateLiteral(_)
+    );
+    !is_data && !value.is_literal()
 }
 
 fn is_assigned(member: NodeId, nodes: &AstNodes) -> bool {
@@ -100,6 +117,11 @@ impl<'a> Survey<'a> {
                         .and_then(|member| member.static_property_name());
                     survey.has_guards |= method == Some("then");
                 }
+                AstKind::ObjectProperty(property) if may_be_function(&property.value) => {
+                    survey.note_member(&property.key)
+                }
+                AstKind::MethodDefinition(method) => survey.note_member(&method.key),
+                AstKind::PropertyDefinition(field) => survey.note_member(&field.key),
                 AstKind::StringLiteral(string) => {
                     survey.note_string(id, string.value.as_str(), nodes)
                 }
@@ -114,6 +136,7 @@ impl<'a> Survey<'a> {
                         survey.has_guards |= GUARDS.contains(&name);
                         if is_assigned(id, nodes) {
                             survey.names.insert(name);
+                            survey.note_method(name);
                         }
                     }
                 }
@@ -131,6 +154,24 @@ impl<'a> Survey<'a> {
 
     pub fn excuses_tool(&self, name: &str) -> bool {
         self.tools.contains(name) || self.strings.contains(name)
+    }
+
+    pub fn may_define_method(&self, name: &str) -> bool {
+        self.methods.contains(name)
+    }
+
+    fn note_member(&mut self, key: &PropertyKey<'a>) {
+        match key {
+            PropertyKey::StaticIdentifier(name) => self.note_method(name.name.as_str()),
+            PropertyKey::StringLiteral(name) => self.note_method(name.value.as_str()),
+            _ => {}
+        }
+    }
+
+    fn note_method(&mut self, name: &'a str) {
+        if ITERATORS.contains(&name) || CONTINUATIONS.contains(&name) {
+            self.methods.insert(name);
+        }
     }
 
     fn note_string(&mut self, id: NodeId, string: &'a str, nodes: &AstNodes) {
