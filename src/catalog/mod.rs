@@ -317,7 +317,9 @@ impl View {
             .join(", ")
         {
             listed if !listed.is_empty() => format!("Did you mean {listed}?"),
-            _ if self.get(TOOL_SEARCH).is_some() => "Find one with tool_search.".into(),
+            _ if self.get(TOOL_SEARCH).is_some() => {
+                "Find one with tools.tool_search({query}).".into()
+            }
             _ => "See ALL_TOOLS.".into(),
         };
         let absences = self.absences(|prefix| {

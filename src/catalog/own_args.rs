@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{EXEC, TOOL_SEARCH, WAIT};
+use crate::clip;
 
 /// Other Code Modes' names for `source`.
 const SOURCE_ALIASES: [&str; 2] = ["code", "script"];
@@ -40,4 +41,20 @@ pub(crate) fn mend(tool: &str, args: &mut Value) {
     {
         args.insert("source".into(), source);
     }
+}
+
+/// The first of a top-level call's arguments that is not `listed`. A null asks for nothing, and a
+/// key such as `_meta` is the client's own, so neither counts.
+pub(crate) fn unlisted<'a>(args: &'a Value, listed: &[&str]) -> Option<&'a str> {
+    for (key, value) in args.as_object()? {
+        if !listed.contains(&key.as_str()) && !value.is_null() && !key.starts_with('_') {
+            return Some(key);
+        }
+    }
+    None
+}
+
+/// Why a call with an [`unlisted`] argument is refused.
+pub(crate) fn no_such_argument(key: &str) -> String {
+    format!("there is no argument {:?}", clip::end(key, 100))
 }

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
+use super::own_args;
 use super::references::{self, Address, References};
 
 /// The property that holds the argument of a tool that does not take an object.
@@ -18,9 +19,13 @@ const COMBINATORS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
 const REFUSED_AT_THE_TOP: [&str; 7] = ["oneOf", "anyOf", "allOf", "not", "enum", "const", "$ref"];
 
 fn is_wrapped(schema: &Value) -> bool {
-    schema["type"]
-        .as_str()
-        .is_some_and(|kind| !["object", "null"].contains(&kind))
+    match &schema["type"] {
+        Value::String(kind) => kind != "object" && kind != "null",
+        Value::Array(kinds) => {
+            kinds.iter().all(|kind| kind != "object") && kinds.iter().any(|kind| kind != "null")
+        }
+        _ => false,
+    }
 }
 
 pub(super) fn schema(own: &Value) -> Value {
@@ -145,9 +150,13 @@ fn add_alternative(known: &mut Value, other: &Value) {
 }
 
 /// The arguments as the tool takes them, from those that fit [`schema`].
-pub(crate) fn arguments(own: &Value, mut args: Value) -> Value {
-    match args.get_mut(WRAPPER) {
-        Some(wrapped) if is_wrapped(own) => wrapped.take(),
-        _ => args,
+pub(crate) fn arguments(name: &str, own: &Value, mut args: Value) -> Result<Value, String> {
+    if !is_wrapped(own) || args.get(WRAPPER).is_none() {
+        return Ok(args);
     }
+    if let Some(key) = own_args::unlisted(&args, &[WRAPPER]) {
+        let refusal = own_args::no_such_argument(key);
+        return Err(format!("{refusal}. Call {name} with {{{WRAPPER}}}"));
+    }
+    Ok(args[WRAPPER].take())
 }

@@ -36,6 +36,8 @@ const REARRANGED: [&str; 8] = [
     "else",
     "patternProperties",
 ];
+/// What these allow depends on what the rest of their schema has looked at.
+const UNEVALUATED: [&str; 2] = ["unevaluatedProperties", "unevaluatedItems"];
 
 type Members = Map<String, Value>;
 
@@ -219,6 +221,11 @@ fn loosen(document: &mut Value) -> bool {
         {
             unsure.insert((schema as Address, "oneOf"));
         }
+        for keyword in UNEVALUATED {
+            if schema.get(keyword).is_some() && is_loosened_in_place(schema, &references) {
+                unsure.insert((schema as Address, keyword));
+            }
+        }
     }
     if dangling.is_empty() && unsure.is_empty() {
         return false;
@@ -228,16 +235,20 @@ fn loosen(document: &mut Value) -> bool {
         let mut take = |keyword: &str, if_unsure: &str| {
             let is_taken = unsure.contains(&(address, if_unsure))
                 || (keyword == "$ref" && dangling.contains(&address));
-            let taken = is_taken.then(|| members.shift_remove(keyword)).flatten();
-            if taken.is_some() {
-                has_changed = true;
-                members.insert(LOOSENED.into(), true.into());
+            if !is_taken {
+                return None;
             }
-            taken
+            let taken = members.shift_remove(keyword)?;
+            has_changed = true;
+            members.insert(LOOSENED.into(), true.into());
+            Some(taken)
         };
         take("$ref", "$ref");
         take("not", "not");
         take("maxContains", "contains");
+        for keyword in UNEVALUATED {
+            take(keyword, keyword);
+        }
         let either = take("if", "if").map(|condition| {
             let then = json!({ "allOf": [condition, take("then", "if").unwrap_or(true.into())] });
             json!([then, take("else", "if").unwrap_or(true.into())])
@@ -247,6 +258,32 @@ fn loosen(document: &mut Value) -> bool {
         }
     });
     has_changed
+}
+
+/// Whether `schema` is loosened, or a part of it that applies to the same value is. What was taken
+/// out of that part might have evaluated any property or item.
+fn is_loosened_in_place<'a>(schema: &'a Value, references: &References<'a>) -> bool {
+    let mut pending = vec![schema];
+    let mut seen = HashSet::new();
+    while let Some(part) = pending.pop() {
+        if !seen.insert(part as Address) {
+            continue;
+        }
+        if part.get(LOOSENED).is_some() {
+            return true;
+        }
+        pending.extend(references.target(part));
+        for keyword in ["if", "then", "else"] {
+            pending.extend(part.get(keyword));
+        }
+        for keyword in ["allOf", "anyOf", "oneOf"] {
+            pending.extend(part[keyword].as_array().into_iter().flatten());
+        }
+        if let Some(dependents) = part["dependentSchemas"].as_object() {
+            pending.extend(dependents.values());
+        }
+    }
+    false
 }
 
 fn require_any_of(members: &mut Members, alternatives: Value) {

@@ -69,7 +69,7 @@ impl Checker {
             .count();
         let stack_bytes = (references.min(30_000) + 8) * STACK_PER_REFERENCE;
         let root = targets.follow(original);
-        let takes_null = root["type"] == "null";
+        let takes_null = has_type(root, "null") && !has_type(root, "object");
         let sole_string = match root["required"].as_array().map(Vec::as_slice) {
             Some([Value::String(name)]) => {
                 has_type(targets.follow(&root["properties"][name]), "string").then(|| name.clone())

@@ -2,13 +2,14 @@
 //!
 //! Every start of a journal is a journal too. Calls are numbered from 0 and timers from 1, in the
 //! order in which the script made them. Times are microseconds from the start of the run.
-//! `Media`, `ModelOverride`, `ToolError` and `Ending` are stored in their public JSON forms.
+//! `Media`, `ModelOverride` and `Ending` are stored in their public JSON forms.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::stored_error;
 use crate::ending::Ending;
 use crate::media::Media;
 use crate::output::{ModelOverride, ToolError};
@@ -134,6 +135,16 @@ pub(crate) struct Record {
     pub keeps_seeds: bool,
 }
 
+impl Record {
+    /// `None` if the step is not a call.
+    pub fn call(&self, step: usize) -> Option<&RecordedCall> {
+        match self.steps.get(step)? {
+            RecordStep::Call(call) => Some(call),
+            RecordStep::Timer { .. } => None,
+        }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum RecordStep {
@@ -143,14 +154,24 @@ pub(crate) enum RecordStep {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct RecordedCall {
+    /// Its number among the run's calls. An older journal lacks it.
+    #[serde(default)]
+    pub index: usize,
     pub tool: String,
     pub args: Arc<String>,
     pub is_write: bool,
+    #[serde(with = "stored_error::in_result")]
     pub result: Result<Success, ToolError>,
     /// How many of the successful writes were called before it.
     pub writes_before: usize,
     /// How many steps had ended when it was called.
     pub steps_before: usize,
+}
+
+impl RecordedCall {
+    pub fn has_written(&self) -> bool {
+        self.is_write && self.result.is_ok()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -165,7 +186,7 @@ pub(crate) struct Script {
 pub(crate) enum Verdict {
     /// With the JSON of the arguments, unless they are the script's own.
     Approved(Option<Arc<String>>),
-    Refused(ToolError),
+    Refused(#[serde(with = "stored_error")] ToolError),
     /// With the JSON of the arguments that were shown.
     PutOff(Arc<String>),
 }
@@ -174,7 +195,7 @@ pub(crate) enum Verdict {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Outcome {
     Done(Success),
-    Failed(ToolError),
+    Failed(#[serde(with = "stored_error")] ToolError),
     NotStarted,
     CutOff,
 }

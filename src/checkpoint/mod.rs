@@ -5,6 +5,7 @@
 
 mod format1;
 pub(crate) mod format2;
+mod stored_error;
 
 use std::collections::BTreeMap;
 

@@ -90,7 +90,7 @@ fn size(change: &Change) -> usize {
         Change::Ended {
             outcome: Outcome::Failed(error),
             ..
-        } => error.message.len(),
+        } => error.bytes(),
         Change::Printed(text) => text.len(),
         Change::Answered(Ok(Some(value))) => value.text.len(),
         Change::Answered(Err(message)) => message.len(),

@@ -30,6 +30,7 @@ mod store;
 mod tests;
 mod timers;
 mod trace;
+mod unmatched;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -525,7 +526,16 @@ impl Machine {
         if next_timer.is_some_and(|(due, _)| due <= pause_by) {
             return false;
         }
-        if self.admission.retry_behind().is_none() && self.pipeline.ask_ahead(&mut self.run) {
+        if self.admission.retry_behind().is_none()
+            && let Some((call, args)) = self.pipeline.next_unasked(&self.run)
+        {
+            if self.pipeline.row(call).is_write()
+                && let Some(mistakes) = self.script.as_mut().and_then(Conversation::take_mistakes)
+            {
+                self.fail(cx, mistakes);
+            } else {
+                self.pipeline.ask(&mut self.run, call, args);
+            }
             return true;
         }
         self.note_idle();

@@ -168,7 +168,7 @@ impl Pipeline {
             || self.asks_host(run, entry)
     }
 
-    fn ask(&mut self, run: &mut Common, call: usize, args: Value) {
+    pub fn ask(&mut self, run: &mut Common, call: usize, args: Value) {
         let host = self.asks_host(run, self.row(call).entry());
         self.table.set_clearance(call, Clearance::Asking { host });
         if host {
@@ -181,9 +181,9 @@ impl Pipeline {
         });
     }
 
-    /// Before a pause, asks about the next call that waits, so that the host gets all the requests
-    /// together. False if there is none.
-    pub fn ask_ahead(&mut self, run: &mut Common) -> bool {
+    /// The next call to ask about before a pause, with its arguments, so that the host gets all the
+    /// requests together.
+    pub fn next_unasked(&mut self, run: &Common) -> Option<(usize, Value)> {
         while let Some(row) = self.table.rows().get(self.asked_ahead) {
             let call = self.asked_ahead;
             self.asked_ahead += 1;
@@ -197,11 +197,10 @@ impl Pipeline {
                 && let Ok(args) = row.valid_args()
                 && !self.spares.has(row.entry(), &args)
             {
-                self.ask(run, call, args);
-                return true;
+                return Some((call, args));
             }
         }
-        false
+        None
     }
 
     pub fn decide(&mut self, run: &mut Common, call: usize, decision: Decision) {

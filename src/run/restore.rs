@@ -119,6 +119,13 @@ impl Parts {
         {
             return Err("it stops before its call".into());
         }
+        // The table has clipped the arguments that a replay would compare.
+        if !parts.table.is_whole() && parts.end.is_none() {
+            return Err(format!(
+                "its calls are too large for this session (record_bytes is {})",
+                setup.limits.record_bytes
+            ));
+        }
         parts.entries = entries;
         Ok(parts)
     }

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::approval;
 use super::calls::{CallRow, CallTable, Happened};
+use super::unmatched::{CallKey, UnmatchedCalls};
 use crate::catalog::{Entry, Unlisted, View};
 use crate::checkpoint::format2::{self, Record, RecordStep, RecordedCall};
 use crate::protocol::Chance;
@@ -67,6 +68,7 @@ pub(super) fn record(run: &Arc<str>, table: &CallTable, chance: Chance) -> Optio
                 };
                 result.zip(row.args()).map(|(result, args)| {
                     RecordStep::Call(RecordedCall {
+                        index: call,
                         tool: row.entry().tool.name().to_owned(),
                         args: args.clone(),
                         is_write: row.is_write(),
@@ -108,7 +110,8 @@ pub(super) enum Next {
 
 /// A call that has no answer yet.
 struct Held {
-    key: String,
+    /// `None` if the record has no equal call.
+    key: Option<CallKey>,
     is_write: bool,
     is_barrier: bool,
     step: Option<usize>,
@@ -116,8 +119,7 @@ struct Held {
 
 pub(super) struct Retry {
     record: Arc<Record>,
-    /// The calls of the record that are not matched, by key.
-    unmatched: HashMap<String, VecDeque<usize>>,
+    unmatched: UnmatchedCalls,
     /// The steps that are successful writes, and are not matched.
     unmatched_writes: BTreeSet<usize>,
     matched_writes: usize,
@@ -131,8 +133,8 @@ pub(super) struct Retry {
     failures: BTreeMap<usize, usize>,
     /// The other held calls, which a later match may let go on.
     hopeful: BTreeSet<usize>,
-    /// Those of them that are reads in the record, and are not matched.
-    early_reads: BTreeSet<usize>,
+    /// Those of them that are reads in the record, and are not matched, by key.
+    early_reads: BTreeSet<(CallKey, usize)>,
     /// The calls that can be answered, by their steps.
     ready: BTreeMap<usize, usize>,
     /// Matches that the machine has yet to hear of.
@@ -144,7 +146,7 @@ impl Retry {
     pub fn new(record: Arc<Record>, view: &View) -> Self {
         let mut retry = Self {
             record: record.clone(),
-            unmatched: HashMap::new(),
+            unmatched: UnmatchedCalls::default(),
             unmatched_writes: BTreeSet::new(),
             matched_writes: 0,
             writes_reached: 0,
@@ -158,25 +160,26 @@ impl Retry {
             new_matches: VecDeque::new(),
             has_caught_up: false,
         };
+        let mut calls = Vec::new();
         for (step, recorded) in record.steps.iter().enumerate() {
             match recorded {
                 RecordStep::Timer { delay_ms } => {
                     retry.timers.entry(*delay_ms).or_default().push_back(step)
                 }
-                RecordStep::Call(call) => {
-                    if call.is_write && call.result.is_ok() {
-                        retry.unmatched_writes.insert(step);
-                    }
-                    if let Some(entry) = view.get(&call.tool)
-                        && let Ok(args) = approval::validate(entry, &call.args, Unlisted::Passed)
-                    {
-                        retry
-                            .unmatched
-                            .entry(key(entry, &args))
-                            .or_default()
-                            .push_back(step);
-                    }
-                }
+                RecordStep::Call(call) => calls.push((step, call)),
+            }
+        }
+        // The record has calls in the order they ended, but equal calls match in the order they were
+        // made. Where a journal has no indexes, `steps_before` is the best guide to that order.
+        calls.sort_by_key(|(_, call)| (call.index, call.steps_before));
+        for (step, call) in calls {
+            if call.has_written() {
+                retry.unmatched_writes.insert(step);
+            }
+            if let Some(entry) = view.get(&call.tool)
+                && let Ok(args) = approval::validate(entry, &call.args, Unlisted::Passed)
+            {
+                retry.unmatched.add(key(entry, &args), step, call);
             }
         }
         retry
@@ -186,13 +189,6 @@ impl Retry {
         &self.record
     }
 
-    fn call(&self, step: usize) -> Option<&RecordedCall> {
-        match self.record.steps.get(step)? {
-            RecordStep::Call(call) => Some(call),
-            RecordStep::Timer { .. } => None,
-        }
-    }
-
     pub fn has_caught_up(&self) -> bool {
         self.has_caught_up
     }
@@ -200,7 +196,7 @@ impl Retry {
     pub fn unmatched_writes(&self) -> impl Iterator<Item = &RecordedCall> {
         self.unmatched_writes
             .iter()
-            .filter_map(|&step| self.call(step))
+            .filter_map(|&step| self.record.call(step))
     }
 
     /// How many calls wait here.
@@ -244,15 +240,15 @@ impl Retry {
     fn add(&mut self, call: usize, entry: &Entry, args: &Value) {
         let traits = entry.tool.traits();
         let held = Held {
-            key: key(entry, args),
+            key: self.unmatched.key(&key(entry, args)),
             is_write: !traits.read_only,
             is_barrier: traits.is_barrier(),
             step: None,
         };
         if held.is_write {
             self.held_writes.insert(call);
-        } else if self.unmatched.contains_key(&held.key) {
-            self.early_reads.insert(call);
+        } else if let Some(key) = held.key {
+            self.early_reads.insert((key, call));
         }
         self.hopeful.insert(call);
         self.held.insert(call, held);
@@ -261,36 +257,44 @@ impl Retry {
     fn release(&mut self, call: usize) -> Option<Held> {
         self.held_writes.remove(&call);
         self.hopeful.remove(&call);
-        self.early_reads.remove(&call);
         let held = self.held.remove(&call)?;
+        if let Some(key) = held.key {
+            self.early_reads.remove(&(key, call));
+        }
         if let Some(step) = held.step {
             self.failures.remove(&step);
         }
         Some(held)
     }
 
-    /// Whether the script has now got to where it was when it made this call.
-    fn is_in_place(&self, call: &RecordedCall) -> bool {
-        if call.is_write && call.result.is_ok() {
-            // The writes that had ended by then must come first again, or the world would differ.
-            return self
-                .unmatched_writes
-                .first()
-                .is_none_or(|&first| first >= call.steps_before);
+    /// The earliest unmatched call with this key that the script has now got to.
+    fn step_in_place(&self, key: CallKey) -> Option<usize> {
+        let steps = [self.write_in_place(key), self.other_in_place(key)];
+        let steps = steps.into_iter().flatten();
+        steps.min_by_key(|&step| (self.record.call(step).map(|call| call.index), step))
+    }
+
+    /// The writes that had ended when it was made must come first again, or the world would differ.
+    fn write_in_place(&self, key: CallKey) -> Option<usize> {
+        let step = self.unmatched.first_write(key)?;
+        let steps_before = self.record.call(step)?.steps_before;
+        if *self.unmatched_writes.first()? < steps_before {
+            return None;
         }
-        self.matched_writes == call.writes_before && self.writes_reached == call.writes_before
+        Some(step)
+    }
+
+    /// A read or a failed write must come after exactly the writes that it came after before.
+    fn other_in_place(&self, key: CallKey) -> Option<usize> {
+        if self.matched_writes != self.writes_reached {
+            return None;
+        }
+        self.unmatched.first_other(key, self.matched_writes)
     }
 
     fn try_to_match(&mut self, call: usize) -> bool {
-        let steps = self
-            .held
-            .get(&call)
-            .and_then(|held| self.unmatched.get(&held.key));
-        let mut steps = steps.into_iter().flatten().copied();
-        let Some(step) = steps.find(|&step| {
-            self.call(step)
-                .is_some_and(|recorded| self.is_in_place(recorded))
-        }) else {
+        let key = self.held.get(&call).and_then(|held| held.key);
+        let Some(step) = key.and_then(|key| self.step_in_place(key)) else {
             return false;
         };
         self.new_matches.push_back(Next::Matched { call, step });
@@ -304,19 +308,23 @@ impl Retry {
 
     /// A read that came early is in place only until the next write is matched.
     fn match_early_reads(&mut self) {
-        let reads: Vec<usize> = self.early_reads.iter().copied().collect();
-        for read in reads {
-            self.try_to_match(read);
+        for key in self.unmatched.keys_after(self.matched_writes) {
+            while let Some(&(_, read)) = self.early_reads.range((key, 0)..(key + 1, 0)).next() {
+                if !self.try_to_match(read) {
+                    break;
+                }
+            }
         }
     }
 
     fn take_step(&mut self, call: usize, step: usize) -> Option<()> {
-        let writes_before = self.call(step)?.writes_before;
+        let recorded = self.record.call(step)?;
+        let writes_before = recorded.writes_before;
         let held = self.held.get_mut(&call)?;
-        let steps = self.unmatched.get_mut(&held.key)?;
-        steps.remove(steps.iter().position(|&unmatched| unmatched == step)?);
+        let key = held.key?;
+        self.unmatched.remove(key, step, recorded)?;
         held.step = Some(step);
-        self.early_reads.remove(&call);
+        self.early_reads.remove(&(key, call));
         if self.unmatched_writes.remove(&step) {
             self.matched_writes += 1;
             self.writes_reached = self.writes_reached.max(writes_before.saturating_add(1));
@@ -357,7 +365,7 @@ impl Retry {
     }
 
     fn answer(&self, call: usize, step: usize) -> Option<Next> {
-        let outcome = match self.call(step)?.result.clone() {
+        let outcome = match self.record.call(step)?.result.clone() {
             Ok(success) => Outcome::Done(reused(success)),
             Err(error) => Outcome::Failed(error),
         };
@@ -427,7 +435,9 @@ impl Retry {
     }
 
     fn has_succeeded(&self, step: usize) -> bool {
-        self.call(step).is_some_and(|call| call.result.is_ok())
+        self.record
+            .call(step)
+            .is_some_and(|call| call.result.is_ok())
     }
 
     /// The failure that the next write most likely followed from: the last one before it. Any

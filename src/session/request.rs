@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
@@ -176,6 +177,9 @@ impl Request {
         if self.caller.name != WAIT || limits.yield_ms.is_none() {
             return None;
         }
+        if own_args::unlisted(&self.args, WaitArgs::KEYS).is_some() {
+            return None;
+        }
         let wait = WaitArgs::deserialize(&self.args).ok()?;
         Some((wait.run, wait.terminate.unwrap_or(false)))
     }
@@ -240,14 +244,15 @@ impl Request {
         check_depth(&args)?;
         let name = self.caller.name.as_str();
         if name == WAIT && limits.yield_ms.is_some() {
-            let wait: WaitArgs = read(args, "wait with {run: string, terminate?: boolean}")?;
+            let wait: WaitArgs = read(args, WaitArgs::KEYS, WaitArgs::USAGE)?;
             return Err(unknown_run(&wait.run));
         }
         if name != EXEC {
             let entry = view
                 .top_level(name)
                 .ok_or_else(|| Failure::request(view.not_top_level(name)))?;
-            let args = portable::arguments(entry.tool.input_schema(), args);
+            let args = portable::arguments(name, entry.tool.input_schema(), args)
+                .map_err(Failure::request)?;
             return Ok(First::CallTool(entry.clone(), encode(&args, limits)?));
         }
 
@@ -257,10 +262,7 @@ impl Request {
                 inputs: None,
                 reuse: None,
             },
-            args => read(
-                args,
-                "exec with {source: string, inputs?: object, reuse?: string}",
-            )?,
+            args => read(args, ExecArgs::KEYS, ExecArgs::USAGE)?,
         };
         if args.source.len() > limits.source_bytes {
             return Err(Failure::limit(
@@ -310,10 +312,20 @@ struct ExecArgs {
     reuse: Option<String>,
 }
 
+impl ExecArgs {
+    const KEYS: &[&str] = &["source", "inputs", "reuse"];
+    const USAGE: &str = "exec with {source: string, inputs?: object, reuse?: string}";
+}
+
 #[derive(Deserialize)]
 struct WaitArgs {
     run: String,
     terminate: Option<bool>,
+}
+
+impl WaitArgs {
+    const KEYS: &[&str] = &["run", "terminate"];
+    const USAGE: &str = "wait with {run: string, terminate?: boolean}";
 }
 
 pub(super) fn unknown_run(id: &str) -> Failure {
@@ -323,14 +335,17 @@ pub(super) fn unknown_run(id: &str) -> Failure {
     ))
 }
 
-/// The model's arguments for one of our own tools.
-fn read<T: for<'de> Deserialize<'de>>(args: Value, usage: &str) -> Result<T, Failure> {
-    serde_path_to_error::deserialize(args).map_err(|error| {
-        Failure::request(format!(
-            "{}. Call {usage}",
-            clip::line(&error.to_string(), 300)
-        ))
-    })
+/// The model's arguments for one of our own tools. One that is not among `keys` is refused: with a
+/// misspelt `reuse`, a script would make its writes again.
+fn read<T: DeserializeOwned>(args: Value, keys: &[&str], usage: &str) -> Result<T, Failure> {
+    let unlisted = own_args::unlisted(&args, keys).map(own_args::no_such_argument);
+    let fault = match (serde_path_to_error::deserialize(args), unlisted) {
+        (Ok(args), None) => return Ok(args),
+        (Ok(_), Some(refusal)) => refusal,
+        (Err(error), _) => error.to_string(),
+    };
+    let fault = clip::line(&fault, 300);
+    Err(Failure::request(format!("{fault}. Call {usage}")))
 }
 
 fn check_depth(args: &Value) -> Result<(), Failure> {

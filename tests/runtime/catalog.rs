@@ -680,3 +680,75 @@ fn a_direct_tool_s_schema_keeps_its_properties_its_required_keys_and_its_referen
         "array"
     );
 }
+
+fn session_with_direct_tool(schema: Value) -> Session {
+    let direct =
+        tool("zz", "", schema).with_traits(|traits| traits.exposure = toolscript::Exposure::Direct);
+    Runtime::builder().tool(direct).build().unwrap().session()
+}
+
+#[tokio::test]
+async fn an_argument_beside_a_direct_tool_s_wrapped_input_is_refused() {
+    let session = session_with_direct_tool(json!({ "type": "string" }));
+    let args = json!({ "input": "rm x", "dry_run": true });
+    let report = session.call("zz", args).await;
+    assert!(report.is_error(), "{}", report.text());
+    assert_has(report.text(), &["\"dry_run\"", "Call zz with {input}"]);
+    let args = json!({ "input": "rm x", "dry_run": null, "_meta": {} });
+    assert_eq!(session.call("zz", args).await.text(), "rm x");
+}
+
+#[tokio::test]
+async fn a_direct_tool_whose_types_lack_object_is_wrapped() {
+    let session = session_with_direct_tool(json!({ "type": ["string", "null"] }));
+    assert_eq!(
+        session.definitions()[2].input_schema["properties"],
+        json!({ "input": { "type": ["string", "null"] } })
+    );
+    for (input, text) in [(json!("x"), "x"), (Value::Null, "null")] {
+        let report = session.call("zz", json!({ "input": input })).await;
+        assert_eq!(report.text(), text);
+    }
+}
+
+#[tokio::test]
+async fn what_a_broken_part_might_have_evaluated_is_not_refused() {
+    let dangling = json!({ "$ref": "#/$defs/missing" });
+    let list = json!({ "allOf": [dangling], "unevaluatedItems": false });
+    let date = json!({ "format": "date" });
+    for (schema, is_accepted) in [
+        (
+            json!({ "allOf": [dangling], "unevaluatedProperties": false }),
+            true,
+        ),
+        (
+            json!({ "$ref": "#/$defs/missing", "unevaluatedProperties": false }),
+            true,
+        ),
+        (json!({ "properties": { "a": list } }), true),
+        (
+            json!({ "properties": { "b": dangling, "c": date }, "unevaluatedProperties": false }),
+            false,
+        ),
+    ] {
+        let runtime = Runtime::builder().tool(tool("t", "", schema.clone()));
+        let session = runtime.build().unwrap().session();
+        let report = session.exec("await tools.t({a: [1]})").await;
+        assert_eq!(
+            !report.is_error(),
+            is_accepted,
+            "{schema}: {}",
+            report.text()
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_advice_for_an_unknown_tool_can_be_followed_in_a_script() {
+    let session = Runtime::builder().build().unwrap().session();
+    let report = session.exec("await tools.xyzzy()").await;
+    assert_has(
+        report.text(),
+        &["Find one with tools.tool_search({query})."],
+    );
+}

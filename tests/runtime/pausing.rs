@@ -1,10 +1,12 @@
 //! Durable approval: pause, checkpoint, resume.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use sha2::Digest;
 use toolscript::{
-    Approval, Checkpoint, Ending, FailureKind, Isolation, Report, Session, SessionBuilder,
+    Approval, Checkpoint, Ending, FailureKind, Isolation, Limits, Report, Session, SessionBuilder,
+    Tool, ToolError,
 };
 
 use crate::rig::{Rig, assert_has, failure, samples};
@@ -184,7 +186,7 @@ both! {
             let mut whole: Value = serde_json::from_str(&json).unwrap();
             whole["run"][0]["change"]["began"]["script"]["source"] = json!(SCRIPT.replace(from, to));
             let digest = sha2::Sha256::digest(whole["run"].to_string());
-            whole["sha256"] = json!(base64::Engine::encode(&base64::prelude::BASE64_STANDARD, digest));
+            whole["sha256"] = json!(BASE64_STANDARD.encode(digest));
             let report = decide(&setup(&rig).build(), &format!("{whole:#}"), Approval::Allow).await;
             assert_eq!(failure(&report), FailureKind::Diverged, "{to}");
         }
@@ -234,4 +236,73 @@ both! {
         let decision = (checkpoint.pending().remove(0).id, Approval::Allow);
         assert_eq!(session.resume(checkpoint, [decision]).await.text(), "write");
     }
+}
+
+/// A session with a tool `boom`, which fails with `data`.
+fn failing_with(rig: &Rig, data: Value, record_bytes: usize) -> Session {
+    let boom = Tool::raw("boom", "", json!({}), move |_, _| {
+        std::future::ready(Err(ToolError::from("no").with_data(data.clone())))
+    });
+    let mut limits = Limits::default();
+    limits.record_bytes = record_bytes;
+    let runtime = rig.builder().tool(boom).limits(limits).build().unwrap();
+    runtime.session_builder().approve(put_off).build()
+}
+
+const READS_ERROR_DATA: &str = "const data = await tools.boom().catch(error => error.data);
+    await tools.write({later: true});
+    JSON.stringify(data)";
+
+#[tokio::test]
+async fn a_checkpoint_keeps_the_order_of_keys_in_an_error_s_data() {
+    let rig = Rig::new(Isolation::Process);
+    let session = failing_with(&rig, json!({ "z": 1, "a": { "y": 0.1, "b": 3 } }), 100_000);
+    let paused = session.exec(READS_ERROR_DATA).await;
+    let report = decide(&session, &saved(&paused), Approval::Allow).await;
+    assert_eq!(report.output(), r#"{"z":1,"a":{"y":0.1,"b":3}}"#);
+}
+
+#[tokio::test]
+async fn error_data_that_was_stored_as_a_value_is_still_read() {
+    let rig = Rig::new(Isolation::Process);
+    let session = failing_with(&rig, json!({ "a": 1 }), 100_000);
+    let stored = saved(&session.exec(READS_ERROR_DATA).await);
+    let older = stored.replace(r#""data_json":"{\"a\":1}""#, r#""data":{"a":2}"#);
+    let mut document: Value = serde_json::from_str(&older).unwrap();
+    let digest = sha2::Sha256::digest(document["run"].to_string());
+    document["sha256"] = BASE64_STANDARD.encode(digest).into();
+    let report = decide(&session, &document.to_string(), Approval::Allow).await;
+    assert_eq!(report.output(), r#"{"a":2}"#);
+}
+
+const FAILS_OFTEN: &str = "for (let i = 0; i < 20; i++) await tools.boom().catch(() => 0);
+    await tools.read({query: 'a'.repeat(2000)});
+    await tools.write({later: true})";
+
+#[tokio::test]
+async fn error_data_counts_against_record_bytes() {
+    let rig = Rig::new(Isolation::Process);
+    let session = failing_with(&rig, "y".repeat(60_000).into(), 100_000);
+    let report = session.exec(FAILS_OFTEN).await;
+    assert_has(report.text(), &["too large to pause", "record_bytes"]);
+}
+
+#[tokio::test]
+async fn a_checkpoint_over_record_bytes_is_refused_by_that_name() {
+    let rig = Rig::new(Isolation::Process);
+    let session = |record_bytes| failing_with(&rig, "y".repeat(60_000).into(), record_bytes);
+    let stored = saved(&session(2_000_000).exec(FAILS_OFTEN).await);
+    let refused = decide(&session(100_000), &stored, Approval::Allow).await;
+    assert_has(refused.text(), &["record_bytes is 100000"]);
+    let resumed = decide(&session(2_000_000), &stored, Approval::Allow).await;
+    assert_eq!(resumed.output(), "write");
+}
+
+#[tokio::test]
+async fn a_script_with_a_mistake_does_not_pause_to_ask_about_a_write() {
+    let rig = Rig::new(Isolation::Process);
+    let source = "await Promise.all([tools.read({later: true}), tools.write({later: true})]); nope";
+    let report = setup(&rig).build().exec(source).await;
+    assert_eq!(failure(&report), FailureKind::Check);
+    assert_has(report.text(), &["nope is not defined"]);
 }

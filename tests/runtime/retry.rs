@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::executor::block_on;
 use parking_lot::Mutex;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use toolscript::{
-    CallStatus, Ending, FailureKind, Output, Report, Request, Runtime, Session, Step, Tool,
+    CallStatus, Ending, FailureKind, Isolation, Output, Report, Request, Runtime, Session, Step,
+    Tool,
 };
 
 use crate::rig::{Rig, assert_has, failure, id_after, samples};
@@ -431,4 +433,77 @@ async fn a_retry_does_what_one_run_of_the_edited_script_would_or_nothing() {
         }
     }
     assert_eq!(Vec::from_iter(outcomes), ["edited", "mended", "refused"]);
+}
+
+/// A tool that gives 100, 101 and so on. Its first call ends after its second.
+fn counter(name: &str) -> Tool {
+    let count = Arc::new(Mutex::new(99));
+    Tool::raw(name, "", json!({}), move |_, _| {
+        let mut count = count.lock();
+        *count += 1;
+        let number = *count;
+        async move {
+            if number == 100 {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            Ok(Output::new(number))
+        }
+    })
+}
+
+#[tokio::test]
+async fn equal_concurrent_calls_each_get_their_own_result_again() {
+    let rig = Rig::new(Isolation::Process);
+    let tools = [counter("create"), counter("next").read_only()];
+    let session = rig.builder().tools(tools).build().unwrap().session();
+    for body in [
+        "text(await Promise.all([tools.create(), tools.create()]))",
+        "text(await Promise.all(['a', 'b'].map(async id => {
+            const n = await tools.next();
+            await tools.write({id, n});
+            return n;
+        })))",
+    ] {
+        let report = retry(&rig, &session, &format!("{body}; throw 1"), body).await;
+        assert_eq!(report.ending(), &Ending::Completed, "{}", report.text());
+        assert_eq!((report.output(), rig.log().as_str()), ("[100,101]", ""));
+    }
+}
+
+#[tokio::test]
+async fn many_equal_reads_between_writes_are_matched_quickly() {
+    let rig = Rig::new(Isolation::Process);
+    let session = rig.session();
+    let first = "for (let i = 0; i < 1500; i++) { await tools.read(); await tools.write({i}) }";
+    let failed = session.exec(format!("{first}; throw 1")).await;
+    let second = "const reads = Array.from({length: 1500}, () => tools.read());
+        for (let i = 0; i < 1500; i++) await tools.write({i});
+        (await Promise.all(reads)).length";
+    rig.take_log();
+    let began = Instant::now();
+    let report = session.exec(second).reuse(failed.run_id()).await;
+    let took = began.elapsed();
+    assert_eq!((report.output(), rig.log().as_str()), ("1500", ""));
+    assert!(took < Duration::from_secs(5), "{took:?}");
+}
+
+#[tokio::test]
+async fn an_unlisted_argument_of_exec_or_wait_is_refused() {
+    let rig = Rig::new(Isolation::Process);
+    let session = rig.limited(|limits| limits.yield_ms = Some(60_000));
+    let args = json!({ "source": "tools.write()", "reuse_id": "abc" });
+    let report = session.call("exec", args).await;
+    assert_eq!(rig.log(), "");
+    assert_has(report.text(), &["\"reuse_id\"", "Call exec with {source"]);
+
+    let source = "yield_control(); await tools.step({held: true})";
+    let args = json!({ "source": source, "timeout": null, "_meta": {} });
+    let yielded = session.call("exec", args).await;
+    assert_eq!(yielded.ending(), &Ending::Yielded);
+    rig.release();
+    let args = json!({ "run": yielded.run_id(), "stop": true });
+    let report = session.call("wait", args).await;
+    assert_has(report.text(), &["\"stop\"", "Call wait with {run"]);
+    let args = json!({ "run": yielded.run_id(), "stop": null });
+    assert_eq!(session.call("wait", args).await.output(), "step");
 }
