@@ -54,6 +54,7 @@ mod event;
 mod fence;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod integer;
 mod json;
 mod json_size;
 mod limits;
@@ -63,6 +64,7 @@ mod mcp_result;
 mod media;
 mod millis;
 mod output;
+mod pattern;
 mod printable;
 mod protocol;
 #[cfg(feature = "qwen")]

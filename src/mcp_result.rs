@@ -98,8 +98,7 @@ impl McpResult {
     /// Does the work of `take_media` and `whole_text` ahead of time, unless it has media.
     #[cfg(feature = "mcp")]
     pub fn prepare_text(&mut self) {
-        let has_bytes = |block: &&RawValue| Block::read(block).data.is_some();
-        if !self.parts().content.iter().any(has_bytes) {
+        if self.parts().blocks().all(|block| block.data.is_none()) {
             self.prepared_text = Some(self.whole_text().into_owned());
         }
     }
@@ -107,9 +106,10 @@ impl McpResult {
     /// Its text blocks, or else its structured content.
     pub fn text(&self) -> String {
         let parts = self.parts();
-        match (parts.texts(), parts.structured) {
-            (texts, Some(structured)) if texts.is_empty() => readable(structured).into(),
-            (texts, _) => texts.join("\n"),
+        let texts = parts.texts();
+        match parts.structured {
+            Some(structured) if texts.is_empty() => readable(structured).into(),
+            _ => joined(&texts),
         }
     }
 
@@ -199,12 +199,18 @@ impl<'a> Parts<'a> {
         json.pop().map(Cow::Owned)
     }
 
-    fn texts(&self) -> Vec<String> {
-        self.content
-            .iter()
-            .filter_map(|block| Block::read(block).text)
-            .collect()
+    fn blocks(&self) -> impl Iterator<Item = Block> {
+        self.content.iter().map(|block| Block::read(block))
     }
+
+    fn texts(&self) -> Vec<String> {
+        self.blocks().filter_map(|block| block.text).collect()
+    }
+}
+
+/// Text blocks as one text, which is a result's `output` in a script.
+fn joined(texts: &[String]) -> String {
+    texts.join("\n")
 }
 
 fn parse_if_small(json: &str) -> Option<Value> {
@@ -234,7 +240,7 @@ fn is_said(structured: &RawValue, texts: &[String]) -> bool {
             && items.len() == texts.len()
             && texts.iter().zip(items).all(|(text, item)| says(text, item))
     };
-    let joined = texts.join("\n");
+    let joined = joined(texts);
     std::iter::once(&data).chain(wrapped).any(|form| {
         texts.iter().chain([&joined]).any(|text| says(text, form))
             || form.as_array().is_some_and(is_listed)

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::json_size::nests_deeper;
 use crate::limits::VALUE_DEPTH;
 use crate::mcp_result::McpResult;
 use crate::media::Media;
@@ -329,16 +330,5 @@ impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for ToolError {
             }
         }
         Self::new(ToolErrorKind::Failed, message)
-    }
-}
-
-/// Whether `value` has more than `depth` levels of arrays and objects. Recurses no deeper.
-pub(crate) fn nests_deeper(value: &Value, depth: usize) -> bool {
-    match value {
-        Value::Array(items) => depth == 0 || items.iter().any(|v| nests_deeper(v, depth - 1)),
-        Value::Object(members) => {
-            depth == 0 || members.values().any(|v| nests_deeper(v, depth - 1))
-        }
-        _ => false,
     }
 }

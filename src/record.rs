@@ -181,15 +181,15 @@ impl Transcript {
             self.lost
         );
         for (number, item) in self.items().filter(|(number, _)| numbers.contains(number)) {
-            lines.extend(
-                (number != expected)
-                    .then_some(gap.as_str())
-                    .into_iter()
-                    .chain([item]),
-            );
+            if number != expected {
+                lines.push(gap.as_str());
+            }
+            lines.push(item);
             expected = number + 1;
         }
-        lines.extend((expected <= *numbers.end()).then_some(gap.as_str()));
+        if expected <= *numbers.end() {
+            lines.push(gap.as_str());
+        }
         Some(lines.join("\n"))
     }
 }

@@ -6,16 +6,16 @@
 
 #![allow(missing_docs)]
 
-mod bell;
 mod embedder;
 mod hooks;
+mod notifier;
 mod run;
 mod runtime;
 mod session;
 mod spec;
 mod stream;
 
-pub use self::bell::{Bell, Door};
+pub use self::notifier::{Notifier as Bell, WakeSocket as Door};
 pub use self::run::{Awaited, Call, Next, Run, with_wishes};
 pub use self::runtime::Runtime;
 pub use self::session::Session;

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::hooks::{Inbox, Questions};
-use super::{Bell, Result, from_json, message, to_json};
+use super::notifier::Notifier;
+use super::{Result, from_json, message, to_json};
 use crate::{Approval, Media, ModelOverride, Output, Report, Step};
 
 /// A call to make, or one that an approval hook is asked about.
@@ -87,12 +88,12 @@ pub struct Run {
     inbox: Inbox,
     /// A step that came before it was asked for.
     early: Option<Step>,
-    pub bell: Bell,
+    pub bell: Notifier,
 }
 
 impl Run {
     pub(super) fn new(run: crate::Run, questions: &Questions) -> Result<Self> {
-        let bell = Bell::default();
+        let bell = Notifier::default();
         let inbox = questions.open(run.id(), bell.waker());
         let inbox =
             inbox.ok_or_else(|| format!("the run {} is being resumed already", run.id()))?;

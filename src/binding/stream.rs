@@ -6,18 +6,18 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use serde_json::Value;
 
-use super::Bell;
+use super::notifier::Notifier;
 
 pub struct Stream {
     values: BoxStream<'static, Value>,
-    pub bell: Bell,
+    pub bell: Notifier,
 }
 
 impl Stream {
     pub(super) fn new(values: impl futures::Stream<Item = Value> + Send + 'static) -> Self {
         Self {
             values: values.fuse().boxed(),
-            bell: Bell::default(),
+            bell: Notifier::default(),
         }
     }
 

@@ -203,12 +203,11 @@ impl Embeddings {
         let (embeddings, deadline) = (self.clone(), tokio::time::Instant::now() + SEARCH_WAITS);
         let asking =
             background.spawn(async move { embeddings.embed(vec![text], SEARCH_WAITS).await });
-        let meaning = tokio::time::timeout_at(deadline, asking)
-            .await
-            .ok()?
-            .ok()?
-            .ok()?
-            .pop()?;
+        let Ok(Ok(Ok(mut vectors))) = tokio::time::timeout_at(deadline, asking).await else {
+            // It was too slow, its task was dropped, or the embedder failed.
+            return None;
+        };
+        let meaning = vectors.pop()?;
         // Vectors of another length are another model's.
         self.vectors
             .lock()
@@ -219,7 +218,9 @@ impl Embeddings {
                 *self.overdue.lock() = Some(filling.abort_handle());
                 return None;
             };
-            filled.ok()?.ok()?;
+            if !matches!(filled, Ok(Ok(_))) {
+                return None;
+            }
         }
         Some(meaning)
     }

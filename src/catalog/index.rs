@@ -89,11 +89,10 @@ impl Index {
         let mut tools: Vec<[Vec<u32>; 6]> = Vec::new();
         for tool in entries.iter().map(|entry| &entry.tool) {
             // The prefix that MCP clients add says nothing, and the group covers the server.
-            let name = tool.name().strip_prefix("mcp__").unwrap_or(tool.name());
-            let prefixed = name
-                .split_once("__")
-                .filter(|_| name.len() < tool.name().len());
-            let (server, name) = prefixed.unwrap_or(("", name));
+            let (server, name) = match tool.name().strip_prefix("mcp__") {
+                Some(rest) => rest.split_once("__").unwrap_or(("", rest)),
+                None => ("", tool.name()),
+            };
             let group = if server == tool.group() {
                 vec![server]
             } else {

@@ -40,7 +40,8 @@ use self::signature::Signature;
 use self::typescript::Detail;
 pub(crate) use self::validate::Unlisted;
 use crate::error::Error;
-use crate::output::{ToolError, nests_deeper};
+use crate::json_size::nests_deeper;
+use crate::output::ToolError;
 use crate::tool::{Exposure, Tool};
 
 /// As deep as serde_json parses, so that no schema read from text is refused.
@@ -266,8 +267,7 @@ impl View {
                 let positions = catalog.aliases.get(name).into_iter().flatten();
                 positions.map(|&position| &catalog.entries[position])
             });
-            let mut seen = meant.filter(|entry| self.sees(entry));
-            seen.next().filter(|_| seen.next().is_none())
+            meant.filter(|entry| self.sees(entry)).exactly_one().ok()
         })
     }
 

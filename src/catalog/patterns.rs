@@ -40,10 +40,10 @@ fn is_class(escape: &str) -> bool {
     ascii_part(escape).is_some() || [r"\s", r"\S"].contains(&escape)
 }
 
-/// The first character or escape, and the rest.
-fn split_token(pattern: &str) -> (&str, &str) {
+/// The first character or escape.
+fn first_token(pattern: &str) -> &str {
     let length = if pattern.starts_with('\\') { 2 } else { 1 };
-    pattern.split_at(pattern.ceil_char_boundary(length))
+    &pattern[..pattern.ceil_char_boundary(length)]
 }
 
 pub(super) fn rewrite(pattern: &str, mut reading: Reading) -> String {
@@ -52,7 +52,8 @@ pub(super) fn rewrite(pattern: &str, mut reading: Reading) -> String {
     let (mut outside_groups, mut outside_class) = (Vec::new(), None);
     let mut is_class_empty = false;
     while !rest.is_empty() {
-        let (token, after) = split_token(rest);
+        let token = first_token(rest);
+        let after = &rest[token.len()..];
         let mut text = token.to_owned();
         let opens_class = token == "[" && outside_class.is_none();
         match (token, outside_class) {
@@ -65,14 +66,17 @@ pub(super) fn rewrite(pattern: &str, mut reading: Reading) -> String {
                     text = format!("[{text}]");
                 }
             }
-            ("-", Some(_)) if is_class(previous) || is_class(split_token(after).0) => {
+            ("-", Some(_)) if is_class(previous) || is_class(first_token(after)) => {
                 text = r"\-".into();
             }
             // They are word boundaries only in Rust.
             (r"\<" | r"\>", _) => text = token[1..].into(),
             // In Python it is the class's first character. In JavaScript the class matches nothing.
             ("]", Some(_)) if is_class_empty => text = r"\]".into(),
-            ("]", Some(outside)) => (reading, outside_class) = (outside, None),
+            ("]", Some(outside)) => {
+                reading = outside;
+                outside_class = None;
+            }
             ("[", None) => {
                 outside_class = Some(reading);
                 reading = reading.opposite_if(after.starts_with('^'));
@@ -86,7 +90,9 @@ pub(super) fn rewrite(pattern: &str, mut reading: Reading) -> String {
             _ => {}
         }
         rewritten += &text;
-        (previous, rest, is_class_empty) = (token, after, opens_class);
+        previous = token;
+        rest = after;
+        is_class_empty = opens_class;
     }
     rewritten
 }

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::names;
+use crate::integer;
 use crate::json_size::BULKY_BYTES;
 use crate::mcp_result::Parts;
 use crate::protocol::Shape;
@@ -381,7 +382,7 @@ impl<'de> Visitor<'de> for Reading<'_> {
 
     fn visit_u64<E>(self, number: u64) -> Result<(), E> {
         // Whether a larger one is a BigInt depends on its digits.
-        self.node.is_bigint |= number > 1 << f64::MANTISSA_DIGITS;
+        self.node.is_bigint |= !integer::is_in_exact_range(number.into());
         self.node.is_number = true;
         Ok(())
     }

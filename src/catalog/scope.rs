@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use wildmatch::WildMatchPattern;
-
-/// Only `*` is special, and no name has a NUL.
-type Pattern = WildMatchPattern<'*', '\0'>;
+use crate::pattern::Pattern;
 
 /// A chain of restrictions, all of which a name must pass. Empty by default.
 #[derive(Clone, Default)]

@@ -146,10 +146,10 @@ impl Type {
     }
 
     fn union(types: Vec<Self>) -> Self {
-        match types.iter().any(|t| t.text == "unknown") {
-            true => Self::plain("unknown"),
-            false => Self::join(types, " | ", "never"),
+        if types.iter().any(|t| t.text == "unknown") {
+            return Self::plain("unknown");
         }
+        Self::join(types, " | ", "never")
     }
 
     fn intersection(mut types: Vec<Self>) -> Self {

@@ -9,6 +9,7 @@ use super::listed::{self, Listed};
 use super::references::{self, References};
 use super::repair::{self, Compiled};
 use crate::clip;
+use crate::json_size::{ValueSize, children};
 use crate::limits::VALUE_DEPTH;
 use crate::output::{ToolError, ToolErrorKind};
 use crate::sketch::{self, Gap};
@@ -83,9 +84,14 @@ impl Checker {
                 ..Self::default()
             };
         }
+        // A search that ignores an argument does no harm, and a refusal would cost a turn.
+        let listed = if tool.name() == TOOL_SEARCH {
+            None
+        } else {
+            Listed::of(original, &targets)
+        };
         Self {
-            // A search that ignores an argument does no harm, and a refusal would cost a turn.
-            listed: Listed::of(original, &targets).filter(|_| tool.name() != TOOL_SEARCH),
+            listed,
             has_conditionals: has_keyword(original, &CONDITIONALS),
             compiled: stacker::maybe_grow(stack_bytes, stack_bytes, || {
                 repair::compile(original.clone())
@@ -176,7 +182,7 @@ impl Checker {
     /// jsonschema lists every fault under every alternative, which through references can double
     /// with each level of the value. So it is asked only for what is sure to be affordable.
     fn can_list_faults(&self, args: &Value) -> bool {
-        let (values, depth) = measure(args);
+        let ValueSize { values, depth } = ValueSize::of(args);
         let levels = if self.has_references { depth } else { 1 };
         values <= EXPLAINED_VALUES
             && self
@@ -261,23 +267,6 @@ fn is_sure(fault: &ValidationError, sketch: &Value) -> bool {
 fn has_keyword(schema: &Value, keywords: &[&str]) -> bool {
     keywords.iter().any(|keyword| schema.get(keyword).is_some())
         || children(schema).any(|child| has_keyword(child, keywords))
-}
-
-/// How many values `value` consists of, and how deeply they nest.
-fn measure(value: &Value) -> (usize, u32) {
-    children(value)
-        .map(measure)
-        .fold((1, 0), |(values, depth), inner| {
-            (values + inner.0, depth.max(inner.1 + 1))
-        })
-}
-
-fn children(value: &Value) -> impl Iterator<Item = &Value> {
-    value
-        .as_array()
-        .into_iter()
-        .flatten()
-        .chain(value.as_object().into_iter().flat_map(Map::values))
 }
 
 /// The length of the longest `anyOf` or `oneOf`, or 1.

@@ -8,26 +8,39 @@ use crate::clip;
 use crate::ending::{Ending, FailureKind};
 
 const ROWS: usize = 20;
-const STATUSES: [(CallStatus, &str); 6] = [
-    (CallStatus::Unknown, "outcome unknown"),
-    (CallStatus::Failed, "failed"),
-    (CallStatus::Denied, "denied"),
-    (CallStatus::Done, "done"),
-    (CallStatus::Running, "running"),
-    (CallStatus::NotStarted, "not started"),
+/// The most worrying first.
+const STATUSES: [CallStatus; 6] = [
+    CallStatus::Unknown,
+    CallStatus::Failed,
+    CallStatus::Denied,
+    CallStatus::Done,
+    CallStatus::Running,
+    CallStatus::NotStarted,
 ];
+
+fn label(status: CallStatus) -> &'static str {
+    match status {
+        CallStatus::Unknown => "outcome unknown",
+        CallStatus::Failed => "failed",
+        CallStatus::Denied => "denied",
+        CallStatus::Done => "done",
+        CallStatus::Running => "running",
+        CallStatus::NotStarted => "not started",
+    }
+}
 
 pub(super) fn write(draft: &Draft) -> String {
     let Draft {
         calls, recorded, ..
     } = *draft;
     let with_status = |status| (0..calls.len()).filter(move |&index| calls[index].status == status);
-    let counts = STATUSES.map(|(status, label)| (with_status(status).count(), label));
-    let counts: Vec<_> = counts
-        .iter()
-        .filter(|count| count.0 > 0)
-        .map(|(n, label)| format!("{n} {label}"))
-        .collect();
+    let mut counts = Vec::new();
+    for status in STATUSES {
+        let count = with_status(status).count();
+        if count > 0 {
+            counts.push(format!("{count} {}", label(status)));
+        }
+    }
     let mut text = format!("Calls: {}.", counts.join(", "));
 
     // Some of each status, the most worrying first, and then whatever comes first.
@@ -37,11 +50,7 @@ pub(super) fn write(draft: &Draft) -> String {
             .chain(with_status(status).rev().take(2))
     };
     let mut shown = std::collections::BTreeSet::new();
-    for index in STATUSES
-        .into_iter()
-        .flat_map(|(status, _)| ends(status))
-        .chain(0..calls.len())
-    {
+    for index in STATUSES.into_iter().flat_map(ends).chain(0..calls.len()) {
         if shown.len() == ROWS {
             break;
         }
@@ -49,10 +58,7 @@ pub(super) fn write(draft: &Draft) -> String {
     }
     for &index in &shown {
         let call = &calls[index];
-        let label = STATUSES
-            .iter()
-            .find(|known| known.0 == call.status)
-            .map_or("", |known| known.1);
+        let label = label(call.status);
         let _ = write!(
             text,
             "\n{}. {}({}) {label}",

@@ -43,12 +43,13 @@ pub(super) fn fit(run: &str, transcript: &Transcript, budget: usize) -> (String,
         );
     }
     let share = fair_share(&mut lengths, room);
-    let lines = match transcript.lost == 0 && (share >= SHORTEST_CUT || lengths.len() == 1) {
-        true => transcript
+    let lines = if transcript.lost == 0 && (share >= SHORTEST_CUT || lengths.len() == 1) {
+        transcript
             .items()
             .map(|item| cut(run, item, share))
-            .collect(),
-        false => both_ends(run, transcript, budget),
+            .collect()
+    } else {
+        both_ends(run, transcript, budget)
     };
     (clip::end(&lines.join("\n"), budget).into_owned(), true)
 }
@@ -101,26 +102,30 @@ fn both_ends(run: &str, transcript: &Transcript, budget: usize) -> Vec<String> {
     // Takes items while they fit and follow each other, and gives the number of the next.
     let take = |items: &mut dyn Iterator<Item = (usize, &str)>, mut next: usize, step: isize| {
         let (mut lines, mut room) = (Vec::new(), half);
-        for item in items {
-            let line = cut(run, item, longest);
-            let Some(left) = room
-                .checked_sub(clip::length(&line) + 1)
-                .filter(|_| item.0 == next)
-            else {
+        for (number, item) in items {
+            let line = cut(run, (number, item), longest);
+            let needed = clip::length(&line) + 1;
+            if number != next || needed > room {
                 break;
-            };
-            (room, next) = (left, next.wrapping_add_signed(step));
+            }
+            room -= needed;
+            next = next.wrapping_add_signed(step);
             lines.push(line);
         }
         (lines, next)
     };
     let (mut lines, first) = take(&mut transcript.items(), transcript.before + 1, 1);
     let (ending, last) = take(
-        &mut transcript.items().rev().take_while(|item| item.0 >= first),
+        &mut transcript
+            .items()
+            .rev()
+            .take_while(|&(number, _)| number >= first),
         count,
         -1,
     );
-    lines.extend((first <= last).then(|| marker(first, last, last - first + 1)));
+    if first <= last {
+        lines.push(marker(first, last, last - first + 1));
+    }
     lines.extend(ending.into_iter().rev());
     lines
 }

@@ -64,7 +64,7 @@ impl Provider {
                 Self::Gemini => {
                     let key = if report.is_error() { "error" } else { "output" };
                     let mut response = json!({ "name": report.name, "response": { key: text } });
-                    id.inspect(|id| response["id"] = json!(id));
+                    if let Some(id) = id { response["id"] = json!(id); }
                     json!({ "functionResponse": response })
                 }
             });
@@ -100,7 +100,11 @@ impl Provider {
         {
             return self.text(&media.left_out(why));
         }
-        let picture_type = media.picture_type().filter(|_| media.is_image());
+        let picture_type = if media.is_image() {
+            media.picture_type()
+        } else {
+            None
+        };
         let is_picture = picture_type.is_some();
         let (mime_type, data) = (picture_type.unwrap_or(media.mime_type()), media.base64());
         let url = || format!("data:{mime_type};base64,{data}");

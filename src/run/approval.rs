@@ -9,9 +9,9 @@ use super::results::{ERROR_CHARS, too_deep};
 use crate::call::Approval;
 use crate::catalog::{Entry, Unlisted};
 use crate::clip;
-use crate::json_size::JsonSize;
+use crate::json_size::{JsonSize, nests_deeper};
 use crate::limits::{Limits, VALUE_DEPTH};
-use crate::output::{ToolError, ToolErrorKind, nests_deeper};
+use crate::output::{ToolError, ToolErrorKind};
 
 /// What those who have been asked about a call have made of it.
 pub(crate) struct Decision {

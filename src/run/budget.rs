@@ -40,18 +40,18 @@ impl WallClock {
 
 /// The time that the script runs, kept on the host since a stuck built-in reports nothing.
 ///
-/// Busy time includes waiting for a crowded core, and the system's CPU time includes
+/// Busy time includes waiting for a crowded core, and OS CPU time includes
 /// spin-waiting, so the smaller figure counts.
 #[derive(Default)]
 pub(super) struct CpuMeter {
     reported: Duration,
     busy_since: Option<Duration>,
-    /// By how much busy time was over the system's figure when that was last measured.
+    /// Busy time less OS CPU time, at the last measurement.
     excess: Duration,
 }
 
 impl CpuMeter {
-    /// The system's figure lags by up to a scheduler tick, so shorter runs go by busy time alone.
+    /// OS CPU time lags by up to a scheduler tick, so shorter runs go by busy time alone.
     const TICK: Duration = Duration::from_millis(10);
     /// The least time between two measurements.
     const STEP: Duration = Duration::from_millis(1);

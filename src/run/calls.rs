@@ -10,6 +10,8 @@ use super::approval;
 use crate::call::{CallStatus, CallSummary, call_id};
 use crate::catalog::{Entry, Unlisted};
 use crate::clip;
+use crate::ending::Failure;
+use crate::limits::Limits;
 use crate::output::{ToolError, ToolErrorKind};
 use crate::protocol::Shape;
 use crate::record::{Encoded, OVERHEAD_BYTES, Outcome};
@@ -323,6 +325,22 @@ impl CallTable {
     /// Whether every argument and result is still here, for `recall` and `reuse`.
     pub fn is_whole(&self) -> bool {
         self.record_bytes <= self.max_record_bytes
+    }
+
+    /// Fails if the limits allow no further call.
+    pub fn check_room(&self, limits: &Limits) -> Result<(), Failure> {
+        if self.rows.len() >= limits.calls {
+            return Err(Failure::limit(
+                "calls",
+                limits.calls,
+                "the script made too many calls",
+            ));
+        }
+        if self.held_bytes > limits.held_bytes() {
+            let why = "too many arguments wait for their calls";
+            return Err(Failure::limit("memory_mb", limits.memory_mb, why));
+        }
+        Ok(())
     }
 
     /// Adds a call that waits, and gives its index.

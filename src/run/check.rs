@@ -24,13 +24,13 @@ pub(super) fn check(outline: &Outline, source: &str, view: &View) -> Result<(), 
         .names
         .iter()
         .map(|name| (name.offset, Suspect::Name(name)));
-    let mut suspects: Vec<_> = tools.chain(names).collect();
-    suspects.sort_by_key(|(offset, _)| *offset);
+    let mut candidates: Vec<_> = tools.chain(names).collect();
+    candidates.sort_by_key(|(offset, _)| *offset);
 
     // A missing tool, and a signature, are each shown once.
     let mut explained = HashSet::new();
-    let found = suspects.into_iter().filter_map(|(offset, suspect)| {
-        let message = match suspect {
+    let found = candidates.into_iter().filter_map(|(offset, candidate)| {
+        let message = match candidate {
             Suspect::Name(name) => format!("ReferenceError: {} is not defined", name.name),
             Suspect::Tool(tool) => {
                 let mistake = mistake_in(tool, view, !explained.contains(&tool.name))?;

@@ -22,6 +22,7 @@ use crate::checkpoint::format2::{Change, Record, Script};
 use crate::clip;
 use crate::ending::{Ending, Failure, FailureKind};
 use crate::event::{EventKind, excerpt};
+use crate::limits::Limits;
 use crate::media::Media;
 use crate::protocol::{
     Chance, ClockRecord, FromWorker, Idle, Outcome, Query, Shape, Start, ToWorker,
@@ -41,12 +42,14 @@ pub(super) enum Request<'a> {
 }
 
 /// Where a script stands with the check.
+#[derive(Default)]
 pub(super) enum Check {
     /// Before the first write, with the mistakes that will stop it. They are looked for as soon as
     /// the outline comes, while the worker compiles the script.
     Due(Option<Failure>),
     /// The script is checked at once, and does not run.
     Only,
+    #[default]
     Done,
 }
 
@@ -149,7 +152,9 @@ impl Conversation {
         let (_, last_inherited) = *self.inherited.as_ref()?.clock.changes.last()?;
         let changes = &self.clock.changes;
         let first_own = changes.iter().position(|&(_, ms)| ms > last_inherited)?;
-        let jump = changes[first_own].1 - changes[first_own.checked_sub(1)?].1;
+        let (_, before_ms) = changes[first_own.checked_sub(1)?];
+        let (_, after_ms) = changes[first_own];
+        let jump = after_ms - before_ms;
         Some(Duration::from_millis(jump.unsigned_abs()))
     }
 
@@ -172,6 +177,50 @@ impl Conversation {
     /// How many timers the script had when it last said.
     pub fn timer_count(&self) -> usize {
         self.usage.timers
+    }
+
+    /// When the earliest timer on the run's own clock is due.
+    pub fn next_timer_time(&self) -> Option<Duration> {
+        self.timers.next_due().map(|(time, _)| time)
+    }
+
+    /// The earliest timer on the run's own clock, if it is due.
+    pub fn due_timer(&self, now: Duration) -> Option<u64> {
+        let (time, timer) = self.timers.next_due()?;
+        (time <= now).then_some(timer)
+    }
+
+    /// When the script may have passed `cpu_ms`, if it is running.
+    pub fn cpu_check_time(&self, limits: &Limits) -> Option<Duration> {
+        self.cpu.may_pass(Duration::from_millis(limits.cpu_ms))
+    }
+
+    pub fn measure_cpu_if_due(&self, run: &mut Common) {
+        if self
+            .cpu_check_time(run.limits())
+            .is_some_and(|time| time <= run.now)
+        {
+            run.act(Action::MeasureCpu);
+        }
+    }
+
+    /// Takes the operating system's figure for the script's CPU time, and enforces `cpu_ms`.
+    pub fn check_cpu(&mut self, run: &Common, system: Option<Duration>) -> Result<(), Failure> {
+        self.cpu.correct(system, run.now);
+        let cpu_ms = run.limits().cpu_ms;
+        if self.cpu.used(run.now) >= Duration::from_millis(cpu_ms) {
+            return Err(Failure::limit(
+                "cpu_ms",
+                cpu_ms,
+                "the script ran for too long",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The CPU time for a report, in whole microseconds.
+    pub fn cpu_time(&self, now: Duration) -> Duration {
+        Duration::from_micros(self.cpu.used(now).as_micros() as u64)
     }
 
     /// Gives the timer's delay.

@@ -32,7 +32,7 @@ pub(crate) struct Context<'a> {
 pub(crate) enum Input {
     /// The worker has been sent [`Machine::start_message`](super::Machine::start_message).
     WorkerStarted,
-    /// The system's figure for the script's processor time, where there is one.
+    /// The script's CPU time, where the operating system gives it.
     CpuMeasured(Option<Duration>),
     Decided {
         call: usize,

@@ -261,8 +261,8 @@ impl Pipeline {
         let traits = self.row(call).entry().tool.traits();
         let error = response.as_ref().err();
         let never_started = error.is_some_and(|error| error.not_started);
-        // This counts only after a signal. It is how a handler says that it sent the signal on,
-        // and does not know what came of that.
+        // After a signal, an unknown outcome means that the handler passed the cancellation on, as
+        // to an MCP server, and the work may not have stopped. Before a signal this is not used.
         let may_go_on = traits.is_ordered() && error.is_some_and(|error| error.outcome_unknown);
         let is_retained = traits.retained;
         match self.row(call).state() {
@@ -322,11 +322,16 @@ impl Pipeline {
         self.end(run, call, outcome, manner);
     }
 
-    /// Acts on one alarm, if one is due.
-    pub fn handle_alarm(&mut self, run: &mut Common) -> bool {
-        let Some((_, call)) = self.table.next_alarm().filter(|(time, _)| *time <= run.now) else {
-            return false;
-        };
+    /// Acts on the alarms that are due.
+    pub fn handle_alarms(&mut self, run: &mut Common) {
+        while let Some((time, call)) = self.table.next_alarm()
+            && time <= run.now
+        {
+            self.handle_alarm(run, call);
+        }
+    }
+
+    fn handle_alarm(&mut self, run: &mut Common, call: usize) {
         self.table.set_alarm(call, None);
         match self.row(call).state() {
             CallState::Running => self.time_out(run, call),
@@ -340,7 +345,6 @@ impl Pipeline {
             CallState::Lingering(_) => self.stop_lingering(run, call),
             CallState::Waiting { .. } | CallState::Ended(_) => {}
         }
-        true
     }
 
     /// A running call has reached its tool's timeout, or has had its grace to finish.

@@ -6,18 +6,18 @@ use std::time::Duration;
 use super::advice;
 use super::archive::{Archive, Results};
 use super::budget::Pragma;
-use super::calls::CallRow;
+use super::calls::{CallRow, CallTable};
 use super::common::Common;
+use super::conversation::Conversation;
 use super::io::Action;
 use super::pipeline::Pipeline;
 use super::results::Audience;
-use super::reuse::Retry;
+use super::reuse::{self, Retry};
 use crate::call::CallSummary;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::format2::{End, Record};
 use crate::ending::{Ending, FailureKind};
 use crate::limits::Limits;
-use crate::protocol::UncalledFunction;
 use crate::record::Undelivered;
 use crate::report::{Draft, Remarks, Report, Unmatched, Writes};
 
@@ -28,10 +28,7 @@ pub(super) struct Contents<'a> {
     pub undelivered: Undelivered,
     /// A retry that has not caught up.
     pub behind: Option<&'a Retry>,
-    pub clock_jump: Option<Duration>,
-    pub uncalled: &'a [UncalledFunction],
-    /// Makes what a retry of this run would start from.
-    pub record: &'a dyn Fn(&Arc<str>) -> Option<Arc<Record>>,
+    pub script: Option<&'a Conversation>,
 }
 
 pub(super) struct Reporter {
@@ -146,7 +143,7 @@ impl Reporter {
         }
     }
 
-    /// The caller's name and id, and the script's time, are left for others to fill in.
+    /// The caller's name and id are left for others to fill in.
     pub fn report(
         &mut self,
         run: &mut Common,
@@ -158,9 +155,7 @@ impl Reporter {
             pipeline,
             mut undelivered,
             behind,
-            clock_jump,
-            uncalled,
-            record,
+            script,
         } = contents;
         let unmatched = behind.map(|retry| Unmatched {
             run: &retry.record().run,
@@ -184,7 +179,7 @@ impl Reporter {
         }
         let draft = Draft {
             advice,
-            uncalled,
+            uncalled: script.map(Conversation::uncalled).unwrap_or_default(),
             run: &run.id,
             ending: &end.ending,
             undelivered: &undelivered,
@@ -199,7 +194,7 @@ impl Reporter {
                 follow_a_failure: table.has_written_after_a_failure(),
             },
             unmatched: unmatched.filter(|unmatched| !unmatched.writes.is_empty()),
-            clock_jump,
+            clock_jump: script.and_then(Conversation::clock_jump),
             remarks: Remarks {
                 cut_short: end.cut_short,
                 unhandled_failure: end.unhandled_failure,
@@ -225,7 +220,10 @@ impl Reporter {
             self.is_archived = true;
             let results = match end.ending {
                 Ending::Yielded => Err("that run has not ended: wait for it"),
-                _ if table.is_whole() => Ok(Results::new(pipeline, record(&run.id))),
+                _ if table.is_whole() => {
+                    let record = retry_record(&run.id, table, behind, script);
+                    Ok(Results::new(pipeline, record))
+                }
                 _ => Err("that run's results were over record_bytes"),
             };
             archive.keep(
@@ -253,8 +251,22 @@ impl Reporter {
             terminates_turn: undelivered.terminates_turn,
             model_override: undelivered.model_override,
             calls,
-            cpu_time: Duration::ZERO,
+            cpu_time: script.map_or(Duration::ZERO, |script| script.cpu_time(run.now)),
             checkpoint,
         }
     }
+}
+
+/// What a retry of this run would start from.
+fn retry_record(
+    run: &Arc<str>,
+    table: &CallTable,
+    behind: Option<&Retry>,
+    script: Option<&Conversation>,
+) -> Option<Arc<Record>> {
+    // A retry that never caught up leaves the world as the earlier run did.
+    if let Some(retry) = behind {
+        return Some(retry.record().clone());
+    }
+    reuse::record(run, table, script?.chance()).map(Arc::new)
 }

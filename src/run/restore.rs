@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::calls::{CallState, CallTable, Clearance, Manner};
 use super::common::Setup;
-use super::conversation::Check;
+use super::conversation::{Check, Conversation};
 use super::delivery::Delivery;
 use super::io::Input;
+use super::journal::Journal;
 use super::replay::Replay;
 use super::results::Audience;
 use super::reuse::Retry;
@@ -42,6 +43,7 @@ pub(crate) struct Parts {
     pub(super) end: Option<End>,
 }
 
+#[derive(Default)]
 pub(super) struct ScriptParts {
     pub timers: BTreeMap<u64, Timer>,
     pub clock: ClockRecord,
@@ -128,6 +130,35 @@ impl Parts {
         }
         parts.entries = entries;
         Ok(parts)
+    }
+
+    /// The journal to go on with. A new run's is given its start.
+    pub(super) fn take_journal(&mut self, setup: &Setup) -> Journal {
+        let entries = std::mem::take(&mut self.entries);
+        let is_new = entries.is_empty();
+        let mut journal = Journal::after(entries, setup.limits.record_bytes);
+        if is_new {
+            // Only a run that can pause or be put away needs a journal.
+            if !setup.is_stepped && !setup.has_approval_hooks {
+                journal.close();
+            }
+            journal.record(|| Change::Began(Box::new(self.start.clone())));
+        }
+        journal
+    }
+
+    /// `None` for a tool that was called at top level. This takes the script out of `start`, so it
+    /// must come after `take_journal`.
+    pub(super) fn take_conversation(&mut self, setup: &Setup) -> Option<Conversation> {
+        let script = self.start.script.take()?;
+        let parts = std::mem::take(&mut self.script);
+        let timers_on_host = self.start.host_timers && setup.is_stepped;
+        Some(Conversation::new(
+            script,
+            parts,
+            self.start.retry.as_deref(),
+            timers_on_host,
+        ))
     }
 
     /// The top-level tool that the run answers.
@@ -311,7 +342,10 @@ impl Parts {
 
     fn expect_unfinished(&self, call: usize) -> Option<()> {
         let row = self.table.rows().get(call)?;
-        row.outcome().is_none().then_some(())
+        if row.outcome().is_some() {
+            return None;
+        }
+        Some(())
     }
 
     fn clear(&mut self, call: usize, clearance: Clearance) -> Option<()> {

@@ -6,8 +6,9 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::clip;
+use crate::json_size::nests_deeper;
 use crate::limits::{Limits, VALUE_DEPTH};
-use crate::output::{Body, Output, Response, ToolError, ToolErrorKind, nests_deeper};
+use crate::output::{Body, Output, Response, ToolError, ToolErrorKind};
 use crate::protocol::Shape;
 use crate::record::{Encoded, Outcome, Success};
 use crate::report::Retained;

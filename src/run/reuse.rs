@@ -131,8 +131,8 @@ pub(super) struct Retry {
     held_writes: BTreeSet<usize>,
     /// The held calls that failed in the earlier run, by their steps.
     failures: BTreeMap<usize, usize>,
-    /// The other held calls, which a later match may let go on.
-    hopeful: BTreeSet<usize>,
+    /// The other held calls, which a later match may unblock.
+    blocked: BTreeSet<usize>,
     /// Those of them that are reads in the record, and are not matched, by key.
     early_reads: BTreeSet<(CallKey, usize)>,
     /// The calls that can be answered, by their steps.
@@ -154,7 +154,7 @@ impl Retry {
             held: BTreeMap::new(),
             held_writes: BTreeSet::new(),
             failures: BTreeMap::new(),
-            hopeful: BTreeSet::new(),
+            blocked: BTreeSet::new(),
             early_reads: BTreeSet::new(),
             ready: BTreeMap::new(),
             new_matches: VecDeque::new(),
@@ -250,13 +250,13 @@ impl Retry {
         } else if let Some(key) = held.key {
             self.early_reads.insert((key, call));
         }
-        self.hopeful.insert(call);
+        self.blocked.insert(call);
         self.held.insert(call, held);
     }
 
     fn release(&mut self, call: usize) -> Option<Held> {
         self.held_writes.remove(&call);
-        self.hopeful.remove(&call);
+        self.blocked.remove(&call);
         let held = self.held.remove(&call)?;
         if let Some(key) = held.key {
             self.early_reads.remove(&(key, call));
@@ -332,7 +332,7 @@ impl Retry {
         if self.has_succeeded(step) {
             self.try_to_make_ready(call);
         } else {
-            self.hopeful.remove(&call);
+            self.blocked.remove(&call);
             self.failures.insert(step, call);
         }
         Some(())
@@ -409,7 +409,7 @@ impl Retry {
                 self.poll_answer()
             };
         }
-        let calls: Vec<usize> = self.hopeful.iter().copied().collect();
+        let calls: Vec<usize> = self.blocked.iter().copied().collect();
         for call in calls {
             let has_moved = match self.held[&call].step {
                 None => self.try_to_match(call),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use crate::error::Error;
+use crate::json_size::nests_deeper;
 use crate::limits::{Limits, VALUE_DEPTH};
-use crate::output::nests_deeper;
 use crate::record::{OVERHEAD_BYTES, StoreWrites};
 
 /// A value's JSON, or `None` for no value.

@@ -1,19 +1,23 @@
 //! The rules, on machines that share a session and have no worker and no real time.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
-use super::*;
+use super::{Action, Archive, Context, Input, Machine, Parts, Setup, Store};
 use crate::call::CallStatus;
 use crate::catalog::{Catalog, Scope, View};
 use crate::checkpoint::format2::{Script, Start, VERSION};
+use crate::ending::Ending;
 use crate::event::EventKind;
 use crate::limits::Limits;
 use crate::output::{Output, ToolError};
-use crate::protocol::{self, Idle, Usage};
+use crate::protocol::{self, FromWorker, Idle, Usage};
 use crate::scheduler::{Order, Scheduler};
 use crate::tool::Tool;
 

@@ -148,10 +148,13 @@ impl Timers {
         announced.map(|(&timer, pending)| (timer, pending.delay))
     }
 
-    /// The timers to fire, in order, when the host says that `timer` is due. One that was set
-    /// earlier and is no longer must be due too, and comes first, as on the web.
+    /// The timers to fire, in order, when the host says that `timer` is due. An earlier timer
+    /// with the same or a shorter delay must be due too, and comes first, as on the web.
     pub fn due_with(&self, timer: u64) -> Vec<u64> {
-        let Some(fired) = self.pending.get(&timer).filter(|_| self.on_host) else {
+        if !self.on_host {
+            return Vec::new();
+        }
+        let Some(fired) = self.pending.get(&timer) else {
             return Vec::new();
         };
         let earlier = self

@@ -1,36 +1,14 @@
-//! A run's trace.
+//! What a run's trace says of each call.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use super::{CallRow, Machine};
-use crate::ending::Ending;
+use super::calls::CallRow;
 use crate::mcp_result::McpResult;
 use crate::protocol::Shape;
 use crate::record::Outcome;
-use crate::trace::{Trace, TracedCall};
+use crate::trace::TracedCall;
 
-impl Machine {
-    pub fn trace(&self, started: SystemTime, text_bytes: usize) -> Trace {
-        let script = self.script.as_ref();
-        let calls = self.calls().iter().enumerate();
-        Trace {
-            run_id: self.run.id.clone(),
-            started,
-            duration: self.finished_at.unwrap_or(self.run.now),
-            cpu_time: script.map_or_else(Default::default, |script| script.cpu.used(self.run.now)),
-            script: script.map(|script| script.script.source.clone()),
-            inputs: script.map(|script| script.script.inputs.clone()),
-            ending: self.ending().cloned().unwrap_or(Ending::Cancelled),
-            text_bytes,
-            calls: calls
-                .map(|(index, row)| traced(&self.run.id, index, row))
-                .collect(),
-        }
-    }
-}
-
-fn traced(run: &str, index: usize, row: &CallRow) -> TracedCall {
+pub(super) fn traced_call(run: &str, index: usize, row: &CallRow) -> TracedCall {
     let (args, result) = match row.dropped_bytes() {
         None => (row.args().cloned(), row.outcome().and_then(text)),
         Some(_) => (None, None),

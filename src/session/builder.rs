@@ -124,7 +124,9 @@ impl SessionBuilder {
         let earlier = self.hooks.undelivered.take();
         self.hooks.undelivered = Some(Arc::new(move |call| {
             hook(call);
-            earlier.as_ref().inspect(|earlier| earlier(call));
+            if let Some(earlier) = &earlier {
+                earlier(call);
+            }
         }));
         self
     }

@@ -14,8 +14,8 @@ use crate::catalog::{EXEC, Entry, View, WAIT, own_args, portable};
 use crate::checkpoint::format2::{Script, Start, VERSION};
 use crate::clip;
 use crate::ending::Failure;
+use crate::json_size::nests_deeper;
 use crate::limits::{Limits, VALUE_DEPTH};
-use crate::output::nests_deeper;
 use crate::protocol;
 
 const RUN_ID_BYTES: usize = 128;

@@ -67,11 +67,8 @@ pub(super) struct Shared {
 
 impl Shared {
     fn start_embedding(&self) {
-        if let Some(embeddings) = self
-            .settings
-            .embeddings
-            .as_ref()
-            .filter(|_| !self.settings.without_search)
+        if let Some(embeddings) = &self.settings.embeddings
+            && !self.settings.without_search
         {
             let view = View {
                 catalog: self.catalog.read().clone(),

@@ -7,7 +7,7 @@ use super::State;
 use super::attended::Attended;
 use super::driver::Driver;
 use super::request::{Caller, Request};
-use super::steps::{Step, Steps};
+use super::steps::{Step, Steps, timer_number};
 use crate::call::{Approval, Call, call_index};
 use crate::checkpoint::JournalEntry;
 use crate::error::Error;
@@ -20,8 +20,8 @@ use crate::run::{Awaited, Decision, Input, Parts};
 /// The run keeps every rule itself, and also runs the session's hooks and the tools that have
 /// handlers. Only the calls of [stepped tools](crate::Tool::stepped) come out.
 ///
-/// Time limits are kept only while the run is stepped. Dropping a run cancels it. But once it has given out or been restored from a journal, dropping
-/// it only puts it away.
+/// Time limits are kept only while the run is stepped. Dropping a run cancels it. But once it has
+/// given out or been restored from a journal, dropping it only puts it away.
 ///
 /// ```
 /// use serde_json::json;
@@ -177,12 +177,7 @@ impl Run {
 
     /// Says that a [`Step::Timer`] is due. One that has been cleared is ignored.
     pub fn fire(&mut self, id: &str) -> Result<(), Error> {
-        let number = id
-            .strip_prefix(self.id())
-            .and_then(|rest| rest.strip_prefix(".t"));
-        let timer = number
-            .and_then(|number| number.parse().ok())
-            .ok_or_else(|| unknown("timer", id))?;
+        let timer = timer_number(self.id(), id).ok_or_else(|| unknown("timer", id))?;
         self.give(Input::TimerFired(timer));
         Ok(())
     }

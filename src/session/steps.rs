@@ -11,6 +11,9 @@ use crate::call::{Call, call_id};
 use crate::report::Report;
 use crate::run::{Awaited, Machine};
 
+/// What stands between a run's id and a timer's number in the timer's id.
+const TIMER_MARK: &str = ".t";
+
 /// What [`Run::next`](crate::Run::next) gives.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -51,14 +54,23 @@ pub enum Step {
 impl Step {
     pub(super) fn timer(run: &str, timer: u64, delay: Duration) -> Self {
         Self::Timer {
-            id: format!("{run}.t{timer}"),
+            id: timer_id(run, timer),
             delay,
         }
     }
 
     pub(super) fn cancel_timer(run: &str, timer: u64) -> Self {
-        Self::Cancel(format!("{run}.t{timer}"))
+        Self::Cancel(timer_id(run, timer))
     }
+}
+
+fn timer_id(run: &str, timer: u64) -> String {
+    format!("{run}{TIMER_MARK}{timer}")
+}
+
+/// The number of the timer with this id, if it is of this run.
+pub(super) fn timer_number(run: &str, id: &str) -> Option<u64> {
+    id.strip_prefix(run)?.strip_prefix(TIMER_MARK)?.parse().ok()
 }
 
 pub(super) struct Steps {
@@ -91,8 +103,12 @@ impl Steps {
 
     pub fn push(&mut self, step: Step) {
         match &step {
-            Step::Call { call, .. } => drop(self.running.insert(call.index)),
-            Step::Approve { call, .. } => drop(self.asked.insert(call.index)),
+            Step::Call { call, .. } => {
+                self.running.insert(call.index);
+            }
+            Step::Approve { call, .. } => {
+                self.asked.insert(call.index);
+            }
             _ => {}
         }
         self.next.push_back(step);
@@ -116,7 +132,9 @@ impl Steps {
     }
 
     pub fn cancel_call(&mut self, run: &str, call: usize) {
-        if self.running.remove(&call) || self.asked.remove(&call) {
+        let was_running = self.running.remove(&call);
+        let was_asked = self.asked.remove(&call);
+        if was_running || was_asked {
             self.push(Step::Cancel(call_id(run, call)));
         }
     }

@@ -350,14 +350,16 @@ impl Edits {
     }
 
     fn apply(mut self) -> Script {
-        self.inserts.sort_by_key(|insert| insert.0);
+        self.inserts.sort_by_key(|&(at, _)| at);
         let mut script = Script {
             insertions: vec![(0, self.shift)],
             ..Script::default()
         };
         let mut copied = 0;
         for (at, insert) in &self.inserts {
-            script.edited += &self.text[std::mem::replace(&mut copied, *at as usize)..*at as usize];
+            let at = *at as usize;
+            script.edited += &self.text[copied..at];
+            copied = at;
             script.insertions.push((script.edited.len(), insert.len()));
             script.edited += insert;
         }

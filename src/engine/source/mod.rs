@@ -111,10 +111,11 @@ fn parse(source: &str, is_global: &dyn Fn(&str) -> bool) -> Result<Script, Throw
         );
         for language in [javascript, typescript] {
             let parsed = Parser::new(&allocator, &wrapped, language).parse();
-            let Some(body) = body_of(&parsed.program).filter(|_| parsed.diagnostics.is_empty())
-            else {
-                first_error = first_error
-                    .or_else(|| parsed.diagnostics.iter().next().map(|d| explain(d, shift)));
+            if let Some(diagnostic) = parsed.diagnostics.iter().next() {
+                first_error.get_or_insert_with(|| explain(diagnostic, shift));
+                continue;
+            }
+            let Some(body) = body_of(&parsed.program) else {
                 continue;
             };
             if prefix == EXPORT && !matches!(code_of(body)[..], [only] if exports_function(only)) {

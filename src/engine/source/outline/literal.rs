@@ -8,12 +8,11 @@ use oxc::ast::ast::{
 use oxc::semantic::{AstNodes, Scoping, Semantic};
 use serde_json::{Map, Value};
 
+use crate::integer;
 use crate::sketch::Gap;
 
 /// What is nested deeper than this is not looked at.
 const DEPTH: usize = 32;
-/// Beyond this, a Number's digits may not be those that were written.
-const EXACT: f64 = 1e15;
 
 pub(super) fn sketch(semantic: &Semantic, args: &Expression) -> String {
     value(semantic, args, DEPTH).to_string()
@@ -79,15 +78,16 @@ fn gap(semantic: &Semantic, expression: &Expression) -> Gap {
     }
 }
 
+/// `None` if a tool might get other digits than this would show.
 fn number(number: f64) -> Option<Value> {
-    if number.abs() >= EXACT {
+    if !number.is_finite() {
         return None;
     }
-    Some(if number.fract() == 0.0 {
-        (number as i64).into()
-    } else {
-        number.into()
-    })
+    if number.fract() != 0.0 {
+        return Some(number.into());
+    }
+    let whole = number as i64;
+    integer::prints_back(whole.into()).then(|| whole.into())
 }
 
 fn array(semantic: &Semantic, array: &ArrayExpression, depth: usize) -> Option<Value> {

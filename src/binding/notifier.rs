@@ -13,16 +13,16 @@ use parking_lot::Mutex;
 /// How long the event loop is held while there is progress but no result.
 const TIME_SLICE: Duration = Duration::from_millis(1);
 
-/// Where bells ring. One can serve a whole event loop.
+/// The socket that notifiers write to. One can serve a whole event loop.
 #[derive(Clone)]
-pub struct Door(Arc<Rung>);
+pub struct WakeSocket(Arc<SocketState>);
 
-struct Rung {
+struct SocketState {
     socket: UnixStream,
     tickets: Mutex<Vec<u32>>,
 }
 
-impl Door {
+impl WakeSocket {
     /// Also gives the socket to watch, which the caller now owns.
     pub fn open() -> std::io::Result<(Self, RawFd)> {
         let (socket, watched) = UnixStream::pair()?;
@@ -30,19 +30,19 @@ impl Door {
         watched.set_nonblocking(true)?;
         let tickets = Mutex::default();
         Ok((
-            Self(Arc::new(Rung { socket, tickets })),
+            Self(Arc::new(SocketState { socket, tickets })),
             watched.into_raw_fd(),
         ))
     }
 
-    /// The tickets of the bells that have rung. Read the socket first.
+    /// The tickets of the notifiers that have fired. Read the socket first.
     pub fn take(&self) -> Vec<u32> {
         std::mem::take(&mut self.0.tickets.lock())
     }
 
-    fn ring(&self, ticket: u32) {
+    fn notify(&self, ticket: u32) {
         let mut tickets = self.0.tickets.lock();
-        // A door that has one bell is never asked which has rung.
+        // With only one notifier the tickets are never taken, so they must not pile up.
         if tickets.last() != Some(&ticket) {
             tickets.push(ticket);
         }
@@ -53,49 +53,49 @@ impl Door {
 
 /// Says when a run or a stream is worth polling again.
 #[derive(Clone, Default)]
-pub struct Bell(Arc<Shared>);
+pub struct Notifier(Arc<NotifierState>);
 
 #[derive(Default)]
-struct Shared {
+struct NotifierState {
     is_woken: AtomicBool,
     /// The last poll gave nothing, so a wake-up has to reach the event loop.
     is_awaited: AtomicBool,
-    door: Mutex<Option<(Door, u32)>>,
+    socket: Mutex<Option<(WakeSocket, u32)>>,
 }
 
-impl Wake for Shared {
+impl Wake for NotifierState {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
         self.is_woken.store(true, SeqCst);
-        self.ring_if_awaited();
+        self.notify_if_awaited();
     }
 }
 
-impl Shared {
-    fn ring_if_awaited(&self) {
+impl NotifierState {
+    fn notify_if_awaited(&self) {
         if self.is_awaited.load(SeqCst)
-            && let Some((door, ticket)) = &*self.door.lock()
+            && let Some((socket, ticket)) = &*self.socket.lock()
             && self.is_awaited.swap(false, SeqCst)
         {
-            door.ring(*ticket);
+            socket.notify(*ticket);
         }
     }
 }
 
-impl Bell {
-    /// Most runs never need a door, so this can wait until a poll has given nothing.
-    pub fn connect(&self, door: &Door, ticket: u32) {
-        *self.0.door.lock() = Some((door.clone(), ticket));
-        // It may have rung since that poll, under an earlier ticket.
+impl Notifier {
+    /// Most runs never need a socket, so this can wait until a poll has given nothing.
+    pub fn connect(&self, socket: &WakeSocket, ticket: u32) {
+        *self.0.socket.lock() = Some((socket.clone(), ticket));
+        // It may have fired since that poll, under an earlier ticket.
         self.0.is_awaited.store(true, SeqCst);
-        self.ring_if_woken();
+        self.notify_if_woken();
     }
 
     pub fn disconnect(&self) {
-        self.0.door.lock().take();
+        self.0.socket.lock().take();
     }
 
     pub(super) fn waker(&self) -> Waker {
@@ -107,7 +107,7 @@ impl Bell {
         self.0.is_awaited.store(false, SeqCst);
     }
 
-    /// Polls for as long as there is progress. After `None`, the door says when to poll again.
+    /// Polls for as long as there is progress. After `None`, the socket says when to poll again.
     pub(super) fn poll<T>(&self, mut poll: impl FnMut(&mut Context) -> Poll<T>) -> Option<T> {
         let (waker, began) = (self.waker(), Instant::now());
         self.stop_waiting();
@@ -121,13 +121,13 @@ impl Bell {
             }
         }
         self.0.is_awaited.store(true, SeqCst);
-        self.ring_if_woken();
+        self.notify_if_woken();
         None
     }
 
-    fn ring_if_woken(&self) {
+    fn notify_if_woken(&self) {
         if self.0.is_woken.load(SeqCst) {
-            self.0.ring_if_awaited();
+            self.0.notify_if_awaited();
         }
     }
 }
