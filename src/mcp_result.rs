@@ -37,17 +37,17 @@ pub(crate) struct Parts<'a> {
 /// A content block, or the resource in one.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Block {
+struct ContentBlock {
     r#type: Option<String>,
     text: Option<String>,
     uri: Option<String>,
     mime_type: Option<String>,
     #[serde(alias = "blob")]
     data: Option<String>,
-    resource: Option<Box<Block>>,
+    resource: Option<Box<ContentBlock>>,
 }
 
-impl Block {
+impl ContentBlock {
     /// What a block holds: itself, or its resource.
     fn read(block: &RawValue) -> Self {
         let block: Self = serde_json::from_str(block.get()).unwrap_or_default();
@@ -125,7 +125,7 @@ impl McpResult {
             .filter(|data| !is_said(data, &parts.texts()));
         let (mut lines, mut marks) = (Vec::new(), Vec::new());
         for raw in &parts.content {
-            let block = Block::read(raw);
+            let block = ContentBlock::read(raw);
             match block.media() {
                 None if block.text.is_some() => {
                     lines.extend(block.uri.map(|uri| format!("[{uri}]")));
@@ -158,7 +158,7 @@ impl McpResult {
         }
         let (mut parts, mut media, mut links) = (self.parts(), Vec::new(), Vec::new());
         for raw in std::mem::take(&mut parts.content) {
-            let block = Block::read(raw);
+            let block = ContentBlock::read(raw);
             let Some(Ok(found)) = block.media() else {
                 parts.content.push(raw);
                 continue;
@@ -199,8 +199,8 @@ impl<'a> Parts<'a> {
         json.pop().map(Cow::Owned)
     }
 
-    fn blocks(&self) -> impl Iterator<Item = Block> {
-        self.content.iter().map(|block| Block::read(block))
+    fn blocks(&self) -> impl Iterator<Item = ContentBlock> {
+        self.content.iter().map(|block| ContentBlock::read(block))
     }
 
     fn texts(&self) -> Vec<String> {

@@ -57,7 +57,7 @@ impl Success {
 
 /// What became of a call.
 #[derive(Clone, Debug)]
-pub(crate) enum Outcome {
+pub(crate) enum CallOutcome {
     Done(Success),
     Failed(ToolError),
     /// Its tool was never reached.
@@ -66,7 +66,7 @@ pub(crate) enum Outcome {
     CutOff,
 }
 
-impl Outcome {
+impl CallOutcome {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Done(success) => success.bytes(),
@@ -77,7 +77,7 @@ impl Outcome {
 }
 
 /// The reply to a script's query: a value, `undefined`, or a message to throw.
-pub(crate) type Answer = Result<Option<Encoded>, String>;
+pub(crate) type QueryAnswer = Result<Option<Encoded>, String>;
 
 /// Writes to the store, as JSON. `None` removes the key.
 pub(crate) type StoreWrites = BTreeMap<String, Option<Arc<String>>>;
@@ -85,7 +85,7 @@ pub(crate) type StoreWrites = BTreeMap<String, Option<Arc<String>>>;
 /// What a run has for the model, and has not yet handed over.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Undelivered {
-    pub transcript: Transcript,
+    pub transcript: PrintedItems,
     pub media: Vec<Media>,
     /// Attachments that did not fit the media limits.
     pub media_left_out: usize,
@@ -98,7 +98,7 @@ pub(crate) struct Undelivered {
 
 /// Printed items. An endless flood keeps its start and its end.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Transcript {
+pub(crate) struct PrintedItems {
     /// How many items the run printed before these.
     pub before: usize,
     head: Vec<Arc<str>>,
@@ -108,7 +108,7 @@ pub(crate) struct Transcript {
     tail_bytes: usize,
 }
 
-impl Transcript {
+impl PrintedItems {
     const HEAD_BYTES: usize = 32 << 20;
     const TAIL_BYTES: usize = 1 << 20;
 

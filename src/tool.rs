@@ -13,15 +13,15 @@ use serde_json::Value;
 use crate::call::Call;
 use crate::output::{IntoOutput, Output, ToolError, ToolErrorKind};
 
-pub(crate) type Handler =
+pub(crate) type ToolHandler =
     Arc<dyn Fn(Value, Call) -> BoxFuture<'static, Result<Output, ToolError>> + Send + Sync>;
 
 /// Something that scripts, or the model directly, can call. Clones are cheap.
 #[derive(Clone)]
-pub struct Tool(Arc<Parts>);
+pub struct Tool(Arc<ToolParts>);
 
 #[derive(Clone)]
-struct Parts {
+struct ToolParts {
     name: String,
     description: String,
     input_schema: Arc<Value>,
@@ -38,7 +38,7 @@ struct Parts {
 /// What runs a tool's calls.
 #[derive(Clone)]
 pub(crate) enum Runner {
-    Handler(Handler),
+    Handler(ToolHandler),
     Dispatcher,
     /// The host that steps the run.
     Stepped,
@@ -165,7 +165,7 @@ impl Tool {
     where
         F: Future<Output = Result<Output, ToolError>> + Send + 'static,
     {
-        let handler: Handler = Arc::new(move |args, call| handler(args, call).boxed());
+        let handler: ToolHandler = Arc::new(move |args, call| handler(args, call).boxed());
         Self::declared(name, description, input_schema)
             .change(|parts| parts.runner = Runner::Handler(handler))
     }
@@ -177,7 +177,7 @@ impl Tool {
         input_schema: Value,
     ) -> Self {
         let name = name.into();
-        Self(Arc::new(Parts {
+        Self(Arc::new(ToolParts {
             traits: Traits::for_name(&name),
             name,
             description: description.into(),
@@ -201,7 +201,7 @@ impl Tool {
             .change(|parts| parts.runner = Runner::Stepped)
     }
 
-    fn change(mut self, change: impl FnOnce(&mut Parts)) -> Self {
+    fn change(mut self, change: impl FnOnce(&mut ToolParts)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
     }

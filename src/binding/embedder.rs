@@ -13,16 +13,16 @@ pub(super) type Vectors = Result<Vec<Vec<f32>>>;
 
 /// Takes the vectors for the batch that was last given out.
 #[derive(Clone, Default)]
-pub(super) struct Reply(Arc<Mutex<Option<oneshot::Sender<Vectors>>>>);
+pub(super) struct VectorSender(Arc<Mutex<Option<oneshot::Sender<Vectors>>>>);
 
-impl Reply {
+impl VectorSender {
     pub fn send(&self, vectors: Vectors) {
         self.0.lock().take().map(|reply| reply.send(vectors));
     }
 }
 
 /// The stream has each batch of texts that is still wanted.
-pub(super) fn new(reply: Reply) -> (impl Embedder, Stream) {
+pub(super) fn new(reply: VectorSender) -> (impl Embedder, Stream) {
     let (sender, batches) = mpsc::unbounded();
     let embedder = move |texts: Vec<String>| {
         let (reply, vectors) = oneshot::channel::<Vectors>();

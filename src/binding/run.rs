@@ -63,20 +63,20 @@ pub struct Awaited {
 
 /// What a result asks of the host.
 #[derive(Deserialize)]
-struct Wishes {
+struct ResultOptions {
     media: Vec<Media>,
     terminate_turn: bool,
     /// The empty string asks for the default model.
     model_override: Option<String>,
 }
 
-pub fn with_wishes(output: Output, wishes: &str) -> Result<Output> {
-    let wishes: Wishes = from_json(wishes)?;
-    let mut output = wishes.media.into_iter().fold(output, Output::attach);
-    if wishes.terminate_turn {
+pub fn with_wishes(output: Output, json: &str) -> Result<Output> {
+    let options: ResultOptions = from_json(json)?;
+    let mut output = options.media.into_iter().fold(output, Output::attach);
+    if options.terminate_turn {
         output = output.terminate_turn();
     }
-    Ok(match wishes.model_override {
+    Ok(match options.model_override {
         None => output,
         Some(model) if model.is_empty() => output.override_model(ModelOverride::Cleared),
         Some(model) => output.override_model(ModelOverride::Set(model)),

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::embedder::{self, Reply};
+use super::embedder::{self, VectorSender};
 use super::hooks::Questions;
 use super::spec::{limits, tools};
 use super::{Result, Session, Stream, from_json, message};
@@ -16,7 +16,7 @@ use crate::mcp::{Config, Gateway};
 use crate::{Isolation, Limits, RuntimeBuilder, Tool};
 
 #[derive(Deserialize)]
-struct Options {
+struct RuntimeOptions {
     program: PathBuf,
     limits: Map<String, Value>,
     instructions: String,
@@ -48,12 +48,12 @@ pub struct Runtime {
     servers: Option<Servers>,
     questions: Questions,
     texts: Mutex<Option<Stream>>,
-    vectors: Reply,
+    vectors: VectorSender,
 }
 
 impl Runtime {
     pub fn new(specs: &[String], options: &str) -> Result<Self> {
-        let options: Options = from_json(options)?;
+        let options: RuntimeOptions = from_json(options)?;
         let mut builder = crate::Runtime::builder()
             .isolation(Isolation::Program(options.program))
             .tools(tools(specs)?)
@@ -61,7 +61,7 @@ impl Runtime {
         if !options.search {
             builder = builder.without_search();
         }
-        let (mut texts, vectors) = (None, Reply::default());
+        let (mut texts, vectors) = (None, VectorSender::default());
         if options.has_embedder {
             let (embedder, to_embed) = embedder::new(vectors.clone());
             builder = builder.embedder(embedder);

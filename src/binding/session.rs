@@ -9,7 +9,7 @@ use super::{Call, Result, Run, Stream, from_json, message, provider, to_json};
 use crate::{Checkpoint, JournalEntry, Request, SessionBuilder};
 
 #[derive(Deserialize)]
-struct Options {
+struct SessionOptions {
     allow: Option<Vec<String>>,
     deny: Vec<String>,
     /// The number of its own approval hook, if it has one.
@@ -28,7 +28,7 @@ impl Session {
         options: &str,
         specs: &[String],
     ) -> Result<Self> {
-        let Options { allow, deny, hook } = from_json(options)?;
+        let SessionOptions { allow, deny, hook } = from_json(options)?;
         builder = allow
             .into_iter()
             .fold(builder.deny(deny), SessionBuilder::allow);

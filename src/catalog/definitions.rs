@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::found::INSTRUCTIONS_CHARS;
-use super::{Entry, View, names, portable, typescript};
+use super::{CatalogEntry, View, names, portable, typescript};
 use crate::definition::Definition;
 use crate::tool::{Exposure, Tool};
 use crate::{clip, digest};
@@ -148,7 +148,7 @@ impl View {
         let paragraphs = paragraphs.into_iter().flatten().map(str::trim);
         let mut description = paragraphs.filter(|text| !text.is_empty()).join("\n\n");
 
-        let listed: Vec<&Entry> = self
+        let listed: Vec<&CatalogEntry> = self
             .nested()
             .filter(|entry| !searches || entry.tool.traits().exposure == Exposure::Eager)
             .map(|entry| &**entry)

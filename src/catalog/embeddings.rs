@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::{AbortHandle, JoinHandle};
 
-use super::{Entry, View};
+use super::{CatalogEntry, View};
 use crate::clip;
 use crate::output::ToolError;
 use crate::tool::Tool;
@@ -182,7 +182,7 @@ impl Embeddings {
         self: &Arc<Self>,
         view: &View,
         query: &str,
-        candidates: &[&Arc<Entry>],
+        candidates: &[&Arc<CatalogEntry>],
         background: &Handle,
     ) -> Option<Vector> {
         let are_embedded = || {
@@ -231,12 +231,12 @@ impl Embeddings {
         self: &Arc<Self>,
         view: &View,
         query: &str,
-        matches: &[Arc<Entry>],
+        matches: &[Arc<CatalogEntry>],
         background: &Handle,
-    ) -> Option<Vec<Arc<Entry>>> {
+    ) -> Option<Vec<Arc<CatalogEntry>>> {
         // With a required word, only the matches have it.
         let has_required_word = query.split_whitespace().any(|word| word.starts_with('+'));
-        let candidates: Vec<&Arc<Entry>> = if has_required_word {
+        let candidates: Vec<&Arc<CatalogEntry>> = if has_required_word {
             matches.iter().collect()
         } else {
             view.findable().collect()

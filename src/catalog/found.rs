@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::result_type::ResultType;
 use super::signature::Signature;
 use super::typescript::{self, Detail};
-use super::{Entry, View, names, references};
+use super::{CatalogEntry, View, names, references};
 use crate::clip;
 
 /// After this much of a result, further hits are only named.
@@ -24,17 +24,17 @@ const MCP_RESULT: &str = "Each call gives a Promise<Result>, where Result<T = an
 
 #[derive(Default)]
 pub(crate) struct Found {
-    pub hits: Vec<Arc<Entry>>,
+    pub hits: Vec<Arc<CatalogEntry>>,
     /// For `select:`, why each of the other names gave nothing.
     pub misses: Option<Vec<String>>,
 }
 
 /// Gives what the session has seen of a tool's results.
-pub(crate) type Seen<'a> = &'a dyn Fn(&str) -> Option<ResultType>;
+pub(crate) type ResultLookup<'a> = &'a dyn Fn(&str) -> Option<ResultType>;
 
 /// A hit, as far as it is shown.
 struct Shown<'a> {
-    entry: &'a Entry,
+    entry: &'a CatalogEntry,
     description: String,
     signature: Signature,
 }
@@ -55,7 +55,7 @@ impl Found {
         position == 0 || self.misses.is_some()
     }
 
-    fn shown<'a>(&'a self, seen: Seen<'a>) -> impl Iterator<Item = Shown<'a>> {
+    fn shown<'a>(&'a self, seen: ResultLookup<'a>) -> impl Iterator<Item = Shown<'a>> {
         self.hits.iter().enumerate().map(move |(position, entry)| {
             let tool = &entry.tool;
             let (description, mut signature) = if self.is_whole(position) {
@@ -82,7 +82,7 @@ impl Found {
     }
 
     /// For a script, which decides for itself what to print.
-    pub fn to_value(&self, view: &View, seen: Seen) -> Value {
+    pub fn to_value(&self, view: &View, seen: ResultLookup) -> Value {
         let hit = |shown: Shown| {
             let tool = &shown.entry.tool;
             let signature = shown.signature.standalone(tool);
@@ -120,7 +120,7 @@ impl Found {
     }
 
     /// For the model. The first hit is never left out.
-    pub fn to_text(&self, view: &View, seen: Seen) -> String {
+    pub fn to_text(&self, view: &View, seen: ResultLookup) -> String {
         let are_all_mcp = self.hits.iter().all(|hit| hit.tool.has_mcp_result());
         let (mut parts, mut left_out, mut spent) = (Vec::new(), Vec::new(), 0);
         for shown in self.shown(seen) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Entry, terms};
+use super::{CatalogEntry, terms};
 
 /// BM25's saturation of repeated terms.
 const K1: f32 = 2.0;
@@ -40,7 +40,7 @@ pub(super) struct Hit {
 }
 
 /// A term of a query.
-struct Wanted {
+struct QueryTerm {
     stem: String,
     weight: f32,
     is_required: bool,
@@ -83,7 +83,7 @@ fn parameter_texts<'a>(schema: &'a Value, texts: &mut Vec<&'a str>) {
 }
 
 impl Index {
-    pub fn new(entries: &[Arc<Entry>]) -> Self {
+    pub fn new(entries: &[Arc<CatalogEntry>]) -> Self {
         let (mut by_word, mut by_stem) =
             (HashMap::<&str, u32>::new(), HashMap::<String, u32>::new());
         let mut tools: Vec<[Vec<u32>; 6]> = Vec::new();
@@ -231,8 +231,8 @@ impl Index {
     }
 }
 
-fn wanted_terms(query: &str) -> Vec<Wanted> {
-    let mut wanted: Vec<Wanted> = Vec::new();
+fn wanted_terms(query: &str) -> Vec<QueryTerm> {
+    let mut wanted: Vec<QueryTerm> = Vec::new();
     for part in query.split_whitespace() {
         let mut words = Vec::new();
         terms::words(part, |word| words.push(word));
@@ -247,7 +247,7 @@ fn wanted_terms(query: &str) -> Vec<Wanted> {
                     known.weight += 0.7 * weight;
                     known.is_required |= is_required;
                 }
-                None => wanted.push(Wanted {
+                None => wanted.push(QueryTerm {
                     stem,
                     weight,
                     is_required,

@@ -34,7 +34,7 @@ pub(crate) use self::found::Found;
 #[cfg(feature = "mcp")]
 pub(crate) use self::names::identifier;
 pub(crate) use self::result_type::{ResultType, SeenResults};
-pub(crate) use self::scope::Scope;
+pub(crate) use self::scope::ToolScope;
 pub(crate) use self::search::SearchRequest;
 use self::signature::Signature;
 use self::typescript::Detail;
@@ -55,7 +55,7 @@ fn next_id() -> u64 {
 }
 
 /// A tool, with what is worked out about it on first use.
-pub(crate) struct Entry {
+pub(crate) struct CatalogEntry {
     pub tool: Tool,
     /// Two groups with one hash would only be ordered more strictly than they need.
     pub group: u64,
@@ -64,7 +64,7 @@ pub(crate) struct Entry {
     meaning: OnceLock<Arc<str>>,
 }
 
-impl Entry {
+impl CatalogEntry {
     fn new(tool: Tool) -> Self {
         let mut group = DefaultHasher::new();
         tool.group().hash(&mut group);
@@ -144,7 +144,7 @@ const ABSENCE_CHARS: usize = 400;
 pub(crate) struct Catalog {
     id: u64,
     /// Sorted by name.
-    entries: Vec<Arc<Entry>>,
+    entries: Vec<Arc<CatalogEntry>>,
     by_name: HashMap<String, usize>,
     /// The tools whose names are not identifiers, by the identifiers that stand for them.
     aliases: HashMap<String, Vec<usize>>,
@@ -180,7 +180,7 @@ impl Catalog {
             known
                 .filter(|known| known.tool.is(&tool))
                 .cloned()
-                .unwrap_or_else(|| Arc::new(Entry::new(tool)))
+                .unwrap_or_else(|| Arc::new(CatalogEntry::new(tool)))
         };
         let entries: Vec<_> = tools.into_iter().map(entry).collect();
 
@@ -223,7 +223,7 @@ impl Catalog {
         self.entries.iter().map(|entry| &entry.tool)
     }
 
-    fn get(&self, name: &str) -> Option<&Arc<Entry>> {
+    fn get(&self, name: &str) -> Option<&Arc<CatalogEntry>> {
         self.entries.get(*self.by_name.get(name)?)
     }
 }
@@ -232,7 +232,7 @@ impl Catalog {
 #[derive(Clone)]
 pub(crate) struct View {
     pub catalog: Arc<Catalog>,
-    pub scope: Scope,
+    pub scope: ToolScope,
     /// The session's own tools, which are in scope and come before the catalogue's.
     pub own: Option<Arc<Catalog>>,
 }
@@ -250,7 +250,7 @@ impl View {
         self.own.as_deref().into_iter().chain([&*self.catalog])
     }
 
-    fn sees(&self, entry: &Entry) -> bool {
+    fn sees(&self, entry: &CatalogEntry) -> bool {
         let name = entry.tool.name();
         let is_in_scope = match self.own.as_ref().and_then(|own| own.get(name)) {
             Some(own) => std::ptr::eq(&**own, entry),
@@ -260,7 +260,7 @@ impl View {
     }
 
     /// A nested or a direct tool: by its exact name, or by an identifier that stands for it alone.
-    pub fn get(&self, name: &str) -> Option<&Arc<Entry>> {
+    pub fn get(&self, name: &str) -> Option<&Arc<CatalogEntry>> {
         let exact = self.catalogs().find_map(|catalog| catalog.get(name));
         exact.filter(|entry| self.sees(entry)).or_else(|| {
             let meant = self.catalogs().flat_map(|catalog| {
@@ -272,8 +272,9 @@ impl View {
     }
 
     /// The tool that the model can call by this name at top level.
-    pub fn top_level(&self, name: &str) -> Option<&Arc<Entry>> {
-        let is_direct = |entry: &&Arc<Entry>| entry.tool.traits().exposure == Exposure::Direct;
+    pub fn top_level(&self, name: &str) -> Option<&Arc<CatalogEntry>> {
+        let is_direct =
+            |entry: &&Arc<CatalogEntry>| entry.tool.traits().exposure == Exposure::Direct;
         match self.get(name) {
             Some(entry) => (is_direct(&entry) || name == TOOL_SEARCH).then_some(entry),
             None => self
@@ -284,20 +285,20 @@ impl View {
     }
 
     /// Sorted by name.
-    fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
+    fn entries(&self) -> impl Iterator<Item = &Arc<CatalogEntry>> {
         let own = self.own.iter().flat_map(|own| &own.entries);
         let all = own.merge_by(&self.catalog.entries, |a, b| a.tool.name() <= b.tool.name());
         all.filter(|entry| self.sees(entry))
     }
 
     /// The tools that a script can call.
-    pub fn nested(&self) -> impl Iterator<Item = &Arc<Entry>> {
+    pub fn nested(&self) -> impl Iterator<Item = &Arc<CatalogEntry>> {
         self.entries()
             .filter(|entry| entry.tool.traits().is_nested())
     }
 
     /// The tool that a script means by `name`, or why it cannot call that.
-    pub fn resolve(&self, name: &str) -> Result<&Arc<Entry>, String> {
+    pub fn resolve(&self, name: &str) -> Result<&Arc<CatalogEntry>, String> {
         match self.get(name) {
             Some(entry) if entry.tool.traits().is_nested() => Ok(entry),
             Some(_) => Err(format!(

@@ -8,14 +8,14 @@
 const NOT_ASCII: &str = "\\x80-\u{10FFFF}";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reading {
+pub(super) enum PatternReading {
     /// Matches all that any validator matches.
     Wide,
     /// Matches only what every validator matches.
     Narrow,
 }
 
-impl Reading {
+impl PatternReading {
     fn opposite_if(self, is_negated: bool) -> Self {
         match (self, is_negated) {
             (_, false) => self,
@@ -46,7 +46,7 @@ fn first_token(pattern: &str) -> &str {
     &pattern[..pattern.ceil_char_boundary(length)]
 }
 
-pub(super) fn rewrite(pattern: &str, mut reading: Reading) -> String {
+pub(super) fn rewrite(pattern: &str, mut reading: PatternReading) -> String {
     let (mut rewritten, mut previous, mut rest) = (String::new(), "", pattern);
     // How the pattern is read outside each open group, and outside the open class.
     let (mut outside_groups, mut outside_class) = (Vec::new(), None);
@@ -59,7 +59,7 @@ pub(super) fn rewrite(pattern: &str, mut reading: Reading) -> String {
         match (token, outside_class) {
             _ if let Some(ascii) = ascii_part(token) => {
                 text = ascii.to_owned();
-                if reading == Reading::Wide {
+                if reading == PatternReading::Wide {
                     text += NOT_ASCII;
                 }
                 if outside_class.is_none() {
@@ -86,7 +86,7 @@ pub(super) fn rewrite(pattern: &str, mut reading: Reading) -> String {
                 reading = reading.opposite_if(after.starts_with("?!") || after.starts_with("?<!"));
             }
             (")", None) => reading = outside_groups.pop().unwrap_or(reading),
-            ("$", None) if reading == Reading::Wide => text = r"\n?$".into(),
+            ("$", None) if reading == PatternReading::Wide => text = r"\n?$".into(),
             _ => {}
         }
         rewritten += &text;

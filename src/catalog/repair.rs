@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use jsonschema::{Draft, PatternOptions, Validator};
 use serde_json::{Map, Value, json};
 
-use super::patterns::{self, Reading};
+use super::patterns::{self, PatternReading};
 use super::references::{self, Address, References};
 
 /// How many broken keywords are taken out before the whole schema counts as broken.
@@ -170,8 +170,8 @@ fn widen_patterns(members: &mut Members, rewritten: &mut Vec<(String, String)>) 
     let (mut is_loosened, mut may_give_up) = (false, false);
     let mut read = |pattern: &str| {
         may_give_up |= BACKTRACKING.iter().any(|sign| pattern.contains(sign));
-        let wide = patterns::rewrite(pattern, Reading::Wide);
-        let narrow = patterns::rewrite(pattern, Reading::Narrow);
+        let wide = patterns::rewrite(pattern, PatternReading::Wide);
+        let narrow = patterns::rewrite(pattern, PatternReading::Narrow);
         is_loosened |= wide != narrow;
         if wide != pattern {
             rewritten.push((wide.clone(), pattern.to_owned()));

@@ -146,11 +146,11 @@ struct Node {
     is_boolean: bool,
     is_null: bool,
     items: Option<Box<Node>>,
-    object: Option<Box<Object>>,
+    object: Option<Box<ObjectType>>,
 }
 
 #[derive(Clone, Default)]
-struct Object {
+struct ObjectType {
     count: usize,
     members: Vec<Member>,
     /// The members whose keys are data.
@@ -212,7 +212,7 @@ fn is_token(key: &str) -> bool {
 impl Node {
     fn add(&mut self, json: &str) {
         let mut merged = self.clone();
-        let reading = Reading {
+        let reading = TypeVisitor {
             node: &mut merged,
             depth: DEPTH,
             is_item: false,
@@ -270,7 +270,7 @@ impl Node {
     }
 }
 
-impl Object {
+impl ObjectType {
     fn written(&self, depth: usize) -> String {
         let Some(depth) = depth.checked_sub(1) else {
             return "object".into();
@@ -332,7 +332,7 @@ impl Object {
 }
 
 /// Merges one value into a node, without building it.
-struct Reading<'a> {
+struct TypeVisitor<'a> {
     node: &'a mut Node,
     depth: usize,
     /// The value is in an array.
@@ -341,7 +341,7 @@ struct Reading<'a> {
     budget: &'a mut usize,
 }
 
-impl<'de> DeserializeSeed<'de> for Reading<'_> {
+impl<'de> DeserializeSeed<'de> for TypeVisitor<'_> {
     type Value = ();
 
     fn deserialize<D: serde::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
@@ -353,7 +353,7 @@ impl<'de> DeserializeSeed<'de> for Reading<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Reading<'_> {
+impl<'de> Visitor<'de> for TypeVisitor<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -394,7 +394,7 @@ impl<'de> Visitor<'de> for Reading<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         let node = self.node.items.get_or_insert_default();
         for _ in 0..ITEMS {
-            let item = Reading {
+            let item = TypeVisitor {
                 node,
                 depth: self.depth - 1,
                 is_item: true,
@@ -418,7 +418,7 @@ impl<'de> Visitor<'de> for Reading<'_> {
         object.count += 1;
         while let Some(key) = next {
             match object.node_for(key, self.is_item) {
-                Some(node) => members.next_value_seed(Reading {
+                Some(node) => members.next_value_seed(TypeVisitor {
                     node,
                     is_item: false,
                     depth: self.depth - 1,

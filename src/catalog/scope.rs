@@ -6,17 +6,17 @@ use crate::pattern::Pattern;
 
 /// A chain of restrictions, all of which a name must pass. Empty by default.
 #[derive(Clone, Default)]
-pub(crate) struct Scope(Option<Arc<Restriction>>);
+pub(crate) struct ToolScope(Option<Arc<Restriction>>);
 
 struct Restriction {
     id: u64,
     patterns: Vec<Pattern>,
     /// Whether a match lets a name through, or keeps it out.
     allows: bool,
-    outer: Scope,
+    outer: ToolScope,
 }
 
-impl Scope {
+impl ToolScope {
     pub fn narrowed(
         self,
         patterns: impl IntoIterator<Item = impl AsRef<str>>,

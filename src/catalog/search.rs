@@ -7,7 +7,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Entry, Found, TOOL_SEARCH, View, index, names};
+use super::{CatalogEntry, Found, TOOL_SEARCH, View, index, names};
 use crate::clip;
 
 const DEFAULT_LIMIT: usize = 5;
@@ -43,7 +43,7 @@ impl<'a> SearchRequest<'a> {
 
 impl View {
     pub fn select<'a>(&self, names: impl Iterator<Item = &'a str>) -> Found {
-        let (mut hits, mut misses) = (Vec::<Arc<Entry>>::new(), Vec::new());
+        let (mut hits, mut misses) = (Vec::<Arc<CatalogEntry>>::new(), Vec::new());
         for (position, name) in names.enumerate() {
             match (position < MAX_LIMIT).then(|| self.resolve_short(name)) {
                 Some(Ok(entry)) if hits.iter().any(|hit| Arc::ptr_eq(hit, entry)) => {}
@@ -59,7 +59,7 @@ impl View {
     }
 
     /// A tool by its name, or by the end of it if no other tool's ends so.
-    fn resolve_short(&self, name: &str) -> Result<&Arc<Entry>, String> {
+    fn resolve_short(&self, name: &str) -> Result<&Arc<CatalogEntry>, String> {
         let unknown = match self.resolve(name) {
             Err(unknown) if self.get(name).is_none() => unknown,
             known => return known,
@@ -84,7 +84,7 @@ impl View {
     }
 
     /// The best `limit` tools for `query`. Equal scores go by name.
-    pub fn rank(&self, query: &str, limit: usize) -> Vec<Arc<Entry>> {
+    pub fn rank(&self, query: &str, limit: usize) -> Vec<Arc<CatalogEntry>> {
         let catalogs: Vec<_> = self.catalogs().collect();
         let indexes: Vec<_> = catalogs.iter().map(|catalog| catalog.index()).collect();
         let scored = index::search(&indexes, query).into_iter();
@@ -107,12 +107,12 @@ impl View {
     }
 
     /// The tools in scope that a search could give.
-    pub fn findable(&self) -> impl Iterator<Item = &Arc<Entry>> {
+    pub fn findable(&self) -> impl Iterator<Item = &Arc<CatalogEntry>> {
         self.nested()
             .filter(|entry| entry.tool.name() != TOOL_SEARCH)
     }
 
-    pub fn is_findable(&self, entry: &Entry) -> bool {
+    pub fn is_findable(&self, entry: &CatalogEntry) -> bool {
         entry.tool.traits().is_nested() && self.sees(entry) && entry.tool.name() != TOOL_SEARCH
     }
 }

@@ -2,7 +2,7 @@
 
 use super::names;
 use super::result_type::ResultType;
-use super::typescript::{Detail, OBJECT, Writer, required};
+use super::typescript::{Detail, OBJECT, TypeWriter, required};
 use crate::tool::Tool;
 
 const NOT_JSON: &str = "never /* output is text, not JSON */";
@@ -18,7 +18,7 @@ pub(super) struct Signature {
 impl Signature {
     pub fn new(tool: &Tool, detail: Detail) -> Self {
         let schema = tool.input_schema();
-        let mut writer = Writer::new(schema, detail);
+        let mut writer = TypeWriter::new(schema, detail);
         let args = match writer.root() {
             args if args == "unknown" => OBJECT.into(),
             args if args == "null" => "{}".into(),

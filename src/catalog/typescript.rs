@@ -163,7 +163,7 @@ impl Type {
     }
 }
 
-pub(super) struct Writer<'a> {
+pub(super) struct TypeWriter<'a> {
     document: &'a Value,
     references: References<'a>,
     detail: Detail,
@@ -177,7 +177,7 @@ pub(super) struct Writer<'a> {
     spent: usize,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> TypeWriter<'a> {
     pub(super) fn new(document: &'a Value, detail: Detail) -> Self {
         let taken = ["Record", "Promise", "Result"].map(String::from).into();
         Self {

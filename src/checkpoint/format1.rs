@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::format2::{self, Carried, Change, Outcome, Reusable, Success, Value};
+use super::format2::{self, Carried, Change, Reusable, StoredOutcome, StoredSuccess, StoredValue};
 use crate::media::Media;
 use crate::output::{ModelOverride, ToolError};
 
@@ -13,25 +13,25 @@ use crate::output::{ModelOverride, ToolError};
 const REFUSED_ARGS: &str = "…";
 
 #[derive(Deserialize)]
-pub(super) struct Run {
+pub(super) struct RunV1 {
     id: Arc<str>,
     parent_id: Option<Arc<str>>,
     source: Option<Arc<String>>,
     inputs: Arc<String>,
-    calls: Vec<Call>,
+    calls: Vec<CallV1>,
     reusable: BTreeMap<String, Vec<Reusable>>,
-    journal: Journal,
-    undelivered: Undelivered,
+    journal: JournalV1,
+    undelivered: UndeliveredV1,
     media_used: (usize, usize),
     wall_us: u64,
 }
 
 #[derive(Deserialize)]
-struct Call {
+struct CallV1 {
     tool: String,
     args: Arc<String>,
-    verdict: Option<Verdict>,
-    result: Option<Result<Success, ToolError>>,
+    verdict: Option<VerdictV1>,
+    result: Option<Result<StoredSuccess, ToolError>>,
     queued_us: u64,
     started_us: Option<u64>,
     ended_us: Option<u64>,
@@ -39,36 +39,36 @@ struct Call {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Verdict {
+enum VerdictV1 {
     Approved(Arc<String>),
     Refused(ToolError),
     PutOff(Arc<String>),
 }
 
 #[derive(Deserialize)]
-struct Journal {
+struct JournalV1 {
     seed: [u8; 32],
-    clock: Clock,
-    happenings: Vec<Happening>,
-    answers: Vec<Result<Option<Value>, String>>,
+    clock: ClockV1,
+    happenings: Vec<EventV1>,
+    answers: Vec<Result<Option<StoredValue>, String>>,
 }
 
 #[derive(Deserialize)]
-struct Clock {
+struct ClockV1 {
     changes: Vec<(u64, i64)>,
     readings: u64,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Happening {
+enum EventV1 {
     Settled(usize),
     Fired(u64),
 }
 
 #[derive(Deserialize)]
-struct Undelivered {
-    transcript: Transcript,
+struct UndeliveredV1 {
+    transcript: TranscriptV1,
     media: Vec<Media>,
     media_left_out: usize,
     retained: BTreeMap<usize, Option<Arc<String>>>,
@@ -76,22 +76,22 @@ struct Undelivered {
 }
 
 #[derive(Deserialize)]
-struct Transcript {
+struct TranscriptV1 {
     before: usize,
     head: Vec<Arc<str>>,
     lost: usize,
     tail: Vec<Arc<str>>,
 }
 
-impl Run {
+impl RunV1 {
     /// Writes to the store are left out, since a replay makes them again.
     pub fn into_changes(mut self) -> Result<Vec<Change>, &'static str> {
-        let script = self.source.map(|source| format2::Script {
+        let script = self.source.map(|source| format2::ScriptSource {
             source,
             inputs: self.inputs,
             seed: self.journal.seed,
         });
-        let mut changes = vec![Change::Began(Box::new(format2::Start {
+        let mut changes = vec![Change::Began(Box::new(format2::RunStart {
             version: format2::VERSION,
             engine: "0.1.0".into(),
             id: self.id,
@@ -108,8 +108,8 @@ impl Run {
         }
         for happening in self.journal.happenings {
             changes.push(match happening {
-                Happening::Fired(timer) => Change::TimerFired { timer, delay_ms: 0 },
-                Happening::Settled(index) => {
+                EventV1::Fired(timer) => Change::TimerFired { timer, delay_ms: 0 },
+                EventV1::Settled(index) => {
                     let call = self.calls.get_mut(index);
                     call.and_then(|call| call.end(index))
                         .ok_or("a call that it settles has no result")?
@@ -120,7 +120,7 @@ impl Run {
             return Err("a result never reached its script");
         }
 
-        let Clock {
+        let ClockV1 {
             changes: times,
             readings,
         } = self.journal.clock;
@@ -151,7 +151,7 @@ impl Run {
     }
 }
 
-impl Call {
+impl CallV1 {
     fn begin(&mut self, call: usize, changes: &mut Vec<Change>) {
         changes.push(Change::Called {
             tool: self.tool.clone(),
@@ -160,9 +160,9 @@ impl Call {
         });
         if let Some(verdict) = self.verdict.take() {
             let verdict = match verdict {
-                Verdict::Approved(args) => format2::Verdict::Approved(Some(args)),
-                Verdict::Refused(error) => format2::Verdict::Refused(error),
-                Verdict::PutOff(args) => format2::Verdict::PutOff(args),
+                VerdictV1::Approved(args) => format2::StoredVerdict::Approved(Some(args)),
+                VerdictV1::Refused(error) => format2::StoredVerdict::Refused(error),
+                VerdictV1::PutOff(args) => format2::StoredVerdict::PutOff(args),
             };
             changes.push(Change::Decided { call, verdict });
         }
@@ -173,8 +173,8 @@ impl Call {
 
     fn end(&mut self, call: usize) -> Option<Change> {
         let outcome = match self.result.take()? {
-            Ok(success) => Outcome::Done(success),
-            Err(error) => Outcome::Failed(error),
+            Ok(success) => StoredOutcome::Done(success),
+            Err(error) => StoredOutcome::Failed(error),
         };
         Some(Change::Ended {
             call,

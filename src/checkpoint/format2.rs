@@ -20,7 +20,7 @@ pub(crate) const VERSION: u64 = 2;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Change {
-    Began(Box<Start>),
+    Began(Box<RunStart>),
 
     /// With no `args`, they could not be taken, and a refusal follows.
     Called {
@@ -34,7 +34,7 @@ pub(crate) enum Change {
     },
     Decided {
         call: usize,
-        verdict: Verdict,
+        verdict: StoredVerdict,
     },
     Started {
         call: usize,
@@ -46,7 +46,7 @@ pub(crate) enum Change {
     /// The script gets results in this order. A call that `lingers` keeps its place until `Stopped`.
     Ended {
         call: usize,
-        outcome: Outcome,
+        outcome: StoredOutcome,
         lingers: bool,
         is_reused: bool,
         at: u64,
@@ -78,7 +78,7 @@ pub(crate) enum Change {
     Printed(Arc<str>),
     /// The script gave media, and it was accepted.
     Shown(Media),
-    Answered(Result<Option<Value>, String>),
+    Answered(Result<Option<StoredValue>, String>),
     ClockChanged {
         reading: u64,
         ms: i64,
@@ -98,18 +98,18 @@ pub(crate) enum Change {
     Delivered,
     /// Replaces what the run holds for the model. Only a checkpoint of format 1 gives this.
     Carried(Box<Carried>),
-    RunEnded(Box<End>),
+    RunEnded(Box<RunEnd>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Start {
+pub(crate) struct RunStart {
     pub version: u64,
     /// The fingerprint of the build that began the run.
     pub engine: String,
     pub id: Arc<str>,
     pub parent_id: Option<Arc<str>>,
     /// `None` for a tool that was called at top level.
-    pub script: Option<Script>,
+    pub script: Option<ScriptSource>,
     pub host_timers: bool,
     pub host_approves_all: bool,
     /// The run began under format 1, so its script is not checked and unlisted arguments pass.
@@ -161,7 +161,7 @@ pub(crate) struct RecordedCall {
     pub args: Arc<String>,
     pub is_write: bool,
     #[serde(with = "stored_error::in_result")]
-    pub result: Result<Success, ToolError>,
+    pub result: Result<StoredSuccess, ToolError>,
     /// How many of the successful writes were called before it.
     pub writes_before: usize,
     /// How many steps had ended when it was called.
@@ -175,7 +175,7 @@ impl RecordedCall {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Script {
+pub(crate) struct ScriptSource {
     pub source: Arc<String>,
     pub inputs: Arc<String>,
     pub seed: [u8; 32],
@@ -183,7 +183,7 @@ pub(crate) struct Script {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Verdict {
+pub(crate) enum StoredVerdict {
     /// With the JSON of the arguments, unless they are the script's own.
     Approved(Option<Arc<String>>),
     Refused(#[serde(with = "stored_error")] ToolError),
@@ -193,15 +193,15 @@ pub(crate) enum Verdict {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Outcome {
-    Done(Success),
+pub(crate) enum StoredOutcome {
+    Done(StoredSuccess),
     Failed(#[serde(with = "stored_error")] ToolError),
     NotStarted,
     CutOff,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct End {
+pub(crate) struct RunEnd {
     pub ending: Ending,
     pub by_host: bool,
     /// What the run commits to the store.
@@ -233,12 +233,12 @@ pub(crate) struct Carried {
 pub(crate) struct Reusable {
     pub tool: String,
     pub args: Arc<String>,
-    pub success: Success,
+    pub success: StoredSuccess,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Success {
-    pub value: Value,
+pub(crate) struct StoredSuccess {
+    pub value: StoredValue,
     pub retained: Option<Arc<String>>,
     pub attachments: Vec<Media>,
     pub model_override: Option<ModelOverride>,
@@ -246,25 +246,25 @@ pub(crate) struct Success {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Value {
-    pub shape: Shape,
+pub(crate) struct StoredValue {
+    pub shape: StoredShape,
     pub text: Arc<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Shape {
+pub(crate) enum StoredShape {
     Text,
     Json,
     Mcp,
 }
 
-impl From<record::Encoded> for Value {
+impl From<record::Encoded> for StoredValue {
     fn from(value: record::Encoded) -> Self {
         let shape = match value.shape {
-            protocol::Shape::Text => Shape::Text,
-            protocol::Shape::Json => Shape::Json,
-            protocol::Shape::Mcp => Shape::Mcp,
+            protocol::Shape::Text => StoredShape::Text,
+            protocol::Shape::Json => StoredShape::Json,
+            protocol::Shape::Mcp => StoredShape::Mcp,
         };
         Self {
             shape,
@@ -273,12 +273,12 @@ impl From<record::Encoded> for Value {
     }
 }
 
-impl From<Value> for record::Encoded {
-    fn from(value: Value) -> Self {
+impl From<StoredValue> for record::Encoded {
+    fn from(value: StoredValue) -> Self {
         let shape = match value.shape {
-            Shape::Text => protocol::Shape::Text,
-            Shape::Json => protocol::Shape::Json,
-            Shape::Mcp => protocol::Shape::Mcp,
+            StoredShape::Text => protocol::Shape::Text,
+            StoredShape::Json => protocol::Shape::Json,
+            StoredShape::Mcp => protocol::Shape::Mcp,
         };
         Self {
             shape,
@@ -287,7 +287,7 @@ impl From<Value> for record::Encoded {
     }
 }
 
-impl From<record::Success> for Success {
+impl From<record::Success> for StoredSuccess {
     fn from(success: record::Success) -> Self {
         Self {
             value: success.value.into(),
@@ -299,8 +299,8 @@ impl From<record::Success> for Success {
     }
 }
 
-impl From<Success> for record::Success {
-    fn from(success: Success) -> Self {
+impl From<StoredSuccess> for record::Success {
+    fn from(success: StoredSuccess) -> Self {
         Self {
             value: success.value.into(),
             retained: success.retained,
@@ -311,24 +311,24 @@ impl From<Success> for record::Success {
     }
 }
 
-impl From<record::Outcome> for Outcome {
-    fn from(outcome: record::Outcome) -> Self {
+impl From<record::CallOutcome> for StoredOutcome {
+    fn from(outcome: record::CallOutcome) -> Self {
         match outcome {
-            record::Outcome::Done(success) => Self::Done(success.into()),
-            record::Outcome::Failed(error) => Self::Failed(error),
-            record::Outcome::NotStarted => Self::NotStarted,
-            record::Outcome::CutOff => Self::CutOff,
+            record::CallOutcome::Done(success) => Self::Done(success.into()),
+            record::CallOutcome::Failed(error) => Self::Failed(error),
+            record::CallOutcome::NotStarted => Self::NotStarted,
+            record::CallOutcome::CutOff => Self::CutOff,
         }
     }
 }
 
-impl From<Outcome> for record::Outcome {
-    fn from(outcome: Outcome) -> Self {
+impl From<StoredOutcome> for record::CallOutcome {
+    fn from(outcome: StoredOutcome) -> Self {
         match outcome {
-            Outcome::Done(success) => Self::Done(success.into()),
-            Outcome::Failed(error) => Self::Failed(error),
-            Outcome::NotStarted => Self::NotStarted,
-            Outcome::CutOff => Self::CutOff,
+            StoredOutcome::Done(success) => Self::Done(success.into()),
+            StoredOutcome::Failed(error) => Self::Failed(error),
+            StoredOutcome::NotStarted => Self::NotStarted,
+            StoredOutcome::CutOff => Self::CutOff,
         }
     }
 }

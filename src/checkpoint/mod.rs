@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use self::format2::{Change, VERSION, Verdict};
+use self::format2::{Change, StoredVerdict, VERSION};
 use crate::call::call_id;
 use crate::error::Error;
 
@@ -66,7 +66,7 @@ impl Checkpoint {
                 Change::Called { tool, .. } => tools.push(tool),
                 Change::Decided {
                     call,
-                    verdict: Verdict::PutOff(args),
+                    verdict: StoredVerdict::PutOff(args),
                 } => {
                     put_off.insert(*call, args);
                 }
@@ -133,7 +133,7 @@ impl Checkpoint {
         if version == VERSION {
             return Vec::deserialize(run).map(Self).map_err(damaged);
         }
-        let run = format1::Run::deserialize(run).map_err(damaged)?;
+        let run = format1::RunV1::deserialize(run).map_err(damaged)?;
         let changes = run.into_changes().map_err(damaged)?;
         let entries = changes.into_iter().enumerate();
         Ok(Self(

@@ -1,7 +1,7 @@
 //! Fits a script's output into its budget.
 
 use crate::clip;
-use crate::record::Transcript;
+use crate::record::PrintedItems;
 
 /// With less room than this for each, items are left out rather than cut further.
 const SHORTEST_CUT: usize = 200;
@@ -23,7 +23,7 @@ pub(crate) fn parse_id(part: &str) -> Option<std::ops::RangeInclusive<usize>> {
 }
 
 /// The output in at most `budget` characters, and whether anything was cut.
-pub(super) fn fit(run: &str, transcript: &Transcript, budget: usize) -> (String, bool) {
+pub(super) fn fit(run: &str, transcript: &PrintedItems, budget: usize) -> (String, bool) {
     let mut lengths: Vec<usize> = transcript
         .items()
         .map(|(_, item)| clip::length(item))
@@ -89,7 +89,7 @@ fn cut(run: &str, (number, item): (usize, &str), chars: usize) -> String {
 }
 
 /// The first and the last items, and a line for those between.
-fn both_ends(run: &str, transcript: &Transcript, budget: usize) -> Vec<String> {
+fn both_ends(run: &str, transcript: &PrintedItems, budget: usize) -> Vec<String> {
     let marker = |first, last, items: usize| {
         format!(
             "[… {items} items cut: recall(\"{}\") …]",

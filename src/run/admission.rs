@@ -1,12 +1,12 @@
 //! Decides which of a run's calls may move next: by the session's order, by what the script has
 //! seen, and by how far a retry has got.
 
-use super::calls::{CallRow, CallState, Manner};
+use super::calls::{CallRow, CallState, EndKind};
 use super::common::Common;
-use super::conversation::Conversation;
+use super::conversation::WorkerConversation;
 use super::pipeline::Pipeline;
 use super::results::Audience;
-use super::reuse::{Next, Retry};
+use super::reuse::{Retry, RetryStep};
 use super::script::ScriptEvent;
 use crate::catalog::TOOL_SEARCH;
 use crate::checkpoint::format2::Change;
@@ -88,7 +88,12 @@ impl Admission {
     }
 
     /// Whether the script may make more calls, or has to wait while so many arguments are held.
-    pub fn accepts_calls(&self, run: &Common, pipeline: &Pipeline, script: &Conversation) -> bool {
+    pub fn accepts_calls(
+        &self,
+        run: &Common,
+        pipeline: &Pipeline,
+        script: &WorkerConversation,
+    ) -> bool {
         pipeline.table().held_bytes() <= run.limits().backlog_bytes()
             // In these cases no call can end until the script has gone on.
             || self.retry_behind().is_some()
@@ -102,7 +107,7 @@ impl Admission {
         scheduler: &mut Scheduler,
         run: &Common,
         pipeline: &mut Pipeline,
-        script: Option<&mut Conversation>,
+        script: Option<&mut WorkerConversation>,
     ) -> Result<Option<usize>, Failure> {
         if pipeline.table().counts().unfinished() == 0 {
             return Ok(None);
@@ -152,7 +157,7 @@ impl Admission {
         scheduler: &mut Scheduler,
         run: &mut Common,
         pipeline: &mut Pipeline,
-        script: &mut Conversation,
+        script: &mut WorkerConversation,
     ) -> Result<bool, Failure> {
         let Some(retry) = &mut self.retry else {
             return Ok(false);
@@ -164,18 +169,18 @@ impl Admission {
         }
         match next {
             None => return Ok(false),
-            Some(Next::Matched { call, step }) => {
+            Some(RetryStep::Matched { call, step }) => {
                 run.journal.record(|| Change::Matched { call, step })
             }
-            Some(Next::Answer { call, outcome }) => {
-                pipeline.end(run, call, outcome, Manner::Reused)
+            Some(RetryStep::Answer { call, outcome }) => {
+                pipeline.end(run, call, outcome, EndKind::Reused)
             }
-            Some(Next::Run(call)) => self.claim_place(scheduler, call, pipeline.row(call)),
-            Some(Next::CaughtUp) => {
+            Some(RetryStep::Run(call)) => self.claim_place(scheduler, call, pipeline.row(call)),
+            Some(RetryStep::CaughtUp) => {
                 run.journal.record(|| Change::CaughtUp);
                 script.events.push(ScriptEvent::CaughtUp);
             }
-            Some(Next::Stuck) => {
+            Some(RetryStep::Stuck) => {
                 let message = "RetryError: the script makes a new call before a write that the earlier run made";
                 return Err(Failure::new(FailureKind::Retry, message));
             }
@@ -185,10 +190,10 @@ impl Admission {
 
     /// At an ending, the calls that the earlier run did must not be reported as not started.
     pub fn answer_matched_calls(&mut self, run: &mut Common, pipeline: &mut Pipeline) {
-        while let Some(Next::Answer { call, outcome }) =
+        while let Some(RetryStep::Answer { call, outcome }) =
             self.retry.as_mut().and_then(Retry::poll_answer)
         {
-            pipeline.end(run, call, outcome, Manner::Reused);
+            pipeline.end(run, call, outcome, EndKind::Reused);
         }
     }
 

@@ -9,7 +9,7 @@ use super::calls::CallRow;
 use crate::catalog::ResultType;
 use crate::catalog::TOOL_SEARCH;
 use crate::clip;
-use crate::record::Outcome;
+use crate::record::CallOutcome;
 
 /// For how many tools types are shown, and from how many results of each.
 const TOOLS: usize = 5;
@@ -20,7 +20,7 @@ const NOTED_WAIT: Duration = Duration::from_millis(1500);
 /// The types of the latest results, since a script that fails has often guessed one wrongly.
 pub(super) fn result_types(calls: &[CallRow]) -> Option<String> {
     let results = calls.iter().rev().filter_map(|call| match call.outcome() {
-        Some(Outcome::Done(success)) => Some((call.entry().tool.name(), &success.value)),
+        Some(CallOutcome::Done(success)) => Some((call.entry().tool.name(), &success.value)),
         _ => None,
     });
     let tools = results

@@ -7,20 +7,20 @@ use serde_json::Value;
 use super::calls::CallRow;
 use super::results::{ERROR_CHARS, too_deep};
 use crate::call::Approval;
-use crate::catalog::{Entry, Unlisted};
+use crate::catalog::{CatalogEntry, Unlisted};
 use crate::clip;
 use crate::json_size::{JsonSize, nests_deeper};
 use crate::limits::{Limits, VALUE_DEPTH};
 use crate::output::{ToolError, ToolErrorKind};
 
 /// What those who have been asked about a call have made of it.
-pub(crate) struct Decision {
+pub(crate) struct ApprovalDecision {
     pub(super) args: Result<Arc<Value>, ToolError>,
     pub(super) is_replaced: bool,
     pub(super) is_put_off: bool,
 }
 
-impl Decision {
+impl ApprovalDecision {
     /// Before anyone has been asked about these valid arguments.
     pub fn new(args: Arc<Value>) -> Self {
         Self {
@@ -54,7 +54,7 @@ impl Decision {
     }
 
     /// Adds one approver's answer. A denial stands even after another has put the call off.
-    pub fn apply(&mut self, entry: &Entry, approval: Approval) {
+    pub fn apply(&mut self, entry: &CatalogEntry, approval: Approval) {
         match approval {
             Approval::Allow => {}
             Approval::Replace(args) if nests_deeper(&args, VALUE_DEPTH) => {
@@ -70,7 +70,7 @@ impl Decision {
     }
 }
 
-pub(super) fn denial(entry: &Entry, reason: &str) -> ToolError {
+pub(super) fn denial(entry: &CatalogEntry, reason: &str) -> ToolError {
     let reason = clip::middle(reason, ERROR_CHARS);
     ToolError::new(
         ToolErrorKind::Denied,
@@ -78,7 +78,11 @@ pub(super) fn denial(entry: &Entry, reason: &str) -> ToolError {
     )
 }
 
-pub(super) fn validate(entry: &Entry, json: &str, unlisted: Unlisted) -> Result<Value, ToolError> {
+pub(super) fn validate(
+    entry: &CatalogEntry,
+    json: &str,
+    unlisted: Unlisted,
+) -> Result<Value, ToolError> {
     match serde_json::from_str(json) {
         Ok(args) => entry.check(args, unlisted),
         Err(error) => Err(ToolError::new(
@@ -93,7 +97,7 @@ pub(super) type RawArgs<'a> = Result<&'a str, (ToolErrorKind, &'a str)>;
 
 /// The arguments and their parsed size, if the limits allow them.
 pub(super) fn measure<'a>(
-    entry: &Entry,
+    entry: &CatalogEntry,
     args: RawArgs<'a>,
     limits: &Limits,
 ) -> Result<(&'a str, usize), ToolError> {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::pipeline::Pipeline;
 use crate::catalog::SeenResults;
-use crate::checkpoint::format2::{Record, Reusable, Start};
+use crate::checkpoint::format2::{Record, Reusable, RunStart};
 use crate::clip;
 use crate::protocol::Shape;
-use crate::record::{Encoded, OVERHEAD_BYTES, Outcome, Transcript};
+use crate::record::{CallOutcome, Encoded, OVERHEAD_BYTES, PrintedItems};
 use crate::report::parse_output_id;
 
 /// How many runs are kept, beside the limit on their size.
@@ -25,7 +25,7 @@ struct Kept {
     id: Arc<str>,
     /// Or why they are not kept.
     results: Result<Results, &'static str>,
-    transcripts: VecDeque<Transcript>,
+    transcripts: VecDeque<PrintedItems>,
 }
 
 pub(super) struct Results {
@@ -40,7 +40,7 @@ impl Results {
     pub fn new(pipeline: &Pipeline, record: Option<Arc<Record>>) -> Self {
         let mut values = BTreeMap::new();
         for (call, row) in pipeline.table().rows().iter().enumerate() {
-            if let Some(Outcome::Done(success)) = row.outcome() {
+            if let Some(CallOutcome::Done(success)) = row.outcome() {
                 values.insert(call, success.value.clone());
             }
         }
@@ -74,7 +74,7 @@ impl Archive {
         &mut self,
         id: &Arc<str>,
         results: Result<Results, &'static str>,
-        transcript: Transcript,
+        transcript: PrintedItems,
         max_bytes: usize,
     ) {
         let position = self.runs.iter().position(|kept| kept.id == *id);
@@ -124,7 +124,7 @@ impl Archive {
     }
 
     /// Makes a new run a retry of `run`.
-    pub fn prepare_retry(&self, run: &str, start: &mut Start) -> Result<(), String> {
+    pub fn prepare_retry(&self, run: &str, start: &mut RunStart) -> Result<(), String> {
         let Some(kept) = self.find(run) else {
             return Err(format!(
                 "the reuse id {:?} is unknown or has expired, so nothing ran",

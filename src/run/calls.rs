@@ -8,13 +8,13 @@ use serde_json::Value;
 
 use super::approval;
 use crate::call::{CallStatus, CallSummary, call_id};
-use crate::catalog::{Entry, Unlisted};
+use crate::catalog::{CatalogEntry, Unlisted};
 use crate::clip;
 use crate::ending::Failure;
 use crate::limits::Limits;
 use crate::output::{ToolError, ToolErrorKind};
 use crate::protocol::Shape;
-use crate::record::{Encoded, OVERHEAD_BYTES, Outcome};
+use crate::record::{CallOutcome, Encoded, OVERHEAD_BYTES};
 
 /// How much of a call's arguments and error a summary shows.
 const SUMMARY_CHARS: usize = 1000;
@@ -34,8 +34,8 @@ pub(super) enum CallState {
         lingers: bool,
     },
     /// It has ended for the script, but keeps its place, since its work may still be going on.
-    Lingering(Outcome),
-    Ended(Outcome),
+    Lingering(CallOutcome),
+    Ended(CallOutcome),
 }
 
 pub(super) enum Clearance {
@@ -51,7 +51,7 @@ pub(super) enum Clearance {
 
 /// What a call waits for from a host that steps its run.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Awaited {
+pub(crate) enum AwaitedInput {
     Result,
     /// The host has been asked, and the session's hooks have not.
     Approval,
@@ -60,14 +60,14 @@ pub(crate) enum Awaited {
 }
 
 /// One item of a run's history, which a retry follows.
-pub(super) enum Happened {
+pub(super) enum HistoryItem {
     CallEnded(usize),
     TimerFired { delay_ms: u32 },
 }
 
 /// How a call comes to its outcome.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Manner {
+pub(super) enum EndKind {
     Plain,
     /// Its work may still be going on.
     Lingering,
@@ -82,7 +82,7 @@ pub(crate) struct CallRow {
     history_before: usize,
     /// How often the script had read the clock by then.
     clock_readings: u64,
-    entry: Arc<Entry>,
+    entry: Arc<CatalogEntry>,
     /// As the script sent them, unless they could not be taken.
     args: Option<Arc<String>>,
     /// What an approver gave or was shown in their place.
@@ -100,7 +100,7 @@ pub(crate) struct CallRow {
 }
 
 impl CallRow {
-    pub fn entry(&self) -> &Arc<Entry> {
+    pub fn entry(&self) -> &Arc<CatalogEntry> {
         &self.entry
     }
 
@@ -141,14 +141,14 @@ impl CallRow {
     }
 
     pub fn has_written(&self) -> bool {
-        self.is_write() && matches!(self.outcome(), Some(Outcome::Done(_)))
+        self.is_write() && matches!(self.outcome(), Some(CallOutcome::Done(_)))
     }
 
     pub fn may_have_written(&self) -> bool {
         self.is_write()
             && match self.outcome() {
-                Some(Outcome::Failed(error)) => error.outcome_unknown,
-                Some(Outcome::CutOff) => true,
+                Some(CallOutcome::Failed(error)) => error.outcome_unknown,
+                Some(CallOutcome::CutOff) => true,
                 _ => false,
             }
     }
@@ -156,25 +156,25 @@ impl CallRow {
     /// It may have written, and no limit of ours is the cause: its connection or its host was lost.
     pub fn is_interrupted_write(&self) -> bool {
         self.may_have_written()
-            && matches!(self.outcome(), Some(Outcome::Failed(error)) if error.kind == ToolErrorKind::Failed)
+            && matches!(self.outcome(), Some(CallOutcome::Failed(error)) if error.kind == ToolErrorKind::Failed)
     }
 
-    pub fn awaited(&self) -> Option<Awaited> {
+    pub fn awaited(&self) -> Option<AwaitedInput> {
         match self.state {
             CallState::Waiting {
                 approval: Clearance::Asking { host: true },
                 ..
-            } => Some(Awaited::Approval),
+            } => Some(AwaitedInput::Approval),
             CallState::Waiting {
                 approval: Clearance::PutOff,
                 ..
-            } => Some(Awaited::LaterApproval),
-            CallState::Running if self.entry.tool.is_stepped() => Some(Awaited::Result),
+            } => Some(AwaitedInput::LaterApproval),
+            CallState::Running if self.entry.tool.is_stepped() => Some(AwaitedInput::Result),
             _ => None,
         }
     }
 
-    pub fn outcome(&self) -> Option<&Outcome> {
+    pub fn outcome(&self) -> Option<&CallOutcome> {
         match &self.state {
             CallState::Lingering(outcome) | CallState::Ended(outcome) => Some(outcome),
             _ => None,
@@ -189,17 +189,17 @@ impl CallRow {
 
     pub fn summary(&self, run: &str, index: usize) -> CallSummary {
         let (status, error) = match self.outcome() {
-            Some(Outcome::Done(_)) => (CallStatus::Done, None),
-            Some(Outcome::Failed(error)) if error.outcome_unknown => {
+            Some(CallOutcome::Done(_)) => (CallStatus::Done, None),
+            Some(CallOutcome::Failed(error)) if error.outcome_unknown => {
                 (CallStatus::Unknown, Some(error))
             }
-            Some(Outcome::Failed(error)) if error.kind == ToolErrorKind::Denied => {
+            Some(CallOutcome::Failed(error)) if error.kind == ToolErrorKind::Denied => {
                 (CallStatus::Denied, Some(error))
             }
-            Some(Outcome::Failed(error)) => (CallStatus::Failed, Some(error)),
-            Some(Outcome::CutOff) => (CallStatus::Unknown, None),
+            Some(CallOutcome::Failed(error)) => (CallStatus::Failed, Some(error)),
+            Some(CallOutcome::CutOff) => (CallStatus::Unknown, None),
             None if self.started.is_some() => (CallStatus::Running, None),
-            Some(Outcome::NotStarted) | None => (CallStatus::NotStarted, None),
+            Some(CallOutcome::NotStarted) | None => (CallStatus::NotStarted, None),
         };
         let args = self.args.as_ref().map_or("…", |args| args);
         CallSummary {
@@ -263,7 +263,7 @@ impl Counts {
 pub(super) struct CallTable {
     rows: Vec<CallRow>,
     unlisted: Unlisted,
-    history: Vec<Happened>,
+    history: Vec<HistoryItem>,
     counts: Counts,
     alarms: BTreeSet<(Duration, usize)>,
     held_bytes: usize,
@@ -290,12 +290,12 @@ impl CallTable {
         &self.rows
     }
 
-    pub fn history(&self) -> &[Happened] {
+    pub fn history(&self) -> &[HistoryItem] {
         &self.history
     }
 
     pub fn note_timer(&mut self, delay_ms: u32) {
-        self.history.push(Happened::TimerFired { delay_ms });
+        self.history.push(HistoryItem::TimerFired { delay_ms });
     }
 
     pub fn counts(&self) -> Counts {
@@ -317,8 +317,8 @@ impl CallTable {
         let last_write = self.rows().iter().rfind(|row| row.has_written());
         let before = &self.history()[..last_write.map_or(0, CallRow::history_before)];
         before.iter().any(|happened| {
-            matches!(*happened, Happened::CallEnded(call)
-                if matches!(self.rows()[call].outcome(), Some(Outcome::Failed(_))))
+            matches!(*happened, HistoryItem::CallEnded(call)
+                if matches!(self.rows()[call].outcome(), Some(CallOutcome::Failed(_))))
         })
     }
 
@@ -346,7 +346,7 @@ impl CallTable {
     /// Adds a call that waits, and gives its index.
     pub fn push(
         &mut self,
-        entry: Arc<Entry>,
+        entry: Arc<CatalogEntry>,
         args: Option<Arc<String>>,
         held_bytes: usize,
         now: Duration,
@@ -418,13 +418,13 @@ impl CallTable {
         self.rows[call].started = Some(now);
     }
 
-    pub fn end(&mut self, call: usize, mut outcome: Outcome, manner: Manner, now: Duration) {
-        self.history.push(Happened::CallEnded(call));
+    pub fn end(&mut self, call: usize, mut outcome: CallOutcome, manner: EndKind, now: Duration) {
+        self.history.push(HistoryItem::CallEnded(call));
         let row = &mut self.rows[call];
-        row.is_reused = manner == Manner::Reused;
+        row.is_reused = manner == EndKind::Reused;
         row.ended = Some(now);
         row.approved_args = None;
-        if matches!(outcome, Outcome::NotStarted) {
+        if matches!(outcome, CallOutcome::NotStarted) {
             row.started = None;
         }
         self.held_bytes -= std::mem::take(&mut row.held_bytes);
@@ -434,7 +434,7 @@ impl CallTable {
             row.dropped_bytes = Some((args_bytes, outcome.bytes()));
             keep_only_a_summary(&mut row.args, &mut outcome);
         }
-        if manner == Manner::Lingering {
+        if manner == EndKind::Lingering {
             self.set_state(call, CallState::Lingering(outcome));
         } else {
             self.set_state(call, CallState::Ended(outcome));
@@ -445,7 +445,10 @@ impl CallTable {
     /// A call that lingered is known to have stopped, or has had its grace.
     pub fn stop_lingering(&mut self, call: usize) {
         let outcome = self.rows[call].outcome().cloned();
-        self.set_state(call, CallState::Ended(outcome.unwrap_or(Outcome::CutOff)));
+        self.set_state(
+            call,
+            CallState::Ended(outcome.unwrap_or(CallOutcome::CutOff)),
+        );
         self.set_alarm(call, None);
     }
 
@@ -470,20 +473,20 @@ impl CallTable {
     }
 }
 
-fn keep_only_a_summary(args: &mut Option<Arc<String>>, outcome: &mut Outcome) {
+fn keep_only_a_summary(args: &mut Option<Arc<String>>, outcome: &mut CallOutcome) {
     if let Some(args) = args {
         *args = Arc::new(clip::end(args, SUMMARY_CHARS).into_owned());
     }
     match outcome {
-        Outcome::Done(success) => {
+        CallOutcome::Done(success) => {
             success.value = Encoded::new(Shape::Text, "");
             success.retained = None;
             success.attachments = Vec::new();
         }
-        Outcome::Failed(error) => {
+        CallOutcome::Failed(error) => {
             error.message = clip::end(&error.message, SUMMARY_CHARS).into_owned();
             error.data = None;
         }
-        Outcome::NotStarted | Outcome::CutOff => {}
+        CallOutcome::NotStarted | CallOutcome::CutOff => {}
     }
 }

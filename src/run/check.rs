@@ -10,7 +10,7 @@ use crate::report::failure;
 /// How many mistakes are explained. Each explanation reads the whole source.
 const MISTAKES: usize = 100;
 
-enum Suspect<'a> {
+enum CheckedUse<'a> {
     Tool(&'a ToolUse),
     Name(&'a UndefinedName),
 }
@@ -19,11 +19,11 @@ pub(super) fn check(outline: &Outline, source: &str, view: &View) -> Result<(), 
     let tools = outline
         .tools
         .iter()
-        .map(|tool| (tool.offset, Suspect::Tool(tool)));
+        .map(|tool| (tool.offset, CheckedUse::Tool(tool)));
     let names = outline
         .names
         .iter()
-        .map(|name| (name.offset, Suspect::Name(name)));
+        .map(|name| (name.offset, CheckedUse::Name(name)));
     let mut candidates: Vec<_> = tools.chain(names).collect();
     candidates.sort_by_key(|(offset, _)| *offset);
 
@@ -31,8 +31,8 @@ pub(super) fn check(outline: &Outline, source: &str, view: &View) -> Result<(), 
     let mut explained = HashSet::new();
     let found = candidates.into_iter().filter_map(|(offset, candidate)| {
         let message = match candidate {
-            Suspect::Name(name) => format!("ReferenceError: {} is not defined", name.name),
-            Suspect::Tool(tool) => {
+            CheckedUse::Name(name) => format!("ReferenceError: {} is not defined", name.name),
+            CheckedUse::Tool(tool) => {
                 let mistake = mistake_in(tool, view, !explained.contains(&tool.name))?;
                 explained.insert(&tool.name);
                 mistake

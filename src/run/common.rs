@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::io::Action;
-use super::journal::Journal;
+use super::journal::RunJournal;
 use crate::catalog::View;
 use crate::event::EventKind;
 use crate::limits::Limits;
@@ -32,7 +32,7 @@ pub(super) struct Common {
     /// The run goes on from its journal, so what is left of it here says and writes nothing.
     pub has_left: bool,
     pub actions: VecDeque<Action>,
-    pub journal: Journal,
+    pub journal: RunJournal,
 }
 
 impl Common {

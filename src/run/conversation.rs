@@ -16,9 +16,9 @@ use super::replay::{self, Replay};
 use super::restore::ScriptParts;
 use super::script::{EventQueue, ScriptEvent};
 use super::store::Transaction;
-use super::timers::Timers;
-use crate::catalog::Entry;
-use crate::checkpoint::format2::{Change, Record, Script};
+use super::timers::ScriptTimers;
+use crate::catalog::CatalogEntry;
+use crate::checkpoint::format2::{Change, Record, ScriptSource};
 use crate::clip;
 use crate::ending::{Ending, Failure, FailureKind};
 use crate::event::{EventKind, excerpt};
@@ -28,15 +28,15 @@ use crate::protocol::{
     Chance, ClockRecord, FromWorker, Idle, Outcome, Query, Shape, Start, ToWorker,
     UncalledFunction, Usage,
 };
-use crate::record::{Answer, Encoded};
+use crate::record::{Encoded, QueryAnswer};
 use crate::report::failure;
 
 /// How many changes of the clock are kept for a retry: one for each millisecond of half an hour.
 const CLOCK_CHANGES: usize = 1_800_000;
 
 /// What a message asks of the rest of the machine.
-pub(super) enum Request<'a> {
-    Call(Arc<Entry>, RawArgs<'a>),
+pub(super) enum ScriptRequest<'a> {
+    Call(Arc<CatalogEntry>, RawArgs<'a>),
     Yield,
     End(Ending),
 }
@@ -53,8 +53,8 @@ pub(super) enum Check {
     Done,
 }
 
-pub(super) struct Conversation {
-    pub script: Script,
+pub(super) struct WorkerConversation {
+    pub script: ScriptSource,
     /// For a retry.
     inherited: Option<Chance>,
     /// After how many random numbers a retry went over to its own seed.
@@ -62,7 +62,7 @@ pub(super) struct Conversation {
     check: Check,
     uncalled: Vec<UncalledFunction>,
     pub events: EventQueue,
-    pub timers: Timers,
+    pub timers: ScriptTimers,
     pub cpu: CpuMeter,
     pub transaction: Transaction,
     clock: ClockRecord,
@@ -71,9 +71,9 @@ pub(super) struct Conversation {
     release: Release,
 }
 
-impl Conversation {
+impl WorkerConversation {
     pub fn new(
-        script: Script,
+        script: ScriptSource,
         parts: ScriptParts,
         retried: Option<&Record>,
         timers_on_host: bool,
@@ -92,7 +92,7 @@ impl Conversation {
             time_zone,
             check,
         } = parts;
-        let timers = Timers::new(timers_on_host, timers);
+        let timers = ScriptTimers::new(timers_on_host, timers);
         Self {
             script,
             inherited,
@@ -247,13 +247,13 @@ impl Conversation {
         run: &mut Common,
         delivery: &mut Delivery,
         message: FromWorker<'a>,
-    ) -> Result<Option<Request<'a>>, Failure> {
+    ) -> Result<Option<ScriptRequest<'a>>, Failure> {
         match message {
             FromWorker::Call { tool, args } => {
                 let Ok(entry) = run.setup.view.resolve(tool) else {
                     return Err(self.distrust("it called a tool out of scope"));
                 };
-                return Ok(Some(Request::Call(entry.clone(), args)));
+                return Ok(Some(ScriptRequest::Call(entry.clone(), args)));
             }
             FromWorker::Text(text) => {
                 let text = Arc::<str>::from(text);
@@ -265,7 +265,7 @@ impl Conversation {
                 delivery.print(text);
             }
             FromWorker::Notify(text) => run.emit(|_| EventKind::Notify(excerpt(text))),
-            FromWorker::Yield => return Ok(Some(Request::Yield)),
+            FromWorker::Yield => return Ok(Some(ScriptRequest::Yield)),
             FromWorker::Query(query) => {
                 let answer = self.answer(cx, run, delivery, &query);
                 run.act(Action::SendAnswer(answer));
@@ -312,11 +312,11 @@ impl Conversation {
                     .report(usage.busy, self.events.has_in_flight(), run.now);
             }
             FromWorker::Halt(outcome, usage) => {
-                return Ok(Some(Request::End(self.conclude(run, outcome, usage))));
+                return Ok(Some(ScriptRequest::End(self.conclude(run, outcome, usage))));
             }
             FromWorker::Done(outcome, usage) => {
                 self.release = Release::Done { heavy: usage.heavy };
-                return Ok(Some(Request::End(self.conclude(run, outcome, usage))));
+                return Ok(Some(ScriptRequest::End(self.conclude(run, outcome, usage))));
             }
         }
         Ok(None)
@@ -425,7 +425,7 @@ impl Conversation {
         run: &mut Common,
         delivery: &mut Delivery,
         query: &Query,
-    ) -> Answer {
+    ) -> QueryAnswer {
         let json = |value: Value| Some(Encoded::new(Shape::Json, value.to_string()));
         let answer = match *query {
             // Workers remember tools from run to run, so a replay may not ask about the same ones.
@@ -439,7 +439,7 @@ impl Conversation {
                 return Ok(json(Value::Bool(!entry.tool.traits().is_ordered())));
             }
             Query::AllTools => {
-                let listed = |entry: &Arc<Entry>| json!({ "name": entry.tool.name(), "description": entry.tool.description() });
+                let listed = |entry: &Arc<CatalogEntry>| json!({ "name": entry.tool.name(), "description": entry.tool.description() });
                 Ok(json(run.setup.view.nested().map(listed).collect()))
             }
             Query::Load(key) => {

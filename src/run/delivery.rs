@@ -7,7 +7,7 @@ use crate::checkpoint::format2::Carried;
 use crate::ending::{Ending, Failure, FailureKind};
 use crate::limits::Limits;
 use crate::media::Media;
-use crate::record::{Outcome, Success, Transcript, Undelivered};
+use crate::record::{CallOutcome, PrintedItems, Success, Undelivered};
 
 #[derive(Default)]
 pub(super) struct Delivery {
@@ -58,12 +58,12 @@ impl Delivery {
     pub fn take_in(
         &mut self,
         call: usize,
-        outcome: &Outcome,
+        outcome: &CallOutcome,
         audience: Audience,
         limits: &Limits,
     ) -> Option<Ending> {
         match (outcome, audience) {
-            (Outcome::Done(success), _) => {
+            (CallOutcome::Done(success), _) => {
                 self.keep(call, success, limits);
                 if audience == Audience::Model && success.retained.is_none() {
                     self.print(success.value.text.as_str().into());
@@ -73,7 +73,7 @@ impl Delivery {
                 }
                 (audience == Audience::Model).then_some(Ending::Completed)
             }
-            (Outcome::Failed(error), Audience::Model) => Some(Ending::Failed(Failure::new(
+            (CallOutcome::Failed(error), Audience::Model) => Some(Ending::Failed(Failure::new(
                 FailureKind::Tool,
                 format!("ToolError: {error}"),
             ))),
@@ -116,7 +116,7 @@ impl Delivery {
 
     /// Hands over all that is new since the last time.
     pub fn take(&mut self) -> Undelivered {
-        let transcript = Transcript::after(self.undelivered.transcript.count());
+        let transcript = PrintedItems::after(self.undelivered.transcript.count());
         std::mem::replace(
             &mut self.undelivered,
             Undelivered {
@@ -127,7 +127,7 @@ impl Delivery {
     }
 
     pub fn replace_with(&mut self, carried: Carried) {
-        let mut transcript = Transcript::after(carried.printed_before);
+        let mut transcript = PrintedItems::after(carried.printed_before);
         for item in carried.head.into_iter().chain(carried.tail) {
             transcript.push(item);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::approval::Decision;
+use super::approval::ApprovalDecision;
 use super::archive::Archive;
 use super::results::Audience;
 use super::script::ScriptEvent;
@@ -14,7 +14,7 @@ use crate::call::CallSummary;
 use crate::ending::Failure;
 use crate::event::EventKind;
 use crate::output::Response;
-use crate::record::Answer;
+use crate::record::QueryAnswer;
 use crate::scheduler::Scheduler;
 
 /// The time, and what the runs of a session share. The driver lends these for one step.
@@ -36,7 +36,7 @@ pub(crate) enum Input {
     CpuMeasured(Option<Duration>),
     Decided {
         call: usize,
-        decision: Decision,
+        decision: ApprovalDecision,
     },
     /// A call's handler has returned.
     Returned {
@@ -64,7 +64,7 @@ pub(crate) enum Input {
 pub(crate) enum Action {
     StartWorker,
     SendEvent(ScriptEvent),
-    SendAnswer(Answer),
+    SendAnswer(QueryAnswer),
     /// Answered with [`Input::CpuMeasured`].
     MeasureCpu,
     ReleaseWorker(Release),

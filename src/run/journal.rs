@@ -1,20 +1,20 @@
 //! Writes down each change to a run, so that it can go on in another process.
 
 use crate::checkpoint::JournalEntry;
-use crate::checkpoint::format2::{Change, Outcome, Verdict};
+use crate::checkpoint::format2::{Change, StoredOutcome, StoredVerdict};
 use crate::record::{OVERHEAD_BYTES, Success};
 
-pub(super) struct Journal {
+pub(super) struct RunJournal {
     entries: Vec<JournalEntry>,
     /// How many entries the host has.
     taken: usize,
     bytes: usize,
     max_bytes: usize,
-    state: State,
+    state: JournalState,
 }
 
 #[derive(PartialEq)]
-enum State {
+enum JournalState {
     Open,
     /// Nothing more is written.
     Closed,
@@ -22,7 +22,7 @@ enum State {
     Overflowed,
 }
 
-impl Journal {
+impl RunJournal {
     /// A journal that goes on after `entries`, which the host has already.
     pub fn after(entries: Vec<JournalEntry>, max_bytes: usize) -> Self {
         Self {
@@ -30,24 +30,24 @@ impl Journal {
             bytes: entries.iter().map(|entry| size(&entry.change)).sum(),
             entries,
             max_bytes,
-            state: State::Open,
+            state: JournalState::Open,
         }
     }
 
     pub fn close(&mut self) {
-        if self.state == State::Open {
-            self.state = State::Closed;
+        if self.state == JournalState::Open {
+            self.state = JournalState::Closed;
         }
     }
 
     pub fn record(&mut self, change: impl FnOnce() -> Change) {
-        if self.state != State::Open {
+        if self.state != JournalState::Open {
             return;
         }
         let change = change();
         self.bytes += size(&change);
         if self.bytes > self.max_bytes {
-            self.state = State::Overflowed;
+            self.state = JournalState::Overflowed;
             self.entries = Vec::new();
             return;
         }
@@ -62,7 +62,7 @@ impl Journal {
 
     /// All the entries, unless there were too many.
     pub fn entries(&self) -> Option<&[JournalEntry]> {
-        (self.state != State::Overflowed).then_some(&self.entries)
+        (self.state != JournalState::Overflowed).then_some(&self.entries)
     }
 
     /// The entries since the last time, unless there were too many.
@@ -80,15 +80,15 @@ fn size(change: &Change) -> usize {
             args: Some(args), ..
         }
         | Change::Decided {
-            verdict: Verdict::Approved(Some(args)) | Verdict::PutOff(args),
+            verdict: StoredVerdict::Approved(Some(args)) | StoredVerdict::PutOff(args),
             ..
         } => args.len(),
         Change::Ended {
-            outcome: Outcome::Done(success),
+            outcome: StoredOutcome::Done(success),
             ..
         } => Success::from(success.clone()).bytes(),
         Change::Ended {
-            outcome: Outcome::Failed(error),
+            outcome: StoredOutcome::Failed(error),
             ..
         } => error.bytes(),
         Change::Printed(text) => text.len(),

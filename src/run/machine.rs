@@ -11,22 +11,22 @@ use super::approval::RawArgs;
 use super::budget::{Pragma, WallClock};
 use super::calls::CallRow;
 use super::common::{Common, Setup};
-use super::conversation::{Conversation, Request};
+use super::conversation::{ScriptRequest, WorkerConversation};
 use super::delivery::Delivery;
 use super::io::{Action, Context, Input};
 use super::pause::{Pause, PauseStep};
 use super::pipeline::{Pipeline, Update};
-use super::reporter::{Contents, Reporter};
-use super::restore::Parts;
+use super::reporter::{ReportContents, RunReporter};
+use super::restore::RunParts;
 use super::script::ScriptEvent;
 use super::stage::Stage;
 use super::trace;
-use crate::catalog::{Entry, View};
+use crate::catalog::{CatalogEntry, View};
 use crate::checkpoint::JournalEntry;
-use crate::checkpoint::format2::{Change, End};
+use crate::checkpoint::format2::{Change, RunEnd};
 use crate::ending::{Ending, Failure, FailureKind};
 use crate::protocol::{FromWorker, ToWorker};
-use crate::record::{Outcome, StoreWrites};
+use crate::record::{CallOutcome, StoreWrites};
 use crate::report::Report;
 use crate::trace::Trace;
 
@@ -35,10 +35,10 @@ pub(crate) struct Machine {
     admission: Admission,
     stage: Stage,
     /// A tool that was called at top level has none.
-    script: Option<Conversation>,
+    script: Option<WorkerConversation>,
     pipeline: Pipeline,
     delivery: Delivery,
-    reporter: Reporter,
+    reporter: RunReporter,
     wall: WallClock,
     /// What came in while the script was catching up.
     deferred: VecDeque<Input>,
@@ -50,7 +50,7 @@ pub(crate) struct Machine {
 
 impl Machine {
     /// `waker` is woken when another run has changed what this one can do.
-    pub fn new(cx: &mut Context, setup: Setup, mut parts: Parts, waker: Waker) -> Self {
+    pub fn new(cx: &mut Context, setup: Setup, mut parts: RunParts, waker: Waker) -> Self {
         let audience = parts.audience();
         let interrupted = parts.resume_calls(&setup);
         let is_restored = !parts.entries.is_empty();
@@ -82,7 +82,7 @@ impl Machine {
             script,
             pipeline: Pipeline::new(parts.table, audience, start.host_approves_all, parts.spares),
             delivery: parts.delivery,
-            reporter: Reporter::new(pragma, audience),
+            reporter: RunReporter::new(pragma, audience),
             wall: WallClock::new(parts.wall, cx.now),
             deferred: interrupted,
             due_ending: parts.due_ending,
@@ -104,7 +104,7 @@ impl Machine {
     }
 
     /// Makes the one call of a run that has no script.
-    pub fn call_at_top_level(&mut self, cx: &mut Context, entry: Arc<Entry>, args: &str) {
+    pub fn call_at_top_level(&mut self, cx: &mut Context, entry: Arc<CatalogEntry>, args: &str) {
         self.begin_step(cx);
         if self.stage.is_live() {
             let call = self.pipeline.push(&mut self.run, entry, Ok(args), 0);
@@ -117,9 +117,9 @@ impl Machine {
         self.begin_step(cx);
         match self.hear(cx, message) {
             Ok(None) => {}
-            Ok(Some(Request::Call(entry, args))) => self.queue_call(cx, entry, args),
-            Ok(Some(Request::Yield)) => self.reporter.ask_to_yield(),
-            Ok(Some(Request::End(ending))) => self.end(cx, ending),
+            Ok(Some(ScriptRequest::Call(entry, args))) => self.queue_call(cx, entry, args),
+            Ok(Some(ScriptRequest::Yield)) => self.reporter.ask_to_yield(),
+            Ok(Some(ScriptRequest::End(ending))) => self.end(cx, ending),
             Err(failure) => self.fail(cx, failure),
         }
         self.follow_up(cx);
@@ -214,7 +214,7 @@ impl Machine {
         &mut self,
         cx: &mut Context,
         message: FromWorker<'a>,
-    ) -> Result<Option<Request<'a>>, Failure> {
+    ) -> Result<Option<ScriptRequest<'a>>, Failure> {
         let Some(script) = &mut self.script else {
             return Ok(None);
         };
@@ -340,7 +340,7 @@ impl Machine {
                     .give_up_context(&mut self.run, &self.pipeline, [call]);
             }
         };
-        if let Outcome::Done(success) = &outcome
+        if let CallOutcome::Done(success) = &outcome
             && self.script.is_some()
         {
             cx.archive
@@ -360,7 +360,7 @@ impl Machine {
         }
     }
 
-    fn settle(&mut self, call: usize, outcome: &Outcome) {
+    fn settle(&mut self, call: usize, outcome: &CallOutcome) {
         if let (Stage::Live, Some(script)) = (&self.stage, &mut self.script)
             && let Some(event) =
                 ScriptEvent::of_call(call, &self.pipeline.row(call).entry().tool, outcome)
@@ -369,11 +369,14 @@ impl Machine {
         }
     }
 
-    fn queue_call(&mut self, cx: &mut Context, entry: Arc<Entry>, args: RawArgs<'_>) {
+    fn queue_call(&mut self, cx: &mut Context, entry: Arc<CatalogEntry>, args: RawArgs<'_>) {
         if let Err(failure) = self.pipeline.table().check_room(self.run.limits()) {
             return self.fail(cx, failure);
         }
-        let clock_readings = self.script.as_ref().map_or(0, Conversation::clock_readings);
+        let clock_readings = self
+            .script
+            .as_ref()
+            .map_or(0, WorkerConversation::clock_readings);
         let call = self
             .pipeline
             .push(&mut self.run, entry, args, clock_readings);
@@ -550,20 +553,20 @@ impl Machine {
         }
     }
 
-    fn describe(&self, ending: Ending) -> End {
+    fn describe(&self, ending: Ending) -> RunEnd {
         let script = self.script.as_ref();
-        End {
+        RunEnd {
             ending,
             by_host: false,
             stored: StoreWrites::new(),
             cut_short: self.pipeline.table().counts().unfinished() > 0,
-            unhandled_failure: script.is_some_and(Conversation::has_unhandled_failure),
-            timers_dropped: script.map_or(0, Conversation::timer_count),
+            unhandled_failure: script.is_some_and(WorkerConversation::has_unhandled_failure),
+            timers_dropped: script.map_or(0, WorkerConversation::timer_count),
             store_writes_dropped: false,
         }
     }
 
-    fn drain(&mut self, cx: &mut Context, end: End) {
+    fn drain(&mut self, cx: &mut Context, end: RunEnd) {
         self.run.act(Action::Ended {
             goes_on_elsewhere: self.run.has_left,
         });
@@ -631,7 +634,7 @@ impl Machine {
                 self.describe(Ending::Yielded)
             }
         };
-        let contents = Contents {
+        let contents = ReportContents {
             end,
             pipeline: &self.pipeline,
             undelivered: self.delivery.take(),
@@ -651,7 +654,7 @@ impl Machine {
             cpu_time: script.map_or_else(Default::default, |script| script.cpu.used(self.run.now)),
             script: script.map(|script| script.script.source.clone()),
             inputs: script.map(|script| script.script.inputs.clone()),
-            ending: self.ending().cloned().unwrap_or(Ending::Cancelled),
+            ending: self.stage.ending().cloned().unwrap_or(Ending::Cancelled),
             text_bytes,
             calls: calls
                 .map(|(index, row)| trace::traced_call(&self.run.id, index, row))
@@ -716,6 +719,7 @@ impl Machine {
         }
     }
 
+    #[cfg(test)]
     pub(super) fn ending(&self) -> Option<&Ending> {
         self.stage.ending()
     }

@@ -35,12 +35,12 @@ mod timers;
 mod trace;
 mod unmatched;
 
-pub(crate) use self::approval::Decision;
+pub(crate) use self::approval::ApprovalDecision;
 pub(crate) use self::archive::Archive;
-pub(crate) use self::calls::{Awaited, CallRow};
+pub(crate) use self::calls::AwaitedInput;
 pub(crate) use self::common::Setup;
 pub(crate) use self::io::{Action, Context, Input, Release};
 pub(crate) use self::machine::Machine;
-pub(crate) use self::restore::Parts;
+pub(crate) use self::restore::RunParts;
 pub(crate) use self::results::Audience;
 pub(crate) use self::store::Store;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::admission::Admission;
 use super::common::Common;
-use super::conversation::Conversation;
+use super::conversation::WorkerConversation;
 use super::pipeline::Pipeline;
 use crate::ending::Failure;
 
@@ -37,7 +37,7 @@ impl Pause {
         run: &mut Common,
         admission: &Admission,
         pipeline: &mut Pipeline,
-        script: Option<&mut Conversation>,
+        script: Option<&mut WorkerConversation>,
     ) -> Result<PauseStep, Failure> {
         if !self.is_stuck(run.now, pipeline, script.as_deref()) {
             return Ok(PauseStep::NotStuck);
@@ -49,7 +49,7 @@ impl Pause {
             return Ok(PauseStep::Due);
         };
         if pipeline.row(call).is_write()
-            && let Some(mistakes) = script.and_then(Conversation::take_mistakes)
+            && let Some(mistakes) = script.and_then(WorkerConversation::take_mistakes)
         {
             return Err(mistakes);
         }
@@ -61,7 +61,7 @@ impl Pause {
         &mut self,
         now: Duration,
         pipeline: &Pipeline,
-        script: Option<&Conversation>,
+        script: Option<&WorkerConversation>,
     ) -> bool {
         if !pipeline.table().counts().waits_only_for_decisions() {
             return false;

@@ -5,23 +5,23 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::approval::{self, Decision, RawArgs};
-use super::calls::{CallRow, CallState, CallTable, Clearance, Manner};
+use super::approval::{self, ApprovalDecision, RawArgs};
+use super::calls::{CallRow, CallState, CallTable, Clearance, EndKind};
 use super::common::Common;
 use super::io::Action;
 use super::results::{self, Audience};
 use super::spares::Spares;
-use crate::catalog::{Entry, TOOL_SEARCH};
-use crate::checkpoint::format2::{Change, Verdict};
+use crate::catalog::{CatalogEntry, TOOL_SEARCH};
+use crate::checkpoint::format2::{Change, StoredVerdict};
 use crate::event::EventKind;
 use crate::output::{Response, ToolError, ToolErrorKind};
-use crate::record::Outcome;
+use crate::record::CallOutcome;
 
 /// What the rest of the machine has to hear of.
 pub(super) enum Update {
     Ended {
         call: usize,
-        outcome: Outcome,
+        outcome: CallOutcome,
     },
     /// The call needs its place in the order no longer.
     Released(usize),
@@ -81,7 +81,7 @@ impl Pipeline {
     pub fn push(
         &mut self,
         run: &mut Common,
-        entry: Arc<Entry>,
+        entry: Arc<CatalogEntry>,
         args: RawArgs<'_>,
         clock_readings: u64,
     ) -> usize {
@@ -99,7 +99,7 @@ impl Pipeline {
         self.table.set_clock_readings(call, clock_readings);
         run.emit(|id| EventKind::CallQueued(self.row(call).summary(id, call)));
         if let Some(error) = refusal {
-            self.decide(run, call, Decision::refused(error));
+            self.decide(run, call, ApprovalDecision::refused(error));
         }
         call
     }
@@ -119,16 +119,16 @@ impl Pipeline {
         match self.table.set_clearance(call, Clearance::Unasked) {
             Some(Clearance::Unasked) => match self.row(call).valid_args() {
                 Ok(args) => self.clear(run, call, args),
-                Err(error) => self.end(run, call, Outcome::Failed(error), Manner::Plain),
+                Err(error) => self.end(run, call, CallOutcome::Failed(error), EndKind::Plain),
             },
             Some(Clearance::Approved(args)) => {
                 match args.map_or_else(|| self.row(call).valid_args(), Ok) {
                     Ok(args) => self.dispatch(run, call, args),
-                    Err(error) => self.end(run, call, Outcome::Failed(error), Manner::Plain),
+                    Err(error) => self.end(run, call, CallOutcome::Failed(error), EndKind::Plain),
                 }
             }
             Some(Clearance::Refused(error)) => {
-                self.end(run, call, Outcome::Failed(error), Manner::Plain)
+                self.end(run, call, CallOutcome::Failed(error), EndKind::Plain)
             }
             Some(undecided) => {
                 self.table.set_clearance(call, undecided);
@@ -140,30 +140,30 @@ impl Pipeline {
     fn clear(&mut self, run: &mut Common, call: usize, args: Value) {
         let entry = self.row(call).entry().clone();
         if let Some(success) = self.spares.take(&entry, &args) {
-            self.end(run, call, Outcome::Done(success), Manner::Plain);
+            self.end(run, call, CallOutcome::Done(success), EndKind::Plain);
         } else if self.has_approver(run, &entry) {
             self.ask(run, call, args);
         } else if self.needs_approval(&entry) {
             let denial =
                 approval::denial(&entry, "it needs approval, and the host has no way to ask");
-            self.end(run, call, Outcome::Failed(denial), Manner::Plain);
+            self.end(run, call, CallOutcome::Failed(denial), EndKind::Plain);
         } else {
             self.dispatch(run, call, args);
         }
     }
 
-    fn needs_approval(&self, entry: &Entry) -> bool {
+    fn needs_approval(&self, entry: &CatalogEntry) -> bool {
         entry.tool.traits().needs_approval
             || (self.host_approves_all && entry.tool.name() != TOOL_SEARCH)
     }
 
-    fn asks_host(&self, run: &Common, entry: &Entry) -> bool {
+    fn asks_host(&self, run: &Common, entry: &CatalogEntry) -> bool {
         run.setup.is_stepped
             && self.needs_approval(entry)
             && (self.host_approves_all || !run.setup.has_approval_hooks)
     }
 
-    fn has_approver(&self, run: &Common, entry: &Entry) -> bool {
+    fn has_approver(&self, run: &Common, entry: &CatalogEntry) -> bool {
         (run.setup.has_approval_hooks && entry.tool.name() != TOOL_SEARCH)
             || self.asks_host(run, entry)
     }
@@ -203,7 +203,7 @@ impl Pipeline {
         None
     }
 
-    pub fn decide(&mut self, run: &mut Common, call: usize, decision: Decision) {
+    pub fn decide(&mut self, run: &mut Common, call: usize, decision: ApprovalDecision) {
         let CallState::Waiting {
             has_turn,
             approval: Clearance::Unasked | Clearance::Asking { .. } | Clearance::PutOff,
@@ -212,19 +212,23 @@ impl Pipeline {
             return;
         };
         let (clearance, verdict) = match decision.args {
-            Err(error) => (Clearance::Refused(error.clone()), Verdict::Refused(error)),
-            Ok(args) if decision.is_put_off => {
-                (Clearance::PutOff, Verdict::PutOff(args.to_string().into()))
-            }
+            Err(error) => (
+                Clearance::Refused(error.clone()),
+                StoredVerdict::Refused(error),
+            ),
+            Ok(args) if decision.is_put_off => (
+                Clearance::PutOff,
+                StoredVerdict::PutOff(args.to_string().into()),
+            ),
             Ok(args) => {
                 let replacement = decision.is_replaced.then(|| args.to_string().into());
                 (
                     Clearance::Approved(Some(Arc::unwrap_or_clone(args))),
-                    Verdict::Approved(replacement),
+                    StoredVerdict::Approved(replacement),
                 )
             }
         };
-        if let Verdict::PutOff(args) | Verdict::Approved(Some(args)) = &verdict {
+        if let StoredVerdict::PutOff(args) | StoredVerdict::Approved(Some(args)) = &verdict {
             self.table.set_approved_args(call, args.clone());
         }
         if has_turn && !matches!(clearance, Clearance::PutOff) {
@@ -267,7 +271,7 @@ impl Pipeline {
         let is_retained = traits.retained;
         match self.row(call).state() {
             CallState::Running | CallState::Signalled if never_started && self.is_draining => {
-                self.end(run, call, Outcome::NotStarted, Manner::Plain);
+                self.end(run, call, CallOutcome::NotStarted, EndKind::Plain);
             }
             CallState::Running => {
                 if !self.is_draining {
@@ -315,9 +319,9 @@ impl Pipeline {
             .then(|| row.valid_args().unwrap_or_default());
         let outcome = results::outcome(tool, response, retained_args, self.audience, run.limits());
         let manner = if lingers {
-            Manner::Lingering
+            EndKind::Lingering
         } else {
-            Manner::Plain
+            EndKind::Plain
         };
         self.end(run, call, outcome, manner);
     }
@@ -340,7 +344,7 @@ impl Pipeline {
                     .set_state(call, CallState::Reviewing { lingers: false });
             }
             CallState::Signalled | CallState::Reviewing { .. } => {
-                self.end(run, call, Outcome::CutOff, Manner::Plain);
+                self.end(run, call, CallOutcome::CutOff, EndKind::Plain);
             }
             CallState::Lingering(_) => self.stop_lingering(run, call),
             CallState::Waiting { .. } | CallState::Ended(_) => {}
@@ -395,7 +399,7 @@ impl Pipeline {
                     if matches!(approval, Clearance::Asking { .. }) {
                         run.act(Action::Signal(call));
                     }
-                    self.end(run, call, Outcome::NotStarted, Manner::Plain);
+                    self.end(run, call, CallOutcome::NotStarted, EndKind::Plain);
                 }
                 CallState::Running if host_cancelled || !row.entry().tool.traits().is_ordered() => {
                     self.signal(run, call)
@@ -415,9 +419,9 @@ impl Pipeline {
             let row = self.row(call);
             let tool = &row.entry().tool;
             let (outcome, lingers) = match row.state() {
-                CallState::Waiting { .. } => (Outcome::NotStarted, false),
+                CallState::Waiting { .. } => (CallOutcome::NotStarted, false),
                 CallState::Ended(_) | CallState::Lingering(_) => continue,
-                _ if tool.is_stepped() => (Outcome::CutOff, tool.traits().is_ordered()),
+                _ if tool.is_stepped() => (CallOutcome::CutOff, tool.traits().is_ordered()),
                 _ => continue,
             };
             if lingers {
@@ -436,8 +440,8 @@ impl Pipeline {
         self.table.note_timer(delay_ms);
     }
 
-    pub fn end(&mut self, run: &mut Common, call: usize, outcome: Outcome, manner: Manner) {
-        let (lingers, is_reused) = (manner == Manner::Lingering, manner == Manner::Reused);
+    pub fn end(&mut self, run: &mut Common, call: usize, outcome: CallOutcome, manner: EndKind) {
+        let (lingers, is_reused) = (manner == EndKind::Lingering, manner == EndKind::Reused);
         let at = run.micros();
         run.journal.record(|| Change::Ended {
             call,

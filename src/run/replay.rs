@@ -9,14 +9,14 @@ use super::approval::{self, RawArgs};
 use super::calls::CallTable;
 use super::common::Setup;
 use super::script::{EventQueue, ScriptEvent};
-use super::timers::Timers;
+use super::timers::ScriptTimers;
 use crate::ending::{Failure, FailureKind};
 use crate::protocol;
-use crate::record::Answer;
+use crate::record::QueryAnswer;
 
 /// How far a script has got.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Progress {
+pub(super) struct ReplayProgress {
     pub calls: usize,
     pub events: usize,
     pub answers: usize,
@@ -30,14 +30,14 @@ pub(super) struct Replay {
     /// The build that began the run.
     pub engine: String,
     pub events: VecDeque<ScriptEvent>,
-    pub answers: VecDeque<Answer>,
-    pub recorded: Progress,
+    pub answers: VecDeque<QueryAnswer>,
+    pub recorded: ReplayProgress,
     /// The number of the last timer in the journal.
     pub last_timer: u64,
     /// The last point at which the script was known to wait, until it has got there again. After
     /// that, the journal may stop anywhere.
-    pub idle_at: Option<Progress>,
-    pub reached: Progress,
+    pub idle_at: Option<ReplayProgress>,
+    pub reached: ReplayProgress,
 }
 
 impl Replay {
@@ -66,7 +66,7 @@ impl Replay {
         Ok(())
     }
 
-    pub fn next_answer(&mut self) -> Result<Answer, Failure> {
+    pub fn next_answer(&mut self) -> Result<QueryAnswer, Failure> {
         self.reached.answers += 1;
         let answer = self.answers.pop_front();
         answer.ok_or_else(|| self.divergence("it asks the host for more than it did"))
@@ -76,7 +76,7 @@ impl Replay {
     pub fn advance(
         &mut self,
         events: &mut EventQueue,
-        timers: &mut Timers,
+        timers: &mut ScriptTimers,
     ) -> Result<bool, Failure> {
         loop {
             while let Some(event) = self.poll_event(timers.last_set()) {
@@ -121,7 +121,7 @@ impl Replay {
         let readings = self.recorded.clock_readings;
         self.idle_at.is_none()
             && last_timer_set >= self.last_timer
-            && Progress {
+            && ReplayProgress {
                 clock_readings: readings,
                 ..self.reached
             } == self.recorded

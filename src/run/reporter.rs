@@ -8,30 +8,30 @@ use super::archive::{Archive, Results};
 use super::budget::Pragma;
 use super::calls::{CallRow, CallTable};
 use super::common::Common;
-use super::conversation::Conversation;
+use super::conversation::WorkerConversation;
 use super::io::Action;
 use super::pipeline::Pipeline;
 use super::results::Audience;
 use super::reuse::{self, Retry};
 use crate::call::CallSummary;
 use crate::checkpoint::Checkpoint;
-use crate::checkpoint::format2::{End, Record};
+use crate::checkpoint::format2::{Record, RunEnd};
 use crate::ending::{Ending, FailureKind};
 use crate::limits::Limits;
 use crate::record::Undelivered;
 use crate::report::{Draft, Remarks, Report, Unmatched, Writes};
 
 /// What a report is made of.
-pub(super) struct Contents<'a> {
-    pub end: End,
+pub(super) struct ReportContents<'a> {
+    pub end: RunEnd,
     pub pipeline: &'a Pipeline,
     pub undelivered: Undelivered,
     /// A retry that has not caught up.
     pub behind: Option<&'a Retry>,
-    pub script: Option<&'a Conversation>,
+    pub script: Option<&'a WorkerConversation>,
 }
 
-pub(super) struct Reporter {
+pub(super) struct RunReporter {
     pragma: Pragma,
     audience: Audience,
     callers: usize,
@@ -50,7 +50,7 @@ pub(super) struct Reporter {
     blocker: Option<String>,
 }
 
-impl Reporter {
+impl RunReporter {
     pub fn new(pragma: Pragma, audience: Audience) -> Self {
         Self {
             pragma,
@@ -148,9 +148,9 @@ impl Reporter {
         &mut self,
         run: &mut Common,
         archive: &mut Archive,
-        contents: Contents,
+        contents: ReportContents,
     ) -> Report {
-        let Contents {
+        let ReportContents {
             end,
             pipeline,
             mut undelivered,
@@ -179,7 +179,7 @@ impl Reporter {
         }
         let draft = Draft {
             advice,
-            uncalled: script.map(Conversation::uncalled).unwrap_or_default(),
+            uncalled: script.map(WorkerConversation::uncalled).unwrap_or_default(),
             run: &run.id,
             ending: &end.ending,
             undelivered: &undelivered,
@@ -194,7 +194,7 @@ impl Reporter {
                 follow_a_failure: table.has_written_after_a_failure(),
             },
             unmatched: unmatched.filter(|unmatched| !unmatched.writes.is_empty()),
-            clock_jump: script.and_then(Conversation::clock_jump),
+            clock_jump: script.and_then(WorkerConversation::clock_jump),
             remarks: Remarks {
                 cut_short: end.cut_short,
                 unhandled_failure: end.unhandled_failure,
@@ -262,7 +262,7 @@ fn retry_record(
     run: &Arc<str>,
     table: &CallTable,
     behind: Option<&Retry>,
-    script: Option<&Conversation>,
+    script: Option<&WorkerConversation>,
 ) -> Option<Arc<Record>> {
     // A retry that never caught up leaves the world as the earlier run did.
     if let Some(retry) = behind {

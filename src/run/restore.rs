@@ -4,30 +4,30 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::calls::{CallState, CallTable, Clearance, Manner};
+use super::calls::{CallState, CallTable, Clearance, EndKind};
 use super::common::Setup;
-use super::conversation::{Check, Conversation};
+use super::conversation::{Check, WorkerConversation};
 use super::delivery::Delivery;
 use super::io::Input;
-use super::journal::Journal;
+use super::journal::RunJournal;
 use super::replay::Replay;
 use super::results::Audience;
 use super::reuse::Retry;
 use super::script::ScriptEvent;
 use super::spares::Spares;
-use super::timers::Timer;
+use super::timers::ScriptTimer;
 use crate::catalog::{EXEC, Unlisted};
 use crate::checkpoint::JournalEntry;
-use crate::checkpoint::format2::{Change, End, Start, VERSION, Verdict};
+use crate::checkpoint::format2::{Change, RunEnd, RunStart, StoredVerdict, VERSION};
 use crate::ending::Ending;
 use crate::json_size::JsonSize;
 use crate::output::ToolError;
 use crate::protocol::ClockRecord;
-use crate::record::Outcome;
+use crate::record::CallOutcome;
 
 /// A run as its journal leaves it. A new run is one whose journal has only its start.
-pub(crate) struct Parts {
-    pub start: Start,
+pub(crate) struct RunParts {
+    pub start: RunStart,
     /// The time of the last entry.
     pub now: Duration,
     pub(super) entries: Vec<JournalEntry>,
@@ -40,19 +40,19 @@ pub(crate) struct Parts {
     pub(super) script: ScriptParts,
     /// What a result has decided, where the journal stops before the ending itself.
     pub(super) due_ending: Option<Ending>,
-    pub(super) end: Option<End>,
+    pub(super) end: Option<RunEnd>,
 }
 
 #[derive(Default)]
 pub(super) struct ScriptParts {
-    pub timers: BTreeMap<u64, Timer>,
+    pub timers: BTreeMap<u64, ScriptTimer>,
     pub clock: ClockRecord,
     pub time_zone: Option<String>,
     pub check: Check,
 }
 
-impl Parts {
-    pub fn new(start: Start, setup: &Setup) -> Self {
+impl RunParts {
+    pub fn new(start: RunStart, setup: &Setup) -> Self {
         let (check, unlisted) = if start.is_lenient {
             (Check::Done, Unlisted::Passed)
         } else {
@@ -103,7 +103,7 @@ impl Parts {
                 start.version
             ));
         }
-        let mut parts = Self::new(Start::clone(start), setup);
+        let mut parts = Self::new(RunStart::clone(start), setup);
         parts.replay.engine = start.engine.clone();
         for entry in &entries[1..] {
             if let Change::Called { tool, args, at } = &entry.change {
@@ -133,10 +133,10 @@ impl Parts {
     }
 
     /// The journal to go on with. A new run's is given its start.
-    pub(super) fn take_journal(&mut self, setup: &Setup) -> Journal {
+    pub(super) fn take_journal(&mut self, setup: &Setup) -> RunJournal {
         let entries = std::mem::take(&mut self.entries);
         let is_new = entries.is_empty();
-        let mut journal = Journal::after(entries, setup.limits.record_bytes);
+        let mut journal = RunJournal::after(entries, setup.limits.record_bytes);
         if is_new {
             // Only a run that can pause or be put away needs a journal.
             if !setup.is_stepped && !setup.has_approval_hooks {
@@ -149,11 +149,11 @@ impl Parts {
 
     /// `None` for a tool that was called at top level. This takes the script out of `start`, so it
     /// must come after `take_journal`.
-    pub(super) fn take_conversation(&mut self, setup: &Setup) -> Option<Conversation> {
+    pub(super) fn take_conversation(&mut self, setup: &Setup) -> Option<WorkerConversation> {
         let script = self.start.script.take()?;
         let parts = std::mem::take(&mut self.script);
         let timers_on_host = self.start.host_timers && setup.is_stepped;
-        Some(Conversation::new(
+        Some(WorkerConversation::new(
             script,
             parts,
             self.start.retry.as_deref(),
@@ -214,9 +214,9 @@ impl Parts {
             Change::Asked { call } => self.clear(call, Clearance::Asking { host: true })?,
             Change::Decided { call, verdict } => {
                 let (clearance, args) = match verdict {
-                    Verdict::Approved(args) => (Clearance::Approved(None), args),
-                    Verdict::Refused(error) => (Clearance::Refused(error), None),
-                    Verdict::PutOff(args) => (Clearance::PutOff, Some(args)),
+                    StoredVerdict::Approved(args) => (Clearance::Approved(None), args),
+                    StoredVerdict::Refused(error) => (Clearance::Refused(error), None),
+                    StoredVerdict::PutOff(args) => (Clearance::PutOff, Some(args)),
                 };
                 self.clear(call, clearance)?;
                 if let Some(args) = args {
@@ -247,9 +247,9 @@ impl Parts {
             } => {
                 self.expect_unfinished(call)?;
                 let manner = match (lingers, is_reused) {
-                    (true, _) => Manner::Lingering,
-                    (false, true) => Manner::Reused,
-                    (false, false) => Manner::Plain,
+                    (true, _) => EndKind::Lingering,
+                    (false, true) => EndKind::Reused,
+                    (false, false) => EndKind::Plain,
                 };
                 self.end_call(call, outcome.into(), manner, at, setup);
             }
@@ -280,7 +280,7 @@ impl Parts {
                 self.replay.last_timer = self.replay.last_timer.max(timer);
                 self.script.timers.insert(
                     timer,
-                    Timer::restored(
+                    ScriptTimer::restored(
                         Duration::from_millis(delay_ms.into()),
                         Duration::from_micros(due),
                     ),
@@ -353,15 +353,22 @@ impl Parts {
         self.table.set_clearance(call, clearance).map(drop)
     }
 
-    fn end_call(&mut self, call: usize, outcome: Outcome, manner: Manner, at: u64, setup: &Setup) {
+    fn end_call(
+        &mut self,
+        call: usize,
+        outcome: CallOutcome,
+        manner: EndKind,
+        at: u64,
+        setup: &Setup,
+    ) {
         let row = &self.table.rows()[call];
         let entry = row.entry().clone();
         if let Some(retry) = &mut self.retry {
             retry.forget(call);
         }
-        let was_spare = row.started().is_none() && matches!(outcome, Outcome::Done(_));
+        let was_spare = row.started().is_none() && matches!(outcome, CallOutcome::Done(_));
         if was_spare
-            && manner == Manner::Plain
+            && manner == EndKind::Plain
             && let Ok(args) = row.valid_args()
         {
             self.spares.take(&entry, &args);

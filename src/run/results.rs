@@ -10,7 +10,7 @@ use crate::json_size::nests_deeper;
 use crate::limits::{Limits, VALUE_DEPTH};
 use crate::output::{Body, Output, Response, ToolError, ToolErrorKind};
 use crate::protocol::Shape;
-use crate::record::{Encoded, Outcome, Success};
+use crate::record::{CallOutcome, Encoded, Success};
 use crate::report::Retained;
 use crate::tool::Tool;
 
@@ -39,14 +39,14 @@ pub(super) fn outcome(
     retained_args: Option<Value>,
     audience: Audience,
     limits: &Limits,
-) -> Outcome {
+) -> CallOutcome {
     let encoded = response.and_then(|output| {
         // The tool has run, so the model must not take a refusal here to mean that it has not.
         encode(tool, output, retained_args, audience, limits)
             .map_err(ToolError::with_unknown_outcome)
     });
     match encoded {
-        Ok(success) => Outcome::Done(success),
+        Ok(success) => CallOutcome::Done(success),
         Err(mut error) => {
             error.message = clip::middle(&error.message, ERROR_CHARS).into_owned();
             if error
@@ -56,7 +56,7 @@ pub(super) fn outcome(
             {
                 error = error.without_its_data();
             }
-            Outcome::Failed(error)
+            CallOutcome::Failed(error)
         }
     }
 }

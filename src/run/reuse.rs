@@ -9,21 +9,21 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::approval;
-use super::calls::{CallRow, CallTable, Happened};
+use super::calls::{CallRow, CallTable, HistoryItem};
 use super::unmatched::{CallKey, UnmatchedCalls};
-use crate::catalog::{Entry, Unlisted, View};
+use crate::catalog::{CatalogEntry, Unlisted, View};
 use crate::checkpoint::format2::{self, Record, RecordStep, RecordedCall};
 use crate::protocol::Chance;
-use crate::record::{Outcome, Success};
+use crate::record::{CallOutcome, Success};
 
 /// The same for calls of one tool whose arguments are equal, in any order of keys.
-pub(super) fn key(entry: &Entry, args: &Value) -> String {
+pub(super) fn key(entry: &CatalogEntry, args: &Value) -> String {
     let mut args = args.clone();
     args.sort_all_objects();
     format!("{args}{}", entry.tool.name())
 }
 
-pub(super) fn reused(success: format2::Success) -> Success {
+pub(super) fn reused(success: format2::StoredSuccess) -> Success {
     let mut success = Success::from(success);
     // The model has seen these, and only retained context is given again.
     if success.retained.is_none() {
@@ -54,16 +54,16 @@ pub(super) fn record(run: &Arc<str>, table: &CallTable, chance: Chance) -> Optio
     let mut steps_after = vec![0];
     for happened in table.history() {
         steps.extend(match *happened {
-            Happened::TimerFired { delay_ms }
+            HistoryItem::TimerFired { delay_ms }
                 if steps_after.len() <= rows[last_write].history_before() =>
             {
                 Some(RecordStep::Timer { delay_ms })
             }
-            Happened::CallEnded(call) if call <= last_write => {
+            HistoryItem::CallEnded(call) if call <= last_write => {
                 let row = &rows[call];
                 let result = match row.outcome() {
-                    Some(Outcome::Done(success)) => Some(Ok(success.clone().into())),
-                    Some(Outcome::Failed(error)) => Some(Err(error.clone())),
+                    Some(CallOutcome::Done(success)) => Some(Ok(success.clone().into())),
+                    Some(CallOutcome::Failed(error)) => Some(Err(error.clone())),
                     _ => None,
                 };
                 result.zip(row.args()).map(|(result, args)| {
@@ -91,14 +91,14 @@ pub(super) fn record(run: &Arc<str>, table: &CallTable, chance: Chance) -> Optio
 }
 
 /// What a retry does next.
-pub(super) enum Next {
+pub(super) enum RetryStep {
     Matched {
         call: usize,
         step: usize,
     },
     Answer {
         call: usize,
-        outcome: Outcome,
+        outcome: CallOutcome,
     },
     /// The call goes its usual way.
     Run(usize),
@@ -138,7 +138,7 @@ pub(super) struct Retry {
     /// The calls that can be answered, by their steps.
     ready: BTreeMap<usize, usize>,
     /// Matches that the machine has yet to hear of.
-    new_matches: VecDeque<Next>,
+    new_matches: VecDeque<RetryStep>,
     has_caught_up: bool,
 }
 
@@ -209,7 +209,7 @@ impl Retry {
     }
 
     /// Takes a call that the script has made.
-    pub fn hold(&mut self, call: usize, entry: &Entry, args: &Value) {
+    pub fn hold(&mut self, call: usize, entry: &CatalogEntry, args: &Value) {
         self.add(call, entry, args);
         self.try_to_match(call);
     }
@@ -218,7 +218,7 @@ impl Retry {
     pub fn restore_match(
         &mut self,
         call: usize,
-        entry: &Entry,
+        entry: &CatalogEntry,
         args: &Value,
         step: usize,
     ) -> Option<()> {
@@ -237,7 +237,7 @@ impl Retry {
         self.has_caught_up = true;
     }
 
-    fn add(&mut self, call: usize, entry: &Entry, args: &Value) {
+    fn add(&mut self, call: usize, entry: &CatalogEntry, args: &Value) {
         let traits = entry.tool.traits();
         let held = Held {
             key: self.unmatched.key(&key(entry, args)),
@@ -297,7 +297,8 @@ impl Retry {
         let Some(step) = key.and_then(|key| self.step_in_place(key)) else {
             return false;
         };
-        self.new_matches.push_back(Next::Matched { call, step });
+        self.new_matches
+            .push_back(RetryStep::Matched { call, step });
         let matched_before = self.matched_writes;
         let is_taken = self.take_step(call, step).is_some();
         if self.matched_writes > matched_before {
@@ -364,22 +365,22 @@ impl Retry {
         }
     }
 
-    fn answer(&self, call: usize, step: usize) -> Option<Next> {
+    fn answer(&self, call: usize, step: usize) -> Option<RetryStep> {
         let outcome = match self.record.call(step)?.result.clone() {
-            Ok(success) => Outcome::Done(reused(success)),
-            Err(error) => Outcome::Failed(error),
+            Ok(success) => CallOutcome::Done(reused(success)),
+            Err(error) => CallOutcome::Failed(error),
         };
-        Some(Next::Answer { call, outcome })
+        Some(RetryStep::Answer { call, outcome })
     }
 
     /// The next answer that is ready, in the record's order.
-    pub fn poll_answer(&mut self) -> Option<Next> {
+    pub fn poll_answer(&mut self) -> Option<RetryStep> {
         let (step, call) = self.ready.pop_first()?;
         self.answer(call, step)
     }
 
     /// What follows at once from the calls so far.
-    pub fn poll(&mut self) -> Option<Next> {
+    pub fn poll(&mut self) -> Option<RetryStep> {
         if let Some(matched) = self.new_matches.pop_front() {
             return Some(matched);
         }
@@ -388,17 +389,17 @@ impl Retry {
         }
         if !self.has_caught_up {
             self.has_caught_up = true;
-            return Some(Next::CaughtUp);
+            return Some(RetryStep::CaughtUp);
         }
         self.poll_answer().or_else(|| {
             let call = *self.held.keys().next()?;
             self.release(call);
-            Some(Next::Run(call))
+            Some(RetryStep::Run(call))
         })
     }
 
     /// What to do for a script that waits for nothing but the calls here, and timers of these delays.
-    pub fn poll_idle(&mut self, delays_ms: impl Iterator<Item = u32>) -> Option<Next> {
+    pub fn poll_idle(&mut self, delays_ms: impl Iterator<Item = u32>) -> Option<RetryStep> {
         let next_timer = delays_ms
             .filter_map(|delay| self.timers.get(&delay)?.front().copied())
             .min();
@@ -422,13 +423,13 @@ impl Retry {
         let (&first, held) = self.held.first_key_value()?;
         if held.is_barrier && held.step.is_some_and(|step| self.has_succeeded(step)) {
             self.release(first);
-            return Some(Next::Run(first));
+            return Some(RetryStep::Run(first));
         }
         if next_timer.is_some() {
             return None;
         }
         let Some((step, call)) = self.failure_to_repeat() else {
-            return Some(Next::Stuck);
+            return Some(RetryStep::Stuck);
         };
         self.release(call);
         self.answer(call, step)

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::output::{ToolError, ToolErrorKind};
 use crate::protocol::{Rejection, ToWorker};
-use crate::record::{Encoded, OVERHEAD_BYTES, Outcome};
+use crate::record::{CallOutcome, Encoded, OVERHEAD_BYTES};
 use crate::tool::Tool;
 
 /// How far the host sends ahead of the script. The worker has to set aside all that comes before
@@ -30,19 +30,19 @@ pub(crate) enum ScriptEvent {
 
 impl ScriptEvent {
     /// How the script hears of a call's outcome, if it does.
-    pub(super) fn of_call(call: usize, tool: &Tool, outcome: &Outcome) -> Option<Self> {
+    pub(super) fn of_call(call: usize, tool: &Tool, outcome: &CallOutcome) -> Option<Self> {
         match outcome {
-            Outcome::Done(success) if !success.terminates_turn => Some(Self::Resolved {
+            CallOutcome::Done(success) if !success.terminates_turn => Some(Self::Resolved {
                 call,
                 value: success.value.clone(),
             }),
-            Outcome::Failed(error) => Some(Self::Rejected {
+            CallOutcome::Failed(error) => Some(Self::Rejected {
                 call,
                 tool: tool.clone(),
                 error: error.clone(),
             }),
             // In a live run, only a call that timed out just before a restore can come to this.
-            Outcome::CutOff | Outcome::NotStarted => {
+            CallOutcome::CutOff | CallOutcome::NotStarted => {
                 let error = ToolError::new(
                     ToolErrorKind::Timeout,
                     format!("{} took too long", tool.name()),
@@ -53,7 +53,7 @@ impl ScriptEvent {
                     error,
                 })
             }
-            Outcome::Done(_) => None,
+            CallOutcome::Done(_) => None,
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use serde_json::Value;
 
 use super::reuse::{key, reused};
-use crate::catalog::Entry;
+use crate::catalog::CatalogEntry;
 use crate::checkpoint::format2::Reusable;
 use crate::record::Success;
 
@@ -34,7 +34,7 @@ impl Spares {
         self.0.is_empty()
     }
 
-    pub fn has(&self, entry: &Entry, args: &Value) -> bool {
+    pub fn has(&self, entry: &CatalogEntry, args: &Value) -> bool {
         !self.is_empty()
             && self
                 .0
@@ -42,7 +42,7 @@ impl Spares {
                 .is_some_and(|calls| !calls.is_empty())
     }
 
-    pub fn take(&mut self, entry: &Entry, args: &Value) -> Option<Success> {
+    pub fn take(&mut self, entry: &CatalogEntry, args: &Value) -> Option<Success> {
         if self.is_empty() || entry.tool.traits().is_barrier() {
             return None;
         }

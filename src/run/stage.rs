@@ -1,7 +1,7 @@
 //! The stages that a run goes through.
 
 use super::replay::Replay;
-use crate::checkpoint::format2::End;
+use crate::checkpoint::format2::RunEnd;
 use crate::ending::Ending;
 use crate::record::StoreWrites;
 
@@ -10,9 +10,9 @@ pub(super) enum Stage {
     Replaying(Box<Replay>),
     Live,
     /// It has its ending, and waits for the calls that were under way.
-    Draining(End),
+    Draining(RunEnd),
     /// Every call has its outcome.
-    Over(End),
+    Over(RunEnd),
 }
 
 impl Stage {

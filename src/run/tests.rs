@@ -9,10 +9,10 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
-use super::{Action, Archive, Context, Input, Machine, Parts, Setup, Store};
+use super::{Action, Archive, Context, Input, Machine, RunParts, Setup, Store};
 use crate::call::CallStatus;
-use crate::catalog::{Catalog, Scope, View};
-use crate::checkpoint::format2::{Script, Start, VERSION};
+use crate::catalog::{Catalog, ToolScope, View};
+use crate::checkpoint::format2::{RunStart, ScriptSource, VERSION};
 use crate::ending::Ending;
 use crate::event::EventKind;
 use crate::limits::Limits;
@@ -73,7 +73,7 @@ impl Kind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Reply {
+enum ToolReply {
     Value,
     Terminal,
     Error,
@@ -81,10 +81,10 @@ enum Reply {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Move {
+enum TestInput {
     Call(Kind),
     /// One of the handlers that are at work returns.
-    Return(usize, Reply),
+    Return(usize, ToolReply),
     /// The script has reacted to all that it was sent.
     React,
     Exit,
@@ -94,7 +94,7 @@ enum Move {
 
 /// What a host can see of a call.
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Seen {
+struct ObservedCall {
     starts: usize,
     is_signalled: bool,
     ends: Vec<CallStatus>,
@@ -109,7 +109,7 @@ struct Real {
     machines: Vec<Machine>,
     events_sent: [usize; RUNS],
     /// By run and index.
-    calls: BTreeMap<(usize, usize), Seen>,
+    calls: BTreeMap<(usize, usize), ObservedCall>,
 }
 
 impl Real {
@@ -125,7 +125,7 @@ impl Real {
             limits: limits.into(),
             view: View {
                 catalog: catalog.into(),
-                scope: Scope::default(),
+                scope: ToolScope::default(),
                 own: None,
             },
             has_approval_hooks: false,
@@ -143,12 +143,12 @@ impl Real {
             calls: BTreeMap::new(),
         };
         for run in 0..RUNS {
-            let start = Start {
+            let start = RunStart {
                 version: VERSION,
                 engine: String::new(),
                 id: run.to_string().into(),
                 parent_id: None,
-                script: Some(Script {
+                script: Some(ScriptSource {
                     source: Arc::default(),
                     inputs: Arc::default(),
                     seed: [0; 32],
@@ -163,7 +163,7 @@ impl Real {
             machines.push(Machine::new(
                 &mut cx,
                 setup.clone(),
-                Parts::new(start, &setup),
+                RunParts::new(start, &setup),
                 Waker::noop().clone(),
             ));
         }
@@ -223,7 +223,7 @@ impl Real {
         }
     }
 
-    fn seen(&mut self, run: usize, call: usize) -> &mut Seen {
+    fn seen(&mut self, run: usize, call: usize) -> &mut ObservedCall {
         self.calls.entry((run, call)).or_default()
     }
 }
@@ -232,7 +232,7 @@ struct ModelCall {
     run: usize,
     index: usize,
     kind: Kind,
-    seen: Seen,
+    seen: ObservedCall,
     has_returned: bool,
     /// It waits, runs, or may still be running.
     has_place: bool,
@@ -290,23 +290,24 @@ impl Model {
         }
     }
 
-    fn returned(&mut self, position: usize, reply: Reply) {
+    fn returned(&mut self, position: usize, reply: ToolReply) {
         let call = &mut self.calls[position];
         call.has_returned = true;
         let run = call.run;
         if call.seen.is_signalled {
             call.end(CallStatus::Unknown);
-            call.has_place &= call.kind.is_ordered() && reply == Reply::UnknownOutcome;
+            call.has_place &= call.kind.is_ordered() && reply == ToolReply::UnknownOutcome;
             return;
         }
         call.has_place = false;
         call.end(match reply {
-            Reply::Value | Reply::Terminal => CallStatus::Done,
-            Reply::Error => CallStatus::Failed,
-            Reply::UnknownOutcome => CallStatus::Unknown,
+            ToolReply::Value | ToolReply::Terminal => CallStatus::Done,
+            ToolReply::Error => CallStatus::Failed,
+            ToolReply::UnknownOutcome => CallStatus::Unknown,
         });
-        self.has_unseen_failure[run] |= matches!(reply, Reply::Error | Reply::UnknownOutcome);
-        if reply == Reply::Terminal && self.endings[run] != Some(Ending::Cancelled) {
+        self.has_unseen_failure[run] |=
+            matches!(reply, ToolReply::Error | ToolReply::UnknownOutcome);
+        if reply == ToolReply::Terminal && self.endings[run] != Some(Ending::Cancelled) {
             self.end_run(run, Ending::Terminated, false);
             for other in 0..RUNS {
                 self.end_run(other, Ending::Cancelled, false);
@@ -355,9 +356,9 @@ impl Model {
     }
 }
 
-fn play(real: &mut Real, model: &mut Model, run: usize, step: Move) {
+fn play(real: &mut Real, model: &mut Model, run: usize, step: TestInput) {
     match step {
-        Move::Call(kind) => {
+        TestInput::Call(kind) => {
             real.message(
                 run,
                 FromWorker::Call {
@@ -370,7 +371,7 @@ fn play(real: &mut Real, model: &mut Model, run: usize, step: Move) {
                     run,
                     index: model.calls.iter().filter(|call| call.run == run).count(),
                     kind,
-                    seen: Seen::default(),
+                    seen: ObservedCall::default(),
                     has_returned: false,
                     has_place: true,
                     times_out_at: None,
@@ -379,7 +380,7 @@ fn play(real: &mut Real, model: &mut Model, run: usize, step: Move) {
                 });
             }
         }
-        Move::Return(which, reply) => {
+        TestInput::Return(which, reply) => {
             let is_at_work = |&position: &usize| {
                 model.calls[position].seen.starts > 0 && !model.calls[position].has_returned
             };
@@ -388,10 +389,10 @@ fn play(real: &mut Real, model: &mut Model, run: usize, step: Move) {
                 return;
             };
             let response = match reply {
-                Reply::Value => Ok(Output::new(1)),
-                Reply::Terminal => Ok(Output::new(1).terminate_turn()),
-                Reply::Error => Err(ToolError::from("no")),
-                Reply::UnknownOutcome => Err(ToolError::from("no").with_unknown_outcome()),
+                ToolReply::Value => Ok(Output::new(1)),
+                ToolReply::Terminal => Ok(Output::new(1).terminate_turn()),
+                ToolReply::Error => Err(ToolError::from("no")),
+                ToolReply::UnknownOutcome => Err(ToolError::from("no").with_unknown_outcome()),
             };
             let ModelCall {
                 run, index: call, ..
@@ -399,7 +400,7 @@ fn play(real: &mut Real, model: &mut Model, run: usize, step: Move) {
             real.input(run, Input::Returned { call, response });
             model.returned(position, reply);
         }
-        Move::React => {
+        TestInput::React => {
             let idle = Idle {
                 events: real.events_sent[run],
                 usage: Usage::default(),
@@ -407,40 +408,40 @@ fn play(real: &mut Real, model: &mut Model, run: usize, step: Move) {
             real.message(run, FromWorker::Idle(idle));
             model.has_unseen_failure[run] = false;
         }
-        Move::Exit => {
+        TestInput::Exit => {
             real.message(
                 run,
                 FromWorker::Halt(protocol::Outcome::Completed, Usage::default()),
             );
             model.end_run(run, Ending::Completed, false);
         }
-        Move::Cancel => {
+        TestInput::Cancel => {
             real.input(run, Input::Cancel);
             model.end_run(run, Ending::Cancelled, true);
         }
-        Move::Tick => {
+        TestInput::Tick => {
             real.tick();
             model.tick();
         }
     }
 }
 
-fn any_move() -> impl Strategy<Value = Move> {
+fn any_move() -> impl Strategy<Value = TestInput> {
     let order = prop_oneof![4 => Just(Order::Concurrent), 3 => Just(Order::Exclusive), 1 => Just(Order::Barrier)];
     let kind = (0..2u8, order, prop::bool::weighted(0.3));
     let reply = prop_oneof![
-        30 => Just(Reply::Value),
-        6 => Just(Reply::Error),
-        6 => Just(Reply::UnknownOutcome),
-        1 => Just(Reply::Terminal),
+        30 => Just(ToolReply::Value),
+        6 => Just(ToolReply::Error),
+        6 => Just(ToolReply::UnknownOutcome),
+        1 => Just(ToolReply::Terminal),
     ];
     prop_oneof![
-        30 => kind.prop_map(|(group, order, has_timeout)| Move::Call(Kind { group, order, has_timeout })),
-        22 => (0..8usize, reply).prop_map(|(which, reply)| Move::Return(which, reply)),
-        12 => Just(Move::React),
-        20 => Just(Move::Tick),
-        1 => Just(Move::Exit),
-        1 => Just(Move::Cancel),
+        30 => kind.prop_map(|(group, order, has_timeout)| TestInput::Call(Kind { group, order, has_timeout })),
+        22 => (0..8usize, reply).prop_map(|(which, reply)| TestInput::Return(which, reply)),
+        12 => Just(TestInput::React),
+        20 => Just(TestInput::Tick),
+        1 => Just(TestInput::Exit),
+        1 => Just(TestInput::Cancel),
     ]
 }
 
@@ -450,8 +451,8 @@ proptest! {
     #[test]
     fn calls_start_stop_and_end_exactly_as_the_rules_say(moves in prop::collection::vec((0..RUNS, any_move()), 1..150)) {
         let (mut real, mut model) = (Real::new(), Model::default());
-        let exits = (0..RUNS).map(|run| (run, Move::Exit));
-        let both_graces = (0..2 * GRACE).map(|_| (0, Move::Tick));
+        let exits = (0..RUNS).map(|run| (run, TestInput::Exit));
+        let both_graces = (0..2 * GRACE).map(|_| (0, TestInput::Tick));
         for (run, step) in moves.into_iter().chain(exits).chain(both_graces) {
             play(&mut real, &mut model, run, step);
             real.take_actions();

@@ -8,14 +8,14 @@ use super::io::Action;
 use crate::checkpoint::format2::Change;
 use crate::limits::LIVE_TIMERS;
 
-pub(super) struct Timer {
+pub(super) struct ScriptTimer {
     delay: Duration,
     due: Duration,
     /// It is in the journal, and a host that keeps the timers knows of it.
     is_announced: bool,
 }
 
-impl Timer {
+impl ScriptTimer {
     pub fn restored(delay: Duration, due: Duration) -> Self {
         Self {
             delay,
@@ -26,18 +26,18 @@ impl Timer {
 }
 
 #[derive(Default)]
-pub(super) struct Timers {
-    pending: BTreeMap<u64, Timer>,
+pub(super) struct ScriptTimers {
+    pending: BTreeMap<u64, ScriptTimer>,
     by_due: BTreeSet<(Duration, u64)>,
     last_set: u64,
     last_announced: u64,
     /// The timers that a restored script has yet to set again.
-    restored: BTreeMap<u64, Timer>,
+    restored: BTreeMap<u64, ScriptTimer>,
     on_host: bool,
 }
 
-impl Timers {
-    pub fn new(on_host: bool, restored: BTreeMap<u64, Timer>) -> Self {
+impl ScriptTimers {
+    pub fn new(on_host: bool, restored: BTreeMap<u64, ScriptTimer>) -> Self {
         Self {
             on_host,
             restored,
@@ -56,7 +56,7 @@ impl Timers {
             return false;
         }
         self.last_set = timer;
-        let new = Timer {
+        let new = ScriptTimer {
             delay,
             due: now + delay,
             is_announced: false,
@@ -123,7 +123,7 @@ impl Timers {
             .map(|pending| pending.delay.as_millis() as u32)
     }
 
-    fn remove(&mut self, timer: u64) -> Option<Timer> {
+    fn remove(&mut self, timer: u64) -> Option<ScriptTimer> {
         let removed = self.pending.remove(&timer)?;
         self.by_due.remove(&(removed.due, timer));
         Some(removed)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::calls::CallRow;
 use crate::mcp_result::McpResult;
 use crate::protocol::Shape;
-use crate::record::Outcome;
+use crate::record::CallOutcome;
 use crate::trace::TracedCall;
 
 pub(super) fn traced_call(run: &str, index: usize, row: &CallRow) -> TracedCall {
@@ -24,15 +24,15 @@ pub(super) fn traced_call(run: &str, index: usize, row: &CallRow) -> TracedCall 
     }
 }
 
-fn text(outcome: &Outcome) -> Option<Arc<String>> {
+fn text(outcome: &CallOutcome) -> Option<Arc<String>> {
     match outcome {
         // Such a result often has its data twice, and a model would get it once.
-        Outcome::Done(success) if matches!(success.value.shape, Shape::Mcp) => {
+        CallOutcome::Done(success) if matches!(success.value.shape, Shape::Mcp) => {
             let result = McpResult::new(String::clone(&success.value.text));
             Some(Arc::new(result.whole_text().into_owned()))
         }
-        Outcome::Done(success) => Some(success.value.text.clone()),
-        Outcome::Failed(error) => Some(Arc::new(error.message.clone())),
-        Outcome::NotStarted | Outcome::CutOff => None,
+        CallOutcome::Done(success) => Some(success.value.text.clone()),
+        CallOutcome::Failed(error) => Some(Arc::new(error.message.clone())),
+        CallOutcome::NotStarted | CallOutcome::CutOff => None,
     }
 }

@@ -4,13 +4,13 @@ use super::driver::Driver;
 use crate::run::Input;
 
 /// A driver that is dismissed when this is dropped.
-pub(super) struct Attended {
+pub(super) struct DriverGuard {
     driver: Option<Box<Driver>>,
     /// What being dropped means for the run.
     pub on_drop: Option<Input>,
 }
 
-impl Attended {
+impl DriverGuard {
     pub fn new(driver: Box<Driver>) -> Self {
         Self {
             driver: Some(driver),
@@ -25,7 +25,7 @@ impl Attended {
     }
 }
 
-impl std::ops::Deref for Attended {
+impl std::ops::Deref for DriverGuard {
     type Target = Driver;
 
     fn deref(&self) -> &Driver {
@@ -35,7 +35,7 @@ impl std::ops::Deref for Attended {
     }
 }
 
-impl std::ops::DerefMut for Attended {
+impl std::ops::DerefMut for DriverGuard {
     fn deref_mut(&mut self) -> &mut Driver {
         self.driver
             .as_mut()
@@ -43,7 +43,7 @@ impl std::ops::DerefMut for Attended {
     }
 }
 
-impl Drop for Attended {
+impl Drop for DriverGuard {
     fn drop(&mut self) {
         if let Some(driver) = self.driver.take() {
             driver.dismiss(self.on_drop.take());

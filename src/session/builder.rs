@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::Session;
 use super::own_tools::OwnTools;
-use super::runtime::Shared;
+use super::runtime::RuntimeState;
 use crate::call::{Approval, Call, CallSummary};
-use crate::catalog::Scope;
+use crate::catalog::ToolScope;
 use crate::error::Error;
 use crate::output::{Output, Response, ToolError};
 use crate::tool::Tool;
@@ -41,19 +41,19 @@ pub(super) struct Hooks {
 #[derive(Clone)]
 #[must_use]
 pub struct SessionBuilder {
-    pub(super) runtime: Arc<Shared>,
+    pub(super) runtime: Arc<RuntimeState>,
     pub(super) pool: Arc<Pool>,
-    pub(super) scope: Scope,
+    pub(super) scope: ToolScope,
     pub(super) hooks: Hooks,
     pub(super) own_tools: OwnTools,
 }
 
 impl SessionBuilder {
-    pub(super) fn new(runtime: Arc<Shared>) -> Self {
+    pub(super) fn new(runtime: Arc<RuntimeState>) -> Self {
         Self {
             pool: runtime.pool.clone(),
             runtime,
-            scope: Scope::default(),
+            scope: ToolScope::default(),
             hooks: Hooks::default(),
             own_tools: OwnTools::default(),
         }

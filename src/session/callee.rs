@@ -11,16 +11,16 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::steps::{Step, Steps};
-use super::tasks::{Job, Tasks};
-use super::{State, handlers, search};
+use super::tasks::{CallJob, Tasks};
+use super::{SessionState, handlers, search};
 use crate::call::{Call, Origin};
-use crate::catalog::{Entry, TOOL_SEARCH, View};
+use crate::catalog::{CatalogEntry, TOOL_SEARCH, View};
 use crate::output::Response;
-use crate::run::{Audience, Decision, Input};
+use crate::run::{ApprovalDecision, Audience, Input};
 
 /// Each method that starts work gives its result, if that is there at once.
 pub(super) struct Callee {
-    session: Arc<State>,
+    session: Arc<SessionState>,
     pub origin: Arc<Origin>,
     pub span: tracing::Span,
     pub tasks: Tasks,
@@ -35,7 +35,7 @@ pub(super) struct Callee {
 }
 
 impl Callee {
-    pub fn new(session: Arc<State>, origin: Arc<Origin>, steps: Option<Steps>) -> Self {
+    pub fn new(session: Arc<SessionState>, origin: Arc<Origin>, steps: Option<Steps>) -> Self {
         Self {
             session,
             span: tracing::info_span!("run", id = &*origin.publisher.id),
@@ -49,7 +49,7 @@ impl Callee {
     }
 
     /// A call as the host's code sees it.
-    pub fn call(&mut self, index: usize, entry: &Entry) -> Call {
+    pub fn call(&mut self, index: usize, entry: &CatalogEntry) -> Call {
         let tool = entry.tool.clone();
         let cancellation = if tool.is_stepped() {
             // The host's work goes on while the run is put away.
@@ -76,7 +76,7 @@ impl Callee {
         }
     }
 
-    pub fn ask_host(&mut self, index: usize, entry: &Entry, args: Value) {
+    pub fn ask_host(&mut self, index: usize, entry: &CatalogEntry, args: Value) {
         let call = self.call(index, entry);
         self.tell_host(Step::Approve { call, args });
     }
@@ -85,8 +85,8 @@ impl Callee {
     pub fn approve(
         &mut self,
         index: usize,
-        entry: &Arc<Entry>,
-        decision: Decision,
+        entry: &Arc<CatalogEntry>,
+        decision: ApprovalDecision,
     ) -> Option<Input> {
         if self.session.hooks.approvers.is_empty() {
             return Some(Input::Decided {
@@ -95,7 +95,7 @@ impl Callee {
             });
         }
         let (session, call, entry) = (self.session.clone(), self.call(index, entry), entry.clone());
-        self.start(index, Job::Approve, false, async move {
+        self.start(index, CallJob::Approve, false, async move {
             let decision = handlers::approve(&session, &entry, &call, decision).await;
             Input::Decided {
                 call: index,
@@ -107,7 +107,7 @@ impl Callee {
     pub fn dispatch(
         &mut self,
         index: usize,
-        entry: &Entry,
+        entry: &CatalogEntry,
         args: Value,
         view: &View,
         audience: Audience,
@@ -132,15 +132,20 @@ impl Callee {
         };
         self.start(
             index,
-            Job::Dispatch,
+            CallJob::Dispatch,
             entry.tool.traits().never_blocks,
             work.instrument(span),
         )
     }
 
-    pub fn review(&mut self, index: usize, entry: &Entry, response: Response) -> Option<Input> {
+    pub fn review(
+        &mut self,
+        index: usize,
+        entry: &CatalogEntry,
+        response: Response,
+    ) -> Option<Input> {
         let (session, call) = (self.session.clone(), self.call(index, entry));
-        self.start(index, Job::Review, false, async move {
+        self.start(index, CallJob::Review, false, async move {
             let response = handlers::review(&session, &call, response).await;
             Input::Reviewed {
                 call: index,
@@ -152,7 +157,7 @@ impl Callee {
     fn start(
         &mut self,
         call: usize,
-        job: Job,
+        job: CallJob,
         never_blocks: bool,
         work: impl Future<Output = Input> + Send + 'static,
     ) -> Option<Input> {

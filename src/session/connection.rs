@@ -17,7 +17,7 @@ use crate::worker::{Lease, Need, Pool};
 /// A run that has sent this many messages is not a short one.
 const SHORT_RUN_FRAMES: usize = 16;
 
-pub(super) struct Connection {
+pub(super) struct WorkerConnection {
     pool: Arc<Pool>,
     need: Need,
     leasing: Option<BoxFuture<'static, Result<Lease, Failure>>>,
@@ -33,7 +33,7 @@ pub(super) struct Connection {
     cpu_on_host: Duration,
 }
 
-impl Connection {
+impl WorkerConnection {
     /// `nested` says that a tool started the run.
     pub fn new(pool: Arc<Pool>, nested: bool, stepped: bool) -> Self {
         Self {

@@ -38,7 +38,7 @@ struct Registration<'a> {
 }
 
 /// A run that could be one that a handler spawned.
-pub(super) struct Suspect {
+pub(super) struct SpawnCandidate {
     task: Id,
     began: Instant,
     pub check_at: Instant,
@@ -90,7 +90,7 @@ impl Spawns {
     }
 }
 
-impl Suspect {
+impl SpawnCandidate {
     /// For a run that begins now, if it is on a task.
     pub fn on_this_task(began: Instant) -> Option<Self> {
         Some(Self {

@@ -14,18 +14,18 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::callee::Callee;
-use super::connection::Connection;
-use super::deadlock::Suspect;
+use super::connection::WorkerConnection;
+use super::deadlock::SpawnCandidate;
 use super::hosted::HostedMachine;
 use super::request::{Caller, First, Request};
 use super::steps::{Step, Steps};
-use super::{State, handlers};
+use super::{SessionState, handlers};
 use crate::call::Origin;
 use crate::event::Publisher;
 use crate::protocol::{self, FromWorker, ToWorker};
 use crate::record::Encoded;
 use crate::report::Report;
-use crate::run::{Action, Decision, Input, Machine, Parts, Setup};
+use crate::run::{Action, ApprovalDecision, Input, Machine, RunParts, Setup};
 
 /// How many messages or actions are handled before the run's other affairs get a turn.
 const BATCH: usize = 256;
@@ -34,13 +34,13 @@ const TIME_SLICE: Duration = Duration::from_micros(500);
 
 pub(super) struct Driver {
     hosted: HostedMachine,
-    session: Arc<State>,
-    worker: Connection,
+    session: Arc<SessionState>,
+    worker: WorkerConnection,
     pub callee: Callee,
     /// Any of these cancels the run.
     cancellations: Vec<CancellationToken>,
     sleep: Asleep,
-    suspect: Option<Suspect>,
+    spawn_candidate: Option<SpawnCandidate>,
     is_in_background: bool,
     /// `Runtime::shutdown` waits until this is dropped.
     tracked: Option<TaskTrackerToken>,
@@ -67,11 +67,15 @@ struct Asleep {
 }
 
 impl Driver {
-    pub fn start(session: &Arc<State>, request: Request, is_stepped: bool) -> (Box<Self>, Caller) {
+    pub fn start(
+        session: &Arc<SessionState>,
+        request: Request,
+        is_stepped: bool,
+    ) -> (Box<Self>, Caller) {
         let setup = session.setup(is_stepped);
         let only_check = request.only_check;
         let (mut caller, plan) = request.plan(session, &setup.view);
-        let mut parts = Parts::new(plan.start, &setup);
+        let mut parts = RunParts::new(plan.start, &setup);
         if only_check {
             parts.only_check();
         }
@@ -86,7 +90,12 @@ impl Driver {
         (driver, caller)
     }
 
-    pub fn new(session: &Arc<State>, setup: Setup, parts: Parts, caller: &mut Caller) -> Box<Self> {
+    pub fn new(
+        session: &Arc<SessionState>,
+        setup: Setup,
+        parts: RunParts,
+        caller: &mut Caller,
+    ) -> Box<Self> {
         let runtime = &session.runtime;
         let origin = Arc::new(Origin {
             publisher: Publisher {
@@ -108,8 +117,8 @@ impl Driver {
         let mut cancellations = std::mem::take(&mut caller.cancellations);
         cancellations.push(runtime.shutdown.clone());
         Box::new(Self {
-            suspect: Suspect::on_this_task(hosted.began()),
-            worker: Connection::new(session.pool.clone(), origin.outer.is_some(), is_stepped),
+            spawn_candidate: SpawnCandidate::on_this_task(hosted.began()),
+            worker: WorkerConnection::new(session.pool.clone(), origin.outer.is_some(), is_stepped),
             callee: Callee::new(
                 session.clone(),
                 origin,
@@ -176,7 +185,7 @@ impl Driver {
         self.callee.steps = None;
         self.cancellations = vec![self.session.runtime.shutdown.clone()];
         self.sleep = Asleep::default();
-        self.suspect = None;
+        self.spawn_candidate = None;
         self.callee.tasks.leave_executor();
         self.worker.leave_executor();
     }
@@ -309,7 +318,11 @@ impl Driver {
             .hosted
             .deadline()
             .into_iter()
-            .chain(self.suspect.as_ref().map(|suspect| suspect.check_at))
+            .chain(
+                self.spawn_candidate
+                    .as_ref()
+                    .map(|candidate| candidate.check_at),
+            )
             .min();
         self.sleep.alarm =
             deadline.map(|deadline| Box::pin(tokio::time::sleep_until(deadline.into())));
@@ -390,13 +403,13 @@ impl Driver {
         {
             self.input(Input::Timeout);
         }
-        if let Some(suspect) = self
-            .suspect
+        if let Some(spawn_candidate) = self
+            .spawn_candidate
             .as_mut()
-            .filter(|suspect| suspect.check_at <= now)
+            .filter(|candidate| candidate.check_at <= now)
         {
             let blocker = self.hosted.step(|machine, cx| machine.blocking_run(cx));
-            if let Err(failure) = suspect.check(&self.session.spawns, blocker.as_deref()) {
+            if let Err(failure) = spawn_candidate.check(&self.session.spawns, blocker.as_deref()) {
                 self.input(Input::Fail(failure));
             }
         }
@@ -468,7 +481,7 @@ impl Driver {
                 call,
                 args,
                 host: false,
-            } => result = callee.approve(call, entry(call), Decision::new(args)),
+            } => result = callee.approve(call, entry(call), ApprovalDecision::new(args)),
             Action::Ask {
                 call,
                 args,

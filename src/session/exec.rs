@@ -9,25 +9,25 @@ use futures::future::BoxFuture;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use super::attended::Attended;
+use super::attended::DriverGuard;
 use super::driver::Driver;
 use super::request::{self, Caller, Request};
-use super::{Session, State};
+use super::{Session, SessionState};
 use crate::call::{Approval, Call, call_index};
 use crate::checkpoint::Checkpoint;
 use crate::ending::Failure;
 use crate::report::Report;
-use crate::run::{Decision, Input, Parts};
+use crate::run::{ApprovalDecision, Input, RunParts};
 
 /// A top-level call. It starts when it is first polled, and always gives a [`Report`]. Dropping it
 /// cancels the run. If it is polled on a tokio runtime, that needs its time and I/O drivers on.
 #[must_use = "nothing runs until this is awaited"]
 pub struct Exec {
-    unstarted: Option<(Session, Request, Purpose)>,
+    unstarted: Option<(Session, Request, ExecPurpose)>,
     running: Option<BoxFuture<'static, Report>>,
 }
 
-pub(super) enum Purpose {
+pub(super) enum ExecPurpose {
     /// Whatever the request says.
     Answer,
     Wait(String),
@@ -35,7 +35,7 @@ pub(super) enum Purpose {
 }
 
 impl Exec {
-    pub(super) fn new(session: &Session, request: Request, purpose: Purpose) -> Self {
+    pub(super) fn new(session: &Session, request: Request, purpose: ExecPurpose) -> Self {
         Self {
             unstarted: Some((session.clone(), request, purpose)),
             running: None,
@@ -104,12 +104,12 @@ impl std::fmt::Debug for Exec {
     }
 }
 
-async fn answer(session: Session, mut request: Request, purpose: Purpose) -> Report {
+async fn answer(session: Session, mut request: Request, purpose: ExecPurpose) -> Report {
     let state = &session.state;
     let awaited = match &purpose {
-        Purpose::Answer => request.awaited_run(state.limits()),
-        Purpose::Wait(run) => Some((run.clone(), false)),
-        Purpose::Resume(..) => None,
+        ExecPurpose::Answer => request.awaited_run(state.limits()),
+        ExecPurpose::Wait(run) => Some((run.clone(), false)),
+        ExecPurpose::Resume(..) => None,
     };
     if let Some((run, terminate)) = awaited {
         match session.yielded.wait(&run, terminate, &request.caller).await {
@@ -117,7 +117,7 @@ async fn answer(session: Session, mut request: Request, purpose: Purpose) -> Rep
             None => request.refuse(request::unknown_run(&run)),
         }
     }
-    if let Purpose::Resume(checkpoint, decisions) = purpose {
+    if let ExecPurpose::Resume(checkpoint, decisions) = purpose {
         match resume(state, checkpoint, decisions, &mut request.caller) {
             Ok(driver) => return attend(&session, driver, request.caller).await,
             Err(why) => request.refuse(Failure::request(format!(
@@ -131,7 +131,7 @@ async fn answer(session: Session, mut request: Request, purpose: Purpose) -> Rep
 
 /// Drives a run until it ends or yields.
 async fn attend(session: &Session, driver: Box<Driver>, caller: Caller) -> Report {
-    let mut run = Attended::new(driver);
+    let mut run = DriverGuard::new(driver);
     run.attend(true);
     tokio::select! {
         biased;
@@ -161,7 +161,7 @@ async fn until_report(run: &mut Driver) {
 }
 
 fn resume(
-    session: &Arc<State>,
+    session: &Arc<SessionState>,
     checkpoint: Checkpoint,
     decisions: Vec<(String, Approval)>,
     caller: &mut Caller,
@@ -172,7 +172,7 @@ fn resume(
         .map(|call| call.id)
         .collect();
     let setup = session.setup(false);
-    let parts = Parts::restore(checkpoint.into_entries(), &setup)?;
+    let parts = RunParts::restore(checkpoint.into_entries(), &setup)?;
     caller.name = parts.name();
     caller.id = caller.id.take().or_else(|| parts.start.parent_id.clone());
     if let Some((stray, _)) = decisions.iter().find(|(id, _)| !pending.contains(id)) {
@@ -182,7 +182,7 @@ fn resume(
     // Of two decisions for one call, the last counts.
     for (id, approval) in std::collections::BTreeMap::from_iter(decisions) {
         if let Some(call) = call_index(driver.id(), &id) {
-            let decision = Decision::about(&driver.machine().calls()[call], approval);
+            let decision = ApprovalDecision::about(&driver.machine().calls()[call], approval);
             driver.input(Input::Decided { call, decision });
         }
     }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use futures::FutureExt;
 use serde_json::Value;
 
-use super::State;
+use super::SessionState;
 use crate::call::{Call, CallSummary, Origin};
-use crate::catalog::Entry;
+use crate::catalog::CatalogEntry;
 use crate::output::{Response, ToolError};
-use crate::run::Decision;
+use crate::run::ApprovalDecision;
 use crate::tool::Runner;
 
 tokio::task_local! {
@@ -39,24 +39,24 @@ pub(super) async fn guarded<T>(call: &Call, work: impl Future<Output = T>) -> Re
 
 /// Asks each hook in turn, until one refuses.
 pub(super) async fn approve(
-    session: &State,
-    entry: &Entry,
+    session: &SessionState,
+    entry: &CatalogEntry,
     call: &Call,
-    mut decision: Decision,
-) -> Decision {
+    mut decision: ApprovalDecision,
+) -> ApprovalDecision {
     for hook in &session.hooks.approvers {
         let Some(args) = decision.args().cloned() else {
             break;
         };
         match guarded(call, async { hook(call.clone(), args).await }).await {
             Ok(approval) => decision.apply(entry, approval),
-            Err(panic) => return Decision::refused(panic),
+            Err(panic) => return ApprovalDecision::refused(panic),
         }
     }
     decision
 }
 
-pub(super) async fn dispatch(session: &State, call: &Call, args: Value) -> Response {
+pub(super) async fn dispatch(session: &SessionState, call: &Call, args: Value) -> Response {
     let handled = guarded(call, async {
         match (call.tool.runner(), &session.runtime.settings.dispatcher) {
             (Runner::Handler(handler), _) => handler(args, call.clone()).await,
@@ -69,7 +69,11 @@ pub(super) async fn dispatch(session: &State, call: &Call, args: Value) -> Respo
     session.spawns.watch(call, handled).await?
 }
 
-pub(super) async fn review(session: &State, call: &Call, mut response: Response) -> Response {
+pub(super) async fn review(
+    session: &SessionState,
+    call: &Call,
+    mut response: Response,
+) -> Response {
     let reviewed = guarded(call, async {
         for hook in &session.hooks.reviewers {
             response = hook(call.clone(), response).await;
@@ -86,7 +90,7 @@ pub(super) async fn review(session: &State, call: &Call, mut response: Response)
     reviewed.await.map_err(ToolError::with_unknown_outcome)?
 }
 
-pub(super) fn tell_undelivered(session: &State, call: &CallSummary) {
+pub(super) fn tell_undelivered(session: &SessionState, call: &CallSummary) {
     if let Some(hook) = &session.hooks.undelivered {
         heedless(|| hook(call));
     }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use futures::task::AtomicWaker;
 
-use super::State;
+use super::SessionState;
 use crate::call::Origin;
-use crate::run::{Context, Machine, Parts, Setup};
+use crate::run::{Context, Machine, RunParts, Setup};
 use crate::scheduler::Scheduler;
 
 pub(super) struct HostedMachine {
@@ -20,7 +20,7 @@ pub(super) struct HostedMachine {
 
 /// What a [`Context`] is made from.
 struct Host {
-    session: Arc<State>,
+    session: Arc<SessionState>,
     origin: Arc<Origin>,
     /// A run inside one of its session's own calls has that call's place, and an order of its own.
     own_order: Option<Scheduler>,
@@ -63,7 +63,12 @@ impl Host {
 }
 
 impl HostedMachine {
-    pub fn new(session: Arc<State>, origin: Arc<Origin>, setup: Setup, parts: Parts) -> Self {
+    pub fn new(
+        session: Arc<SessionState>,
+        origin: Arc<Origin>,
+        setup: Setup,
+        parts: RunParts,
+    ) -> Self {
         let is_inside = origin
             .outer
             .as_ref()

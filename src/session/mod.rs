@@ -29,14 +29,14 @@ use serde_json::{Map, Value};
 use self::builder::Hooks;
 pub use self::builder::SessionBuilder;
 pub use self::exec::Exec;
-use self::exec::Purpose;
+use self::exec::ExecPurpose;
 use self::own_tools::OwnTools;
 pub use self::request::Request;
 pub use self::runtime::{Ranker, Runtime, RuntimeBuilder};
 pub use self::stepping::Run;
 pub use self::steps::Step;
 use crate::call::{Approval, Call};
-use crate::catalog::{EXEC, Offer, Scope, View, WAIT};
+use crate::catalog::{EXEC, Offer, ToolScope, View, WAIT};
 use crate::checkpoint::{Checkpoint, JournalEntry};
 use crate::definition::Definition;
 use crate::ending::{Ending, Failure, FailureKind};
@@ -53,15 +53,15 @@ use crate::worker::Pool;
 /// Clones share the session. Dropping the last one cancels the runs that have yielded.
 #[derive(Clone)]
 pub struct Session {
-    state: Arc<State>,
+    state: Arc<SessionState>,
     /// Apart from the state, which the runs themselves keep alive.
     yielded: Arc<yielded::Yielded>,
 }
 
-struct State {
-    runtime: Arc<runtime::Shared>,
+struct SessionState {
+    runtime: Arc<runtime::RuntimeState>,
     pool: Arc<Pool>,
-    scope: Scope,
+    scope: ToolScope,
     hooks: Hooks,
     own_tools: Mutex<OwnTools>,
     /// Held while the host changes those, which runs need not wait for.
@@ -79,7 +79,7 @@ struct SharedByRuns {
     archive: Archive,
 }
 
-impl State {
+impl SessionState {
     fn limits(&self) -> &Limits {
         &self.runtime.settings.limits
     }
@@ -111,7 +111,7 @@ impl State {
 
 impl Session {
     fn new(setup: SessionBuilder) -> Self {
-        let state = State {
+        let state = SessionState {
             runtime: setup.runtime,
             pool: setup.pool,
             scope: setup.scope,
@@ -157,7 +157,7 @@ impl Session {
 
     /// Runs a request.
     pub fn run(&self, request: Request) -> Exec {
-        Exec::new(self, request, Purpose::Answer)
+        Exec::new(self, request, ExecPurpose::Answer)
     }
 
     /// The mistakes that would stop a script before its first write, or its syntax error. Nothing
@@ -185,7 +185,7 @@ impl Session {
         Exec::new(
             self,
             Request::call(WAIT, Value::Null),
-            Purpose::Wait(run_id.into()),
+            ExecPurpose::Wait(run_id.into()),
         )
     }
 
@@ -196,7 +196,7 @@ impl Session {
         checkpoint: Checkpoint,
         decisions: impl IntoIterator<Item = (String, Approval)>,
     ) -> Exec {
-        let purpose = Purpose::Resume(checkpoint, decisions.into_iter().collect());
+        let purpose = ExecPurpose::Resume(checkpoint, decisions.into_iter().collect());
         Exec::new(self, Request::call(EXEC, Value::Null), purpose)
     }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::runtime::Settings;
-use crate::catalog::{Catalog, Scope};
+use super::runtime::RuntimeSettings;
+use crate::catalog::{Catalog, ToolScope};
 use crate::error::Error;
 use crate::tool::Tool;
 
@@ -18,7 +18,7 @@ pub(super) struct OwnTools {
 }
 
 impl OwnTools {
-    pub fn add(&mut self, settings: &Settings, tool: Tool) -> Result<(), Error> {
+    pub fn add(&mut self, settings: &RuntimeSettings, tool: Tool) -> Result<(), Error> {
         settings.check(&tool)?;
         if self.own.iter().any(|own| own.name() == tool.name()) {
             return Err(Error::name_taken(&tool));
@@ -29,7 +29,7 @@ impl OwnTools {
 
     pub fn update(
         &mut self,
-        settings: &Settings,
+        settings: &RuntimeSettings,
         change: impl FnOnce(&mut Vec<Tool>),
     ) -> Result<(), Error> {
         let mut own = self.own.clone();
@@ -57,7 +57,7 @@ impl OwnTools {
     }
 
     /// What to lay over `runtime` for a session with this scope, if anything.
-    pub fn catalog(&mut self, runtime: &Catalog, scope: &Scope) -> Option<Arc<Catalog>> {
+    pub fn catalog(&mut self, runtime: &Catalog, scope: &ToolScope) -> Option<Arc<Catalog>> {
         if self.own.is_empty() && self.inherited.is_empty() {
             return None;
         }

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use super::{State, handlers};
+use super::{SessionState, handlers};
 use crate::call::{Call, Origin};
-use crate::catalog::{EXEC, Entry, View, WAIT, own_args, portable};
-use crate::checkpoint::format2::{Script, Start, VERSION};
+use crate::catalog::{CatalogEntry, EXEC, View, WAIT, own_args, portable};
+use crate::checkpoint::format2::{RunStart, ScriptSource, VERSION};
 use crate::clip;
 use crate::ending::Failure;
 use crate::json_size::nests_deeper;
@@ -60,15 +60,15 @@ impl Caller {
 }
 
 /// A request that has been checked.
-pub(super) struct Plan {
-    pub start: Start,
+pub(super) struct RunPlan {
+    pub start: RunStart,
     pub first: First,
 }
 
 /// What a new run does first.
 pub(super) enum First {
     RunScript,
-    CallTool(Arc<Entry>, String),
+    CallTool(Arc<CatalogEntry>, String),
     Fail(Failure),
 }
 
@@ -189,14 +189,14 @@ impl Request {
         self.refusal = Some(failure);
     }
 
-    pub(super) fn plan(mut self, session: &State, view: &View) -> (Caller, Plan) {
+    pub(super) fn plan(mut self, session: &SessionState, view: &View) -> (Caller, RunPlan) {
         let mut random = [0; 42];
         let drawn = getrandom::fill(&mut random);
         let (seed, id) = random.split_at(32);
         let id = id
             .iter()
             .fold(0u128, |id, &byte| id << 8 | u128::from(byte));
-        let mut start = Start {
+        let mut start = RunStart {
             version: VERSION,
             engine: protocol::fingerprint().into(),
             id: format!("{id:020x}").into(),
@@ -216,7 +216,7 @@ impl Request {
         };
         (
             self.caller,
-            Plan {
+            RunPlan {
                 start,
                 first: first.unwrap_or_else(First::Fail),
             },
@@ -225,9 +225,9 @@ impl Request {
 
     fn check(
         &mut self,
-        start: &mut Start,
+        start: &mut RunStart,
         random: &[u8],
-        session: &State,
+        session: &SessionState,
         view: &View,
     ) -> Result<First, Failure> {
         if let Some(refusal) = self.refusal.take() {
@@ -296,7 +296,7 @@ impl Request {
             Some(chosen) => seed[..16].copy_from_slice(&chosen.to_le_bytes()),
             None => seed.copy_from_slice(random),
         }
-        start.script = Some(Script {
+        start.script = Some(ScriptSource {
             source: args.source.into(),
             inputs: inputs.into(),
             seed,

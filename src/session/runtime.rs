@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 use super::background::Background;
 use super::{Session, SessionBuilder};
 use crate::call::Dispatcher;
-use crate::catalog::{self, Catalog, Embedder, Embeddings, Notes, Scope, TOOL_SEARCH, View};
+use crate::catalog::{self, Catalog, Embedder, Embeddings, Notes, TOOL_SEARCH, ToolScope, View};
 use crate::error::Error;
 use crate::limits::Limits;
 use crate::output::ToolError;
@@ -48,9 +48,9 @@ where
 
 /// The tools, the limits and the workers. Make one for a process. Clones share it.
 #[derive(Clone)]
-pub struct Runtime(pub(super) Arc<Shared>);
+pub struct Runtime(pub(super) Arc<RuntimeState>);
 
-pub(super) struct Shared {
+pub(super) struct RuntimeState {
     pub catalog: RwLock<Arc<Catalog>>,
     /// Held while a new catalogue is built, which runs need not wait for.
     updating: Mutex<()>,
@@ -58,21 +58,21 @@ pub(super) struct Shared {
     /// Those of the sessions that have workers of their own.
     other_pools: Mutex<Vec<Weak<Pool>>>,
     isolation: Isolation,
-    pub settings: Settings,
+    pub settings: RuntimeSettings,
     pub background: Background,
     pub shutdown: CancellationToken,
     /// The runs that are not finished.
     pub runs: TaskTracker,
 }
 
-impl Shared {
+impl RuntimeState {
     fn start_embedding(&self) {
         if let Some(embeddings) = &self.settings.embeddings
             && !self.settings.without_search
         {
             let view = View {
                 catalog: self.catalog.read().clone(),
-                scope: Scope::default(),
+                scope: ToolScope::default(),
                 own: None,
             };
             drop(embeddings.prepare(view, &self.background.handle()));
@@ -89,7 +89,7 @@ impl Shared {
 }
 
 #[derive(Default)]
-pub(super) struct Settings {
+pub(super) struct RuntimeSettings {
     pub limits: Arc<Limits>,
     pub dispatcher: Option<Box<dyn Dispatcher>>,
     pub ranker: Option<Box<dyn Ranker>>,
@@ -98,7 +98,7 @@ pub(super) struct Settings {
     without_search: bool,
 }
 
-impl Settings {
+impl RuntimeSettings {
     pub fn check(&self, tool: &Tool) -> Result<(), Error> {
         let unserved = matches!(tool.runner(), Runner::Dispatcher) && self.dispatcher.is_none();
         let fault = catalog::fault(tool)
@@ -128,7 +128,7 @@ impl Settings {
 pub struct RuntimeBuilder {
     tools: Vec<Tool>,
     isolation: Isolation,
-    settings: Settings,
+    settings: RuntimeSettings,
 }
 
 impl RuntimeBuilder {
@@ -195,7 +195,7 @@ impl RuntimeBuilder {
         settings.limits.check()?;
         let pool = Pool::new(isolation.clone(), &settings.limits)?;
         let catalog = RwLock::new(settings.catalog(tools, None)?);
-        let shared = Shared {
+        let shared = RuntimeState {
             catalog,
             updating: Mutex::default(),
             pool,

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Ranker, State, handlers};
+use super::{Ranker, SessionState, handlers};
 use crate::call::Call;
-use crate::catalog::{Entry, Found, SearchRequest, View};
+use crate::catalog::{CatalogEntry, Found, SearchRequest, View};
 use crate::output::{Output, Response};
 use crate::run::Audience;
 
 pub(super) async fn answer(
-    session: &State,
+    session: &SessionState,
     view: &View,
     call: &Call,
     args: Value,
@@ -29,7 +29,7 @@ pub(super) async fn answer(
     })
 }
 
-async fn find(session: &State, view: &View, request: SearchRequest<'_>) -> Found {
+async fn find(session: &SessionState, view: &View, request: SearchRequest<'_>) -> Found {
     if let Some(names) = request.selection() {
         return view.select(names);
     }
@@ -62,8 +62,8 @@ async fn reorder(
     ranker: &dyn Ranker,
     view: &View,
     query: &str,
-    hits: Vec<Arc<Entry>>,
-) -> Vec<Arc<Entry>> {
+    hits: Vec<Arc<CatalogEntry>>,
+) -> Vec<Arc<CatalogEntry>> {
     let candidates = hits
         .iter()
         .chain(view.findable())

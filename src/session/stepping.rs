@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::State;
-use super::attended::Attended;
+use super::SessionState;
+use super::attended::DriverGuard;
 use super::driver::Driver;
 use super::request::{Caller, Request};
 use super::steps::{Step, Steps, timer_number};
@@ -13,7 +13,7 @@ use crate::checkpoint::JournalEntry;
 use crate::error::Error;
 use crate::output::{Output, ToolError};
 use crate::report::Report;
-use crate::run::{Awaited, Decision, Input, Parts};
+use crate::run::{ApprovalDecision, AwaitedInput, Input, RunParts};
 
 /// A run whose host takes its calls and gives their results. It works on any executor.
 ///
@@ -46,24 +46,24 @@ use crate::run::{Awaited, Decision, Input, Parts};
 /// ```
 #[must_use = "nothing runs until this is stepped"]
 pub struct Run {
-    driver: Attended,
+    driver: DriverGuard,
     caller: Caller,
     report: Option<Box<Report>>,
 }
 
 impl Run {
-    pub(super) fn start(session: &Arc<State>, request: Request) -> Self {
+    pub(super) fn start(session: &Arc<SessionState>, request: Request) -> Self {
         let (driver, caller) = Driver::start(session, request, true);
         Self::new(driver, caller)
     }
 
     pub(super) fn restore(
-        session: &Arc<State>,
+        session: &Arc<SessionState>,
         entries: Vec<JournalEntry>,
         within: Option<&Call>,
     ) -> Result<Self, Error> {
         let setup = session.setup(true);
-        let parts = Parts::restore(entries, &setup).map_err(Error::Journal)?;
+        let parts = RunParts::restore(entries, &setup).map_err(Error::Journal)?;
         let mut caller = Caller {
             name: parts.name(),
             id: parts.start.parent_id.clone(),
@@ -85,7 +85,7 @@ impl Run {
     fn new(mut driver: Box<Driver>, caller: Caller) -> Self {
         driver.attend(false);
         Self {
-            driver: Attended::new(driver),
+            driver: DriverGuard::new(driver),
             caller,
             report: None,
         }
@@ -159,14 +159,15 @@ impl Run {
             .as_mut()
             .is_some_and(|steps| steps.note_decision(call));
         let row = &self.driver.machine().calls()[call];
-        let decision = Decision::about(row, approval);
+        let decision = ApprovalDecision::about(row, approval);
         let (entry, awaited) = (row.entry().clone(), row.awaited());
         let decided = if was_asked {
             // This is no poll, so a hook has no executor here.
             self.driver.callee.tasks.leave_executor();
             self.driver.callee.approve(call, &entry, decision)
         } else {
-            (awaited == Some(Awaited::LaterApproval)).then_some(Input::Decided { call, decision })
+            (awaited == Some(AwaitedInput::LaterApproval))
+                .then_some(Input::Decided { call, decision })
         };
         if let Some(input) = decided {
             self.driver.input(input);
@@ -225,8 +226,10 @@ impl Run {
                 let entry = row.entry().clone();
                 let call = self.driver.callee.call(index, &entry);
                 steps.push(match awaited {
-                    Awaited::Result => Step::Call { call, args },
-                    Awaited::Approval | Awaited::LaterApproval => Step::Approve { call, args },
+                    AwaitedInput::Result => Step::Call { call, args },
+                    AwaitedInput::Approval | AwaitedInput::LaterApproval => {
+                        Step::Approve { call, args }
+                    }
                 });
             }
         }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::call::{Call, call_id};
 use crate::report::Report;
-use crate::run::{Awaited, Machine};
+use crate::run::{AwaitedInput, Machine};
 
 /// What stands between a run's id and a timer's number in the timer's id.
 const TIMER_MARK: &str = ".t";
@@ -95,8 +95,8 @@ impl Steps {
         };
         Self {
             next: VecDeque::new(),
-            running: awaiting(Awaited::Result),
-            asked: awaiting(Awaited::Approval),
+            running: awaiting(AwaitedInput::Result),
+            asked: awaiting(AwaitedInput::Approval),
             is_known_idle: false,
         }
     }

@@ -9,17 +9,17 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 
 use crate::output::ToolError;
-use crate::run::{Decision, Input};
+use crate::run::{ApprovalDecision, Input};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Job {
+pub(super) enum CallJob {
     Approve,
     Dispatch,
     Review,
 }
 
 /// A call's index, and what is being done for it.
-type Key = (usize, Job);
+type TaskKey = (usize, CallJob);
 
 /// Where the run is driven, in relation to the executor of its tasks.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -33,8 +33,8 @@ enum Placement {
 
 #[derive(Default)]
 pub(super) struct Tasks {
-    set: JoinSet<(Key, Input)>,
-    running: BTreeMap<Key, AbortHandle>,
+    set: JoinSet<(TaskKey, Input)>,
+    running: BTreeMap<TaskKey, AbortHandle>,
     executor: Option<Handle>,
     placement: Placement,
     /// A task has been spawned since this was last taken.
@@ -86,7 +86,7 @@ impl Tasks {
     pub fn start(
         &mut self,
         call: usize,
-        job: Job,
+        job: CallJob,
         never_blocks: bool,
         mut work: BoxFuture<'static, Input>,
     ) -> Option<Input> {
@@ -108,7 +108,7 @@ impl Tasks {
     }
 
     pub fn abort(&mut self, call: usize) {
-        let of_call = (call, Job::Approve)..=(call, Job::Review);
+        let of_call = (call, CallJob::Approve)..=(call, CallJob::Review);
         for (_, task) in self.running.extract_if(of_call, |_, _| true) {
             task.abort();
         }
@@ -134,7 +134,7 @@ impl Tasks {
     }
 
     /// `None` for a task that was aborted here.
-    fn take_in(&mut self, joined: Result<(Key, Input), JoinError>) -> Option<Input> {
+    fn take_in(&mut self, joined: Result<(TaskKey, Input), JoinError>) -> Option<Input> {
         let error = match joined {
             Ok((key, input)) => return self.running.remove(&key).map(|_| input),
             Err(error) => error,
@@ -147,15 +147,15 @@ impl Tasks {
         let error =
             ToolError::from("its task was dropped, since the host's tokio runtime has shut down");
         Some(match job {
-            Job::Approve => Input::Decided {
+            CallJob::Approve => Input::Decided {
                 call,
-                decision: Decision::refused(error),
+                decision: ApprovalDecision::refused(error),
             },
-            Job::Dispatch => Input::Returned {
+            CallJob::Dispatch => Input::Returned {
                 call,
                 response: Err(error.with_unknown_outcome()),
             },
-            Job::Review => Input::Reviewed {
+            CallJob::Review => Input::Reviewed {
                 call,
                 response: Err(error.with_unknown_outcome()),
             },

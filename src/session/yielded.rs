@@ -20,18 +20,18 @@ const KEPT: usize = 64;
 
 /// Dropping it cancels the runs.
 #[derive(Default)]
-pub(super) struct Yielded(Mutex<VecDeque<Arc<Parked>>>);
+pub(super) struct Yielded(Mutex<VecDeque<Arc<YieldedRun>>>);
 
-struct Parked {
+struct YieldedRun {
     id: Arc<str>,
     driver: Mutex<Box<Driver>>,
     has_report: Notify,
 }
 
 /// A `wait` that is open.
-struct Attendance<'a>(&'a Parked);
+struct OpenWait<'a>(&'a YieldedRun);
 
-impl Parked {
+impl YieldedRun {
     /// Changes the run from outside the task that drives it.
     fn change<T>(&self, change: impl FnOnce(&mut Driver) -> T) -> T {
         let mut driver = self.driver.lock();
@@ -48,7 +48,7 @@ impl Parked {
     }
 }
 
-impl Drop for Attendance<'_> {
+impl Drop for OpenWait<'_> {
     fn drop(&mut self) {
         self.0
             .change(|driver| driver.machine_mut().stop_attending());
@@ -72,24 +72,24 @@ impl Yielded {
         true
     }
 
-    fn forget(&self, parked: &Arc<Parked>) {
-        self.0.lock().retain(|run| !Arc::ptr_eq(run, parked));
+    fn forget(&self, yielded: &Arc<YieldedRun>) {
+        self.0.lock().retain(|run| !Arc::ptr_eq(run, yielded));
     }
 
     pub fn park(&self, mut driver: Box<Driver>) {
         driver.move_to_background();
         let background = driver.background();
-        let parked = Arc::new(Parked {
+        let yielded = Arc::new(YieldedRun {
             id: driver.id().clone(),
             driver: Mutex::new(driver),
             has_report: Notify::new(),
         });
-        self.0.lock().push_back(parked.clone());
+        self.0.lock().push_back(yielded.clone());
         background.spawn(std::future::poll_fn(move |cx| {
-            let mut driver = parked.driver.lock();
+            let mut driver = yielded.driver.lock();
             let poll = driver.poll_until(cx, |run| run.machine().is_finished());
             if driver.machine().has_report() {
-                parked.has_report.notify_waiters();
+                yielded.has_report.notify_waiters();
             }
             poll
         }));
@@ -98,11 +98,11 @@ impl Yielded {
     /// The run's next report, unless there is no such run. The report is taken in the same poll
     /// that returns it, so dropping this future loses nothing.
     pub async fn wait(&self, id: &str, terminate: bool, caller: &Caller) -> Option<Report> {
-        let parked = self.0.lock().iter().rfind(|run| *run.id == *id)?.clone();
-        parked.change(|driver| driver.attend(true));
-        let _attendance = Attendance(&parked);
+        let yielded = self.0.lock().iter().rfind(|run| *run.id == *id)?.clone();
+        yielded.change(|driver| driver.attend(true));
+        let _open_wait = OpenWait(&yielded);
         if terminate {
-            parked.cancel(Input::Stop);
+            yielded.cancel(Input::Stop);
         }
         let mut cancellations: FuturesUnordered<_> = caller
             .cancellations
@@ -111,21 +111,21 @@ impl Yielded {
             .collect();
         let mut wants_yield = std::pin::pin!(caller.wants_yield().fuse());
         loop {
-            let has_report = parked.has_report.notified();
-            let report = parked.change(|driver| {
+            let has_report = yielded.has_report.notified();
+            let report = yielded.change(|driver| {
                 driver.perform_all();
                 driver.machine().has_report().then(|| driver.report(caller))
             });
             if let Some(report) = report {
                 if *report.ending() != Ending::Yielded {
-                    self.forget(&parked);
+                    self.forget(&yielded);
                 }
                 return Some(report);
             }
             tokio::select! {
                 () = has_report => {}
-                () = &mut wants_yield => parked.change(|driver| driver.machine_mut().insist_on_yield()),
-                Some(()) = cancellations.next() => parked.cancel(Input::Cancel),
+                () = &mut wants_yield => yielded.change(|driver| driver.machine_mut().insist_on_yield()),
+                Some(()) = cancellations.next() => yielded.cancel(Input::Cancel),
             }
         }
     }

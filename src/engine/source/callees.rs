@@ -22,12 +22,12 @@ pub(super) struct CallSite {
     last_argument: Range<usize>,
     /// The function that it is in.
     function: Option<NodeId>,
-    root: Root,
+    root: CalleeRoot,
 }
 
 /// What the callee starts with.
 #[derive(PartialEq)]
-enum Root {
+enum CalleeRoot {
     Global,
     /// The callee is a function that the script declares.
     Function,
@@ -63,20 +63,20 @@ pub(super) fn call_sites(semantic: &Semantic, shift: usize) -> Vec<CallSite> {
     sites
 }
 
-fn root(callee: &Expression, semantic: &Semantic) -> Root {
+fn root(callee: &Expression, semantic: &Semantic) -> CalleeRoot {
     let mut first = callee;
     while let Expression::StaticMemberExpression(member) = first {
         first = &member.object;
     }
     let Expression::Identifier(name) = first else {
-        return Root::Other;
+        return CalleeRoot::Other;
     };
     let Some(symbol) = semantic
         .scoping()
         .get_reference(name.reference_id())
         .symbol_id()
     else {
-        return Root::Global;
+        return CalleeRoot::Global;
     };
     let is_function = match semantic.symbol_declaration(symbol).kind() {
         AstKind::Function(_) | AstKind::Class(_) => true,
@@ -86,9 +86,9 @@ fn root(callee: &Expression, semantic: &Semantic) -> Root {
         _ => false,
     };
     if is_function && std::ptr::eq(first, callee) && !semantic.scoping().symbol_is_mutated(symbol) {
-        return Root::Function;
+        return CalleeRoot::Function;
     }
-    Root::Other
+    CalleeRoot::Other
 }
 
 /// The callees that an error at `offset` can be about, joined with "or". `is_function` judges a path
@@ -113,7 +113,9 @@ pub(super) fn suspects(
             .lines()
             .map(str::trim)
             .join("");
-        if site.root == Root::Other || (site.root == Root::Global && !is_function(&callee)) {
+        if site.root == CalleeRoot::Other
+            || (site.root == CalleeRoot::Global && !is_function(&callee))
+        {
             names.push(clip::middle(&callee, CALLEE_CHARS).into_owned());
         }
     }

@@ -18,7 +18,7 @@ const CONSTANT_DEPTH: usize = 4;
 
 /// What is asked about a node.
 #[derive(Clone, Copy)]
-enum Question {
+enum FlowQuery {
     /// It throws.
     Throws,
     /// Its value is a promise that rejects, or an array with one.
@@ -63,16 +63,16 @@ impl<'s, 'a> Flow<'s, 'a> {
 
     /// Whether `node` can be reached, and nothing would catch what it throws.
     pub fn throw_escapes(&mut self, node: NodeId) -> bool {
-        self.escapes(node, Question::Throws)
+        self.escapes(node, FlowQuery::Throws)
     }
 
     /// Whether nothing would handle the rejection of the promise that `node` gives.
     pub fn rejection_escapes(&mut self, node: NodeId) -> bool {
         self.throw_escapes(node)
-            && (!self.survey.has_guards || self.escapes(node, Question::Rejects))
+            && (!self.survey.has_guards || self.escapes(node, FlowQuery::Rejects))
     }
 
-    fn escapes(&mut self, node: NodeId, question: Question) -> bool {
+    fn escapes(&mut self, node: NodeId, question: FlowQuery) -> bool {
         let slot = &mut self.answers[node.index()][question as usize];
         if let Some(answer) = *slot {
             return answer;
@@ -80,9 +80,9 @@ impl<'s, 'a> Flow<'s, 'a> {
         // A function that calls itself is no reason for it to be called.
         *slot = Some(false);
         let answer = stacker::maybe_grow(64 << 10, 1 << 20, || match question {
-            Question::Throws => self.follow_throw(node),
-            Question::Rejects => self.follow_promise(node),
-            Question::CallThrows | Question::CallRejects => self.follow_function(node, question),
+            FlowQuery::Throws => self.follow_throw(node),
+            FlowQuery::Rejects => self.follow_promise(node),
+            FlowQuery::CallThrows | FlowQuery::CallRejects => self.follow_function(node, question),
         });
         self.answers[node.index()][question as usize] = Some(answer);
         answer
@@ -94,7 +94,7 @@ impl<'s, 'a> Flow<'s, 'a> {
             AstKind::Program(_) => return true,
             AstKind::Function(_) | AstKind::ArrowFunctionExpression(_) => {
                 let is_parameter = matches!(self.nodes.kind(node), AstKind::FormalParameters(_));
-                return !is_parameter && self.leaves_function(parent, Question::CallThrows);
+                return !is_parameter && self.leaves_function(parent, FlowQuery::CallThrows);
             }
             AstKind::TryStatement(statement)
                 if statement.block.span == span && may_handle(statement) =>
@@ -201,20 +201,20 @@ impl<'s, 'a> Flow<'s, 'a> {
     }
 
     /// For an error that leaves `function`, by a throw or in the promise that it returns.
-    fn leaves_function(&mut self, function: NodeId, question: Question) -> bool {
+    fn leaves_function(&mut self, function: NodeId, question: FlowQuery) -> bool {
         match self.nodes.kind(function) {
             AstKind::Function(declared) if declared.generator => false,
             AstKind::Function(declared) if declared.r#async => {
-                self.escapes(function, Question::CallRejects)
+                self.escapes(function, FlowQuery::CallRejects)
             }
             AstKind::ArrowFunctionExpression(arrow) if arrow.r#async => {
-                self.escapes(function, Question::CallRejects)
+                self.escapes(function, FlowQuery::CallRejects)
             }
             _ => self.escapes(function, question),
         }
     }
 
-    fn follow_function(&mut self, node: NodeId, question: Question) -> bool {
+    fn follow_function(&mut self, node: NodeId, question: FlowQuery) -> bool {
         let (parent, span) = (self.nodes.parent_id(node), self.nodes.kind(node).span());
         if span == self.top.wrapper || Some(span) == self.top.lone_function {
             return true;
@@ -243,7 +243,7 @@ impl<'s, 'a> Flow<'s, 'a> {
                 if call.callee.span() == span || self.is_built_in(call, &ITERATORS) =>
             {
                 match question {
-                    Question::CallThrows => self.throw_escapes(parent),
+                    FlowQuery::CallThrows => self.throw_escapes(parent),
                     _ => self.rejection_escapes(parent),
                 }
             }
@@ -264,7 +264,7 @@ impl<'s, 'a> Flow<'s, 'a> {
     }
 
     /// For a function with a name.
-    fn follow_calls(&mut self, symbol: Option<SymbolId>, question: Question) -> bool {
+    fn follow_calls(&mut self, symbol: Option<SymbolId>, question: FlowQuery) -> bool {
         let Some(uses) = self.uses(symbol) else {
             return false;
         };
@@ -294,23 +294,23 @@ impl<'s, 'a> Flow<'s, 'a> {
             AstKind::AwaitExpression(_) => true,
             AstKind::ParenthesizedExpression(_)
             | AstKind::ArrayExpression(_)
-            | AstKind::SpreadElement(_) => self.escapes(parent, Question::Rejects),
+            | AstKind::SpreadElement(_) => self.escapes(parent, FlowQuery::Rejects),
             AstKind::CallExpression(call)
                 if call.callee.is_specific_member_access("Promise", "all") =>
             {
-                self.escapes(parent, Question::Rejects)
+                self.escapes(parent, FlowQuery::Rejects)
             }
             AstKind::StaticMemberExpression(_) => match self.nodes.parent_kind(parent) {
                 AstKind::CallExpression(call)
                     if call.arguments.len() == 1
                         && self.is_built_in(call, &["then", "finally"]) =>
                 {
-                    self.escapes(self.nodes.parent_id(parent), Question::Rejects)
+                    self.escapes(self.nodes.parent_id(parent), FlowQuery::Rejects)
                 }
                 _ => false,
             },
             AstKind::ArrowFunctionExpression(_) => {
-                self.leaves_function(parent, Question::CallRejects)
+                self.leaves_function(parent, FlowQuery::CallRejects)
             }
             AstKind::ExpressionStatement(_) => true,
             AstKind::ReturnStatement(_) => {
@@ -319,7 +319,7 @@ impl<'s, 'a> Flow<'s, 'a> {
                     .ancestor_ids(parent)
                     .find(|&id| self.nodes.kind(id).is_function_like());
                 function
-                    .is_some_and(|function| self.leaves_function(function, Question::CallRejects))
+                    .is_some_and(|function| self.leaves_function(function, FlowQuery::CallRejects))
             }
             AstKind::VariableDeclarator(variable) => {
                 let uses = self.uses(
