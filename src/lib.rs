@@ -51,8 +51,10 @@ mod ending;
 mod engine;
 mod error;
 mod event;
+mod fence;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod integer;
 mod json;
 mod json_size;
 mod limits;
@@ -62,6 +64,7 @@ mod mcp_result;
 mod media;
 mod millis;
 mod output;
+mod pattern;
 mod printable;
 mod protocol;
 #[cfg(feature = "qwen")]

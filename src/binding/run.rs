@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::hooks::{Inbox, Questions};
-use super::{Bell, Result, from_json, message, to_json};
+use super::notifier::Notifier;
+use super::{Result, from_json, message, to_json};
 use crate::{Approval, Media, ModelOverride, Output, Report, Step};
 
 /// A call to make, or one that an approval hook is asked about.
@@ -62,20 +63,20 @@ pub struct Awaited {
 
 /// What a result asks of the host.
 #[derive(Deserialize)]
-struct Wishes {
+struct ResultOptions {
     media: Vec<Media>,
     terminate_turn: bool,
     /// The empty string asks for the default model.
     model_override: Option<String>,
 }
 
-pub fn with_wishes(output: Output, wishes: &str) -> Result<Output> {
-    let wishes: Wishes = from_json(wishes)?;
-    let mut output = wishes.media.into_iter().fold(output, Output::attach);
-    if wishes.terminate_turn {
+pub fn with_wishes(output: Output, json: &str) -> Result<Output> {
+    let options: ResultOptions = from_json(json)?;
+    let mut output = options.media.into_iter().fold(output, Output::attach);
+    if options.terminate_turn {
         output = output.terminate_turn();
     }
-    Ok(match wishes.model_override {
+    Ok(match options.model_override {
         None => output,
         Some(model) if model.is_empty() => output.override_model(ModelOverride::Cleared),
         Some(model) => output.override_model(ModelOverride::Set(model)),
@@ -87,12 +88,12 @@ pub struct Run {
     inbox: Inbox,
     /// A step that came before it was asked for.
     early: Option<Step>,
-    pub bell: Bell,
+    pub bell: Notifier,
 }
 
 impl Run {
     pub(super) fn new(run: crate::Run, questions: &Questions) -> Result<Self> {
-        let bell = Bell::default();
+        let bell = Notifier::default();
         let inbox = questions.open(run.id(), bell.waker());
         let inbox =
             inbox.ok_or_else(|| format!("the run {} is being resumed already", run.id()))?;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::{AbortHandle, JoinHandle};
 
-use super::{Entry, View};
+use super::{CatalogEntry, View};
 use crate::clip;
 use crate::output::ToolError;
 use crate::tool::Tool;
@@ -182,7 +182,7 @@ impl Embeddings {
         self: &Arc<Self>,
         view: &View,
         query: &str,
-        candidates: &[&Arc<Entry>],
+        candidates: &[&Arc<CatalogEntry>],
         background: &Handle,
     ) -> Option<Vector> {
         let are_embedded = || {
@@ -203,12 +203,11 @@ impl Embeddings {
         let (embeddings, deadline) = (self.clone(), tokio::time::Instant::now() + SEARCH_WAITS);
         let asking =
             background.spawn(async move { embeddings.embed(vec![text], SEARCH_WAITS).await });
-        let meaning = tokio::time::timeout_at(deadline, asking)
-            .await
-            .ok()?
-            .ok()?
-            .ok()?
-            .pop()?;
+        let Ok(Ok(Ok(mut vectors))) = tokio::time::timeout_at(deadline, asking).await else {
+            // It was too slow, its task was dropped, or the embedder failed.
+            return None;
+        };
+        let meaning = vectors.pop()?;
         // Vectors of another length are another model's.
         self.vectors
             .lock()
@@ -219,7 +218,9 @@ impl Embeddings {
                 *self.overdue.lock() = Some(filling.abort_handle());
                 return None;
             };
-            filled.ok()?.ok()?;
+            if !matches!(filled, Ok(Ok(_))) {
+                return None;
+            }
         }
         Some(meaning)
     }
@@ -230,12 +231,12 @@ impl Embeddings {
         self: &Arc<Self>,
         view: &View,
         query: &str,
-        matches: &[Arc<Entry>],
+        matches: &[Arc<CatalogEntry>],
         background: &Handle,
-    ) -> Option<Vec<Arc<Entry>>> {
+    ) -> Option<Vec<Arc<CatalogEntry>>> {
         // With a required word, only the matches have it.
         let has_required_word = query.split_whitespace().any(|word| word.starts_with('+'));
-        let candidates: Vec<&Arc<Entry>> = if has_required_word {
+        let candidates: Vec<&Arc<CatalogEntry>> = if has_required_word {
             matches.iter().collect()
         } else {
             view.findable().collect()

@@ -146,10 +146,10 @@ impl Type {
     }
 
     fn union(types: Vec<Self>) -> Self {
-        match types.iter().any(|t| t.text == "unknown") {
-            true => Self::plain("unknown"),
-            false => Self::join(types, " | ", "never"),
+        if types.iter().any(|t| t.text == "unknown") {
+            return Self::plain("unknown");
         }
+        Self::join(types, " | ", "never")
     }
 
     fn intersection(mut types: Vec<Self>) -> Self {
@@ -163,7 +163,7 @@ impl Type {
     }
 }
 
-pub(super) struct Writer<'a> {
+pub(super) struct TypeWriter<'a> {
     document: &'a Value,
     references: References<'a>,
     detail: Detail,
@@ -177,7 +177,7 @@ pub(super) struct Writer<'a> {
     spent: usize,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> TypeWriter<'a> {
     pub(super) fn new(document: &'a Value, detail: Detail) -> Self {
         let taken = ["Record", "Promise", "Result"].map(String::from).into();
         Self {

@@ -1,7 +1,7 @@
 //! Fits a script's output into its budget.
 
 use crate::clip;
-use crate::record::Transcript;
+use crate::record::PrintedItems;
 
 /// With less room than this for each, items are left out rather than cut further.
 const SHORTEST_CUT: usize = 200;
@@ -23,7 +23,7 @@ pub(crate) fn parse_id(part: &str) -> Option<std::ops::RangeInclusive<usize>> {
 }
 
 /// The output in at most `budget` characters, and whether anything was cut.
-pub(super) fn fit(run: &str, transcript: &Transcript, budget: usize) -> (String, bool) {
+pub(super) fn fit(run: &str, transcript: &PrintedItems, budget: usize) -> (String, bool) {
     let mut lengths: Vec<usize> = transcript
         .items()
         .map(|(_, item)| clip::length(item))
@@ -43,12 +43,13 @@ pub(super) fn fit(run: &str, transcript: &Transcript, budget: usize) -> (String,
         );
     }
     let share = fair_share(&mut lengths, room);
-    let lines = match transcript.lost == 0 && (share >= SHORTEST_CUT || lengths.len() == 1) {
-        true => transcript
+    let lines = if transcript.lost == 0 && (share >= SHORTEST_CUT || lengths.len() == 1) {
+        transcript
             .items()
             .map(|item| cut(run, item, share))
-            .collect(),
-        false => both_ends(run, transcript, budget),
+            .collect()
+    } else {
+        both_ends(run, transcript, budget)
     };
     (clip::end(&lines.join("\n"), budget).into_owned(), true)
 }
@@ -88,7 +89,7 @@ fn cut(run: &str, (number, item): (usize, &str), chars: usize) -> String {
 }
 
 /// The first and the last items, and a line for those between.
-fn both_ends(run: &str, transcript: &Transcript, budget: usize) -> Vec<String> {
+fn both_ends(run: &str, transcript: &PrintedItems, budget: usize) -> Vec<String> {
     let marker = |first, last, items: usize| {
         format!(
             "[… {items} items cut: recall(\"{}\") …]",
@@ -101,26 +102,30 @@ fn both_ends(run: &str, transcript: &Transcript, budget: usize) -> Vec<String> {
     // Takes items while they fit and follow each other, and gives the number of the next.
     let take = |items: &mut dyn Iterator<Item = (usize, &str)>, mut next: usize, step: isize| {
         let (mut lines, mut room) = (Vec::new(), half);
-        for item in items {
-            let line = cut(run, item, longest);
-            let Some(left) = room
-                .checked_sub(clip::length(&line) + 1)
-                .filter(|_| item.0 == next)
-            else {
+        for (number, item) in items {
+            let line = cut(run, (number, item), longest);
+            let needed = clip::length(&line) + 1;
+            if number != next || needed > room {
                 break;
-            };
-            (room, next) = (left, next.wrapping_add_signed(step));
+            }
+            room -= needed;
+            next = next.wrapping_add_signed(step);
             lines.push(line);
         }
         (lines, next)
     };
     let (mut lines, first) = take(&mut transcript.items(), transcript.before + 1, 1);
     let (ending, last) = take(
-        &mut transcript.items().rev().take_while(|item| item.0 >= first),
+        &mut transcript
+            .items()
+            .rev()
+            .take_while(|&(number, _)| number >= first),
         count,
         -1,
     );
-    lines.extend((first <= last).then(|| marker(first, last, last - first + 1)));
+    if first <= last {
+        lines.push(marker(first, last, last - first + 1));
+    }
     lines.extend(ending.into_iter().rev());
     lines
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::fence::Fence;
 use crate::limits::Limits;
 
 /// The time that counts against `wall_ms`, which stands still while an approval is asked.
@@ -39,18 +40,18 @@ impl WallClock {
 
 /// The time that the script runs, kept on the host since a stuck built-in reports nothing.
 ///
-/// Busy time includes waiting for a crowded core, and the system's CPU time includes
+/// Busy time includes waiting for a crowded core, and OS CPU time includes
 /// spin-waiting, so the smaller figure counts.
 #[derive(Default)]
 pub(super) struct CpuMeter {
     reported: Duration,
     busy_since: Option<Duration>,
-    /// By how much busy time was over the system's figure when that was last measured.
+    /// Busy time less OS CPU time, at the last measurement.
     excess: Duration,
 }
 
 impl CpuMeter {
-    /// The system's figure lags by up to a scheduler tick, so shorter runs go by busy time alone.
+    /// OS CPU time lags by up to a scheduler tick, so shorter runs go by busy time alone.
     const TICK: Duration = Duration::from_millis(10);
     /// The least time between two measurements.
     const STEP: Duration = Duration::from_millis(1);
@@ -133,11 +134,12 @@ impl Pragma {
     }
 
     fn read(source: &str) -> Option<Value> {
-        let mut lines = source.trim_start_matches('\u{feff}').trim_start().lines();
-        let mut first = lines.next()?;
-        if first.starts_with("```") {
-            first = lines.next()?;
+        let source = source.trim_start_matches('\u{feff}').trim_start();
+        let mut lines = source.lines();
+        if Fence::opening(source).is_some() {
+            lines.next();
         }
+        let first = lines.next()?;
         let comment = first.trim_start().strip_prefix("//")?;
         serde_json::from_str(comment.trim_start().strip_prefix("@exec:")?).ok()
     }

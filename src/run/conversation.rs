@@ -16,42 +16,45 @@ use super::replay::{self, Replay};
 use super::restore::ScriptParts;
 use super::script::{EventQueue, ScriptEvent};
 use super::store::Transaction;
-use super::timers::Timers;
-use crate::catalog::Entry;
-use crate::checkpoint::format2::{Change, Record, Script};
+use super::timers::ScriptTimers;
+use crate::catalog::CatalogEntry;
+use crate::checkpoint::format2::{Change, Record, ScriptSource};
 use crate::clip;
 use crate::ending::{Ending, Failure, FailureKind};
 use crate::event::{EventKind, excerpt};
+use crate::limits::Limits;
 use crate::media::Media;
 use crate::protocol::{
     Chance, ClockRecord, FromWorker, Idle, Outcome, Query, Shape, Start, ToWorker,
     UncalledFunction, Usage,
 };
-use crate::record::{Answer, Encoded};
+use crate::record::{Encoded, QueryAnswer};
 use crate::report::failure;
 
 /// How many changes of the clock are kept for a retry: one for each millisecond of half an hour.
 const CLOCK_CHANGES: usize = 1_800_000;
 
 /// What a message asks of the rest of the machine.
-pub(super) enum Request<'a> {
-    Call(Arc<Entry>, RawArgs<'a>),
+pub(super) enum ScriptRequest<'a> {
+    Call(Arc<CatalogEntry>, RawArgs<'a>),
     Yield,
     End(Ending),
 }
 
 /// Where a script stands with the check.
+#[derive(Default)]
 pub(super) enum Check {
     /// Before the first write, with the mistakes that will stop it. They are looked for as soon as
     /// the outline comes, while the worker compiles the script.
     Due(Option<Failure>),
     /// The script is checked at once, and does not run.
     Only,
+    #[default]
     Done,
 }
 
-pub(super) struct Conversation {
-    pub script: Script,
+pub(super) struct WorkerConversation {
+    pub script: ScriptSource,
     /// For a retry.
     inherited: Option<Chance>,
     /// After how many random numbers a retry went over to its own seed.
@@ -59,7 +62,7 @@ pub(super) struct Conversation {
     check: Check,
     uncalled: Vec<UncalledFunction>,
     pub events: EventQueue,
-    pub timers: Timers,
+    pub timers: ScriptTimers,
     pub cpu: CpuMeter,
     pub transaction: Transaction,
     clock: ClockRecord,
@@ -68,9 +71,9 @@ pub(super) struct Conversation {
     release: Release,
 }
 
-impl Conversation {
+impl WorkerConversation {
     pub fn new(
-        script: Script,
+        script: ScriptSource,
         parts: ScriptParts,
         retried: Option<&Record>,
         timers_on_host: bool,
@@ -89,7 +92,7 @@ impl Conversation {
             time_zone,
             check,
         } = parts;
-        let timers = Timers::new(timers_on_host, timers);
+        let timers = ScriptTimers::new(timers_on_host, timers);
         Self {
             script,
             inherited,
@@ -149,7 +152,9 @@ impl Conversation {
         let (_, last_inherited) = *self.inherited.as_ref()?.clock.changes.last()?;
         let changes = &self.clock.changes;
         let first_own = changes.iter().position(|&(_, ms)| ms > last_inherited)?;
-        let jump = changes[first_own].1 - changes[first_own.checked_sub(1)?].1;
+        let (_, before_ms) = changes[first_own.checked_sub(1)?];
+        let (_, after_ms) = changes[first_own];
+        let jump = after_ms - before_ms;
         Some(Duration::from_millis(jump.unsigned_abs()))
     }
 
@@ -172,6 +177,50 @@ impl Conversation {
     /// How many timers the script had when it last said.
     pub fn timer_count(&self) -> usize {
         self.usage.timers
+    }
+
+    /// When the earliest timer on the run's own clock is due.
+    pub fn next_timer_time(&self) -> Option<Duration> {
+        self.timers.next_due().map(|(time, _)| time)
+    }
+
+    /// The earliest timer on the run's own clock, if it is due.
+    pub fn due_timer(&self, now: Duration) -> Option<u64> {
+        let (time, timer) = self.timers.next_due()?;
+        (time <= now).then_some(timer)
+    }
+
+    /// When the script may have passed `cpu_ms`, if it is running.
+    pub fn cpu_check_time(&self, limits: &Limits) -> Option<Duration> {
+        self.cpu.may_pass(Duration::from_millis(limits.cpu_ms))
+    }
+
+    pub fn measure_cpu_if_due(&self, run: &mut Common) {
+        if self
+            .cpu_check_time(run.limits())
+            .is_some_and(|time| time <= run.now)
+        {
+            run.act(Action::MeasureCpu);
+        }
+    }
+
+    /// Takes the operating system's figure for the script's CPU time, and enforces `cpu_ms`.
+    pub fn check_cpu(&mut self, run: &Common, system: Option<Duration>) -> Result<(), Failure> {
+        self.cpu.correct(system, run.now);
+        let cpu_ms = run.limits().cpu_ms;
+        if self.cpu.used(run.now) >= Duration::from_millis(cpu_ms) {
+            return Err(Failure::limit(
+                "cpu_ms",
+                cpu_ms,
+                "the script ran for too long",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The CPU time for a report, in whole microseconds.
+    pub fn cpu_time(&self, now: Duration) -> Duration {
+        Duration::from_micros(self.cpu.used(now).as_micros() as u64)
     }
 
     /// Gives the timer's delay.
@@ -198,13 +247,13 @@ impl Conversation {
         run: &mut Common,
         delivery: &mut Delivery,
         message: FromWorker<'a>,
-    ) -> Result<Option<Request<'a>>, Failure> {
+    ) -> Result<Option<ScriptRequest<'a>>, Failure> {
         match message {
             FromWorker::Call { tool, args } => {
                 let Ok(entry) = run.setup.view.resolve(tool) else {
                     return Err(self.distrust("it called a tool out of scope"));
                 };
-                return Ok(Some(Request::Call(entry.clone(), args)));
+                return Ok(Some(ScriptRequest::Call(entry.clone(), args)));
             }
             FromWorker::Text(text) => {
                 let text = Arc::<str>::from(text);
@@ -216,7 +265,7 @@ impl Conversation {
                 delivery.print(text);
             }
             FromWorker::Notify(text) => run.emit(|_| EventKind::Notify(excerpt(text))),
-            FromWorker::Yield => return Ok(Some(Request::Yield)),
+            FromWorker::Yield => return Ok(Some(ScriptRequest::Yield)),
             FromWorker::Query(query) => {
                 let answer = self.answer(cx, run, delivery, &query);
                 run.act(Action::SendAnswer(answer));
@@ -263,11 +312,11 @@ impl Conversation {
                     .report(usage.busy, self.events.has_in_flight(), run.now);
             }
             FromWorker::Halt(outcome, usage) => {
-                return Ok(Some(Request::End(self.conclude(run, outcome, usage))));
+                return Ok(Some(ScriptRequest::End(self.conclude(run, outcome, usage))));
             }
             FromWorker::Done(outcome, usage) => {
                 self.release = Release::Done { heavy: usage.heavy };
-                return Ok(Some(Request::End(self.conclude(run, outcome, usage))));
+                return Ok(Some(ScriptRequest::End(self.conclude(run, outcome, usage))));
             }
         }
         Ok(None)
@@ -376,7 +425,7 @@ impl Conversation {
         run: &mut Common,
         delivery: &mut Delivery,
         query: &Query,
-    ) -> Answer {
+    ) -> QueryAnswer {
         let json = |value: Value| Some(Encoded::new(Shape::Json, value.to_string()));
         let answer = match *query {
             // Workers remember tools from run to run, so a replay may not ask about the same ones.
@@ -390,7 +439,7 @@ impl Conversation {
                 return Ok(json(Value::Bool(!entry.tool.traits().is_ordered())));
             }
             Query::AllTools => {
-                let listed = |entry: &Arc<Entry>| json!({ "name": entry.tool.name(), "description": entry.tool.description() });
+                let listed = |entry: &Arc<CatalogEntry>| json!({ "name": entry.tool.name(), "description": entry.tool.description() });
                 Ok(json(run.setup.view.nested().map(listed).collect()))
             }
             Query::Load(key) => {

@@ -1,8 +1,8 @@
 //! Turns what a model wrote into code that QuickJS runs, and maps positions back.
 
+mod blanking;
 mod callees;
 mod edits;
-mod fence;
 mod outline;
 mod script;
 mod typescript;
@@ -42,7 +42,7 @@ pub(crate) fn prepare(
     check: impl Fn(&str) -> Option<Thrown>,
     is_global: impl Fn(&str) -> bool,
 ) -> Result<Script, Thrown> {
-    let source = fence::unwrap(source);
+    let source = blanking::unwrap(source);
     if source.trim_start_matches('\u{feff}').trim().is_empty() {
         return Err(refusal("the script is empty", None));
     }
@@ -111,10 +111,11 @@ fn parse(source: &str, is_global: &dyn Fn(&str) -> bool) -> Result<Script, Throw
         );
         for language in [javascript, typescript] {
             let parsed = Parser::new(&allocator, &wrapped, language).parse();
-            let Some(body) = body_of(&parsed.program).filter(|_| parsed.diagnostics.is_empty())
-            else {
-                first_error = first_error
-                    .or_else(|| parsed.diagnostics.iter().next().map(|d| explain(d, shift)));
+            if let Some(diagnostic) = parsed.diagnostics.iter().next() {
+                first_error.get_or_insert_with(|| explain(diagnostic, shift));
+                continue;
+            }
+            let Some(body) = body_of(&parsed.program) else {
                 continue;
             };
             if prefix == EXPORT && !matches!(code_of(body)[..], [only] if exports_function(only)) {
