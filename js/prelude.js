@@ -231,6 +231,8 @@
     replace(String.prototype, "localeCompare", host.withDefaultOrder(String.prototype.localeCompare));
   }
 
+  define(RegExp.prototype, Symbol.split, load("split"));
+
   // QuickJS keeps no last match, and `undefined` would pass for an empty group.
   function noLastMatch() {
     throw new TypeError("RegExp.$1 and the like are not supported in scripts: use the result of match or exec");
@@ -286,14 +288,15 @@
   define(resultPrototype, "toString", function () {
     return this.output;
   });
-  const results = () => load("results");
+  const textOf = (block) => block?.text ?? block?.resource?.text;
+  const results = () => (modules.results ??= host.module("results")(textOf));
   const parseText = (text) => host.parse(text, true) ?? parseExactly(text);
 
   function mcpResult(result, tool) {
     const { content, structuredContent } = result;
     let output;
     for (let index = 0; index < content.length; index++) {
-      const text = content[index].text ?? content[index].resource?.text;
+      const text = textOf(content[index]);
       if (typeof text === "string") output = output === undefined ? text : `${output}\n${text}`;
     }
     if (output !== undefined || structuredContent === undefined) define(result, "output", (output ??= ""));

@@ -1,5 +1,5 @@
 // An MCP result as data, as it is printed, and as it is stored. `parse` reads JSON without losing digits.
-(function () {
+(function (textOf) {
   "use strict";
 
   const STORED = "$toolscript$result";
@@ -7,7 +7,6 @@
   const WRAPPERS = ["result", "content"];
 
   const isStructure = (value) => typeof value === "object" && value !== null;
-  const textOf = (block) => block?.text ?? block?.resource?.text;
   const blocksOf = (result) => (Array.isArray(result.content) ? result.content : []);
   const textsOf = (result) =>
     blocksOf(result)

@@ -65,7 +65,7 @@ impl JsonScanner {
 
 /// Follows where the strings are in JSON that is read a byte at a time.
 #[derive(Default)]
-pub(crate) struct Strings {
+struct Strings {
     is_inside: bool,
     is_escaped: bool,
 }
@@ -73,7 +73,7 @@ pub(crate) struct Strings {
 impl Strings {
     /// Whether the next byte is part of a string, its quotes included.
     #[inline]
-    pub fn covers(&mut self, byte: u8) -> bool {
+    fn covers(&mut self, byte: u8) -> bool {
         if !self.is_inside {
             self.is_inside = byte == b'"';
             return self.is_inside;

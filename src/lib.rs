@@ -19,8 +19,8 @@
 //!
 //! Three rules make it more than `eval`:
 //!
-//! 1. A goal proposal is a [barrier](Traits::barrier): earlier calls finish before it starts, and
-//!    later calls wait for it.
+//! 1. A goal proposal, which is a call by which the model says that its goal is met or blocked, is a
+//!    [barrier](Traits::barrier): earlier calls finish before it starts, and later calls wait for it.
 //! 2. `tool_search` loads [deferred](Tool::deferred) schemas lazily, so they cost no prompt tokens
 //!    until the model asks.
 //! 3. A [terminal result](Output::terminate_turn) disposes the script's runtime. The run completes
@@ -35,7 +35,7 @@
 
 #[cfg(feature = "acp")]
 pub mod acp;
-#[cfg(all(feature = "binding", unix))]
+#[cfg(feature = "binding")]
 #[doc(hidden)]
 pub mod binding;
 mod call;

@@ -7,7 +7,6 @@ pub(crate) type Pattern = WildMatchPattern<'*', '\0'>;
 
 /// For a pattern that is used once.
 #[cfg(feature = "mcp")]
-#[expect(dead_code)]
 pub(crate) fn matches(pattern: &str, name: &str) -> bool {
     Pattern::new(pattern).matches(name)
 }

@@ -15,8 +15,8 @@ mod session;
 mod spec;
 mod stream;
 
-pub use self::notifier::{Notifier as Bell, WakeSocket as Door};
-pub use self::run::{Awaited, Call, Next, Run, with_wishes};
+pub use self::notifier::{Notifier, WakeSocket};
+pub use self::run::{Awaited, Call, Next, Run, with_options};
 pub use self::runtime::Runtime;
 pub use self::session::Session;
 pub use self::spec::exposure;

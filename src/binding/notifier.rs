@@ -1,8 +1,6 @@
 //! Wakes an event loop through a socket, so that no thread of ours ever enters the host's language.
 
 use std::io::Write;
-use std::os::fd::{IntoRawFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
@@ -18,36 +16,31 @@ const TIME_SLICE: Duration = Duration::from_millis(1);
 pub struct WakeSocket(Arc<SocketState>);
 
 struct SocketState {
-    socket: UnixStream,
-    tickets: Mutex<Vec<u32>>,
+    writer: Mutex<Box<dyn Write + Send>>,
+    tokens: Mutex<Vec<u32>>,
 }
 
 impl WakeSocket {
-    /// Also gives the socket to watch, which the caller now owns.
-    pub fn open() -> std::io::Result<(Self, RawFd)> {
-        let (socket, watched) = UnixStream::pair()?;
-        socket.set_nonblocking(true)?;
-        watched.set_nonblocking(true)?;
-        let tickets = Mutex::default();
-        Ok((
-            Self(Arc::new(SocketState { socket, tickets })),
-            watched.into_raw_fd(),
-        ))
+    /// `writer` leads to a socket or a pipe that the event loop reads.
+    pub fn new(writer: impl Write + Send + 'static) -> Self {
+        Self(Arc::new(SocketState {
+            writer: Mutex::new(Box::new(writer)),
+            tokens: Mutex::default(),
+        }))
     }
 
-    /// The tickets of the notifiers that have fired. Read the socket first.
+    /// The tokens of the notifiers that have fired. Read the socket first.
     pub fn take(&self) -> Vec<u32> {
-        std::mem::take(&mut self.0.tickets.lock())
+        std::mem::take(&mut self.0.tokens.lock())
     }
 
-    fn notify(&self, ticket: u32) {
-        let mut tickets = self.0.tickets.lock();
-        // With only one notifier the tickets are never taken, so they must not pile up.
-        if tickets.last() != Some(&ticket) {
-            tickets.push(ticket);
+    fn notify(&self, token: u32) {
+        let mut tokens = self.0.tokens.lock();
+        tokens.push(token);
+        // One byte stands for all until they are taken, so the socket never fills. A closed one has no reader.
+        if tokens.len() == 1 {
+            let _ = self.0.writer.lock().write(&[0]);
         }
-        // A full socket holds a wake-up already, and a closed one has no reader.
-        let _ = (&self.0.socket).write(&[0]);
     }
 }
 
@@ -77,25 +70,21 @@ impl Wake for NotifierState {
 impl NotifierState {
     fn notify_if_awaited(&self) {
         if self.is_awaited.load(SeqCst)
-            && let Some((socket, ticket)) = &*self.socket.lock()
+            && let Some((socket, token)) = &*self.socket.lock()
             && self.is_awaited.swap(false, SeqCst)
         {
-            socket.notify(*ticket);
+            socket.notify(*token);
         }
     }
 }
 
 impl Notifier {
     /// Most runs never need a socket, so this can wait until a poll has given nothing.
-    pub fn connect(&self, socket: &WakeSocket, ticket: u32) {
-        *self.0.socket.lock() = Some((socket.clone(), ticket));
-        // It may have fired since that poll, under an earlier ticket.
+    pub fn connect(&self, socket: &WakeSocket, token: u32) {
+        *self.0.socket.lock() = Some((socket.clone(), token));
+        // It may have fired since that poll, under an earlier token.
         self.0.is_awaited.store(true, SeqCst);
         self.notify_if_woken();
-    }
-
-    pub fn disconnect(&self) {
-        self.0.socket.lock().take();
     }
 
     pub(super) fn waker(&self) -> Waker {

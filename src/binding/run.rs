@@ -70,7 +70,7 @@ struct ResultOptions {
     model_override: Option<String>,
 }
 
-pub fn with_wishes(output: Output, json: &str) -> Result<Output> {
+pub fn with_options(output: Output, json: &str) -> Result<Output> {
     let options: ResultOptions = from_json(json)?;
     let mut output = options.media.into_iter().fold(output, Output::attach);
     if options.terminate_turn {
@@ -88,36 +88,36 @@ pub struct Run {
     inbox: Inbox,
     /// A step that came before it was asked for.
     early: Option<Step>,
-    pub bell: Notifier,
+    pub notifier: Notifier,
 }
 
 impl Run {
     pub(super) fn new(run: crate::Run, questions: &Questions) -> Result<Self> {
-        let bell = Notifier::default();
-        let inbox = questions.open(run.id(), bell.waker());
+        let notifier = Notifier::default();
+        let inbox = questions.open(run.id(), notifier.waker());
         let inbox =
             inbox.ok_or_else(|| format!("the run {} is being resumed already", run.id()))?;
         Ok(Self {
             run,
             inbox,
             early: None,
-            bell,
+            notifier,
         })
     }
 
     /// Hands the script to its worker, which then works while the host gets ready to poll.
     pub(super) fn begin(mut self) -> Self {
-        let waker = self.bell.waker();
+        let waker = self.notifier.waker();
         if let Poll::Ready(step) = self.run.poll_next(&mut Context::from_waker(&waker)) {
             self.early = Some(step);
         }
         self
     }
 
-    /// The next step, or `None` if the bell has to be waited for.
+    /// The next step, or `None` if the notifier has to be waited for.
     pub fn poll(&mut self) -> Option<Next> {
         self.early.take().map(next).or_else(|| {
-            self.bell.poll(|cx| match self.inbox.take() {
+            self.notifier.poll(|cx| match self.inbox.take() {
                 Some(question) => Poll::Ready(Next::Question(question)),
                 None => self.run.poll_next(cx).map(next),
             })
@@ -126,13 +126,13 @@ impl Run {
 
     /// The caller polls next.
     pub fn answer(&mut self, id: &str, output: Output) -> Result<()> {
-        self.bell.stop_waiting();
+        self.notifier.stop_waiting();
         self.run.answer(id, Ok(output)).map_err(message)
     }
 
     /// The caller polls next.
     pub fn fail(&mut self, id: &str, error: &str) -> Result<()> {
-        self.bell.stop_waiting();
+        self.notifier.stop_waiting();
         self.run.answer(id, Err(from_json(error)?)).map_err(message)
     }
 

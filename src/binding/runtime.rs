@@ -18,6 +18,7 @@ use crate::{Isolation, Limits, RuntimeBuilder, Tool};
 #[derive(Deserialize)]
 struct RuntimeOptions {
     program: PathBuf,
+    isolation: String,
     limits: Map<String, Value>,
     instructions: String,
     search: bool,
@@ -54,8 +55,17 @@ pub struct Runtime {
 impl Runtime {
     pub fn new(specs: &[String], options: &str) -> Result<Self> {
         let options: RuntimeOptions = from_json(options)?;
+        let isolation = match &*options.isolation {
+            "process" => Isolation::Program(options.program),
+            "thread" => Isolation::Thread,
+            other => {
+                return Err(format!(
+                    "isolation: {other:?} is neither \"process\" nor \"thread\""
+                ));
+            }
+        };
         let mut builder = crate::Runtime::builder()
-            .isolation(Isolation::Program(options.program))
+            .isolation(isolation)
             .tools(tools(specs)?)
             .instructions(options.instructions);
         if !options.search {

@@ -10,14 +10,14 @@ use super::notifier::Notifier;
 
 pub struct Stream {
     values: BoxStream<'static, Value>,
-    pub bell: Notifier,
+    pub notifier: Notifier,
 }
 
 impl Stream {
     pub(super) fn new(values: impl futures::Stream<Item = Value> + Send + 'static) -> Self {
         Self {
             values: values.fuse().boxed(),
-            bell: Notifier::default(),
+            notifier: Notifier::default(),
         }
     }
 
@@ -25,9 +25,9 @@ impl Stream {
         Self::new(futures::stream::once(value))
     }
 
-    /// The next value as JSON. After `Pending`, wait for the bell.
+    /// The next value as JSON. After `Pending`, wait for the notifier.
     pub fn poll(&mut self) -> Poll<Option<String>> {
-        match self.bell.poll(|cx| self.values.poll_next_unpin(cx)) {
+        match self.notifier.poll(|cx| self.values.poll_next_unpin(cx)) {
             Some(next) => Poll::Ready(next.map(|value| value.to_string())),
             None => Poll::Pending,
         }
@@ -41,6 +41,6 @@ impl Stream {
     /// Ends it, also for one who waits.
     pub fn close(&mut self) {
         self.values = futures::stream::empty().boxed();
-        self.bell.waker().wake();
+        self.notifier.waker().wake();
     }
 }

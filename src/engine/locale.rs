@@ -62,10 +62,39 @@ impl ffi::CompareText for DefaultOrder {
         if a == b {
             return Some(Ordering::Equal);
         }
+        if let Some(order) = compare_plain(a, b) {
+            return Some(order);
+        }
         // Only the general method makes a lone surrogate one U+FFFD.
         let (a, b) = (std::str::from_utf8(a).ok()?, std::str::from_utf8(b).ok()?);
         Some(COLLATOR.as_ref()?.compare(a, b))
     }
+}
+
+/// Printable ASCII has no contractions and nothing ignorable, so two such texts go by the base
+/// letters of their characters. `None` if either has anything else, or if only case tells them apart.
+fn compare_plain(a: &[u8], b: &[u8]) -> Option<Ordering> {
+    const PRINTABLE: std::ops::RangeInclusive<u8> = b' '..=b'~';
+    static RANKS: LazyLock<Option<[u8; 256]>> = LazyLock::new(|| {
+        let by_base_letter = collator(0).ok()?;
+        let compare = |a: &u8, b: &u8| by_base_letter.compare_utf8(&[*a], &[*b]);
+        let mut sorted = Vec::from_iter(PRINTABLE);
+        sorted.sort_by(compare);
+        let mut ranks = [0; 256];
+        for (equals, rank) in sorted.chunk_by(|a, b| compare(a, b).is_eq()).zip(0..) {
+            equals
+                .iter()
+                .for_each(|&byte| ranks[usize::from(byte)] = rank);
+        }
+        Some(ranks)
+    });
+    let is_plain = |text: &[u8]| text.iter().all(|byte| PRINTABLE.contains(byte));
+    if !is_plain(a) || !is_plain(b) {
+        return None;
+    }
+    let ranks = RANKS.as_ref()?;
+    let rank = |byte: &u8| ranks[usize::from(*byte)];
+    Some(a.iter().map(rank).cmp(b.iter().map(rank))).filter(|order| order.is_ne())
 }
 
 /// `withDefaultOrder(localeCompare)`: the same method, faster where it has one string argument.

@@ -163,6 +163,7 @@ pub(super) const ALL: &[(&str, Native)] = &[
 /// The parts of `js/` that are loaded on first use.
 const MODULES: &[(&str, &str)] = &[
     ("buffer", include_str!("../../js/buffer.js")),
+    ("split", include_str!("../../js/split.js")),
     ("results", include_str!("../../js/results.js")),
     ("clone", include_str!("../../js/clone.js")),
     ("console", include_str!("../../js/console.js")),

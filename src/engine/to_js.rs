@@ -93,10 +93,8 @@ impl<'js, 'de> Builder<'_, 'js, 'de> {
         if let Ok(small) = i32::try_from(exact) {
             return Ok(Value::new_int(self.ctx.clone(), small));
         }
-        let rounded = exact as f64;
-        let prints_back = || exact.abs() <= 1 << 53 || rounded.to_string() == exact.to_string();
-        if self.integers == Integers::Rounded || prints_back() {
-            return Ok(Value::new_float(self.ctx.clone(), rounded));
+        if self.integers == Integers::Rounded || crate::integer::prints_back(exact) {
+            return Ok(Value::new_float(self.ctx.clone(), exact as f64));
         }
         big(self.ctx.clone()).map(BigInt::into_value)
     }

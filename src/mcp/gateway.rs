@@ -15,9 +15,10 @@ use super::launch::{CHAIN, GatewayContext};
 use super::prompts::Prompts;
 use super::roots::Roots;
 use super::status::{self, ServerStatus};
-use super::upstream::{Upstream, matches};
+use super::upstream::Upstream;
 use super::{Config, Error};
 use crate::catalog::{self, Notes};
+use crate::pattern::matches;
 use crate::{Runtime, RuntimeBuilder, SessionBuilder, Tool};
 
 /// How long a client's list of tools waits for a server that may add to it.

@@ -22,7 +22,7 @@ use super::bulky;
 use super::replies::{self, CallReply};
 use super::sending::Sending;
 use super::unaddressed::UnaddressedErrors;
-use crate::json_size::{JsonSize, Strings};
+use crate::json_size::{JsonScanner, JsonSize};
 
 /// The codes of the errors that stand in for a reply that was lost.
 pub(super) const UNREADABLE: ErrorCode = ErrorCode(i32::MIN);
@@ -313,22 +313,18 @@ struct Envelope {
     /// Tells a reply from a line of a log that has an `id`.
     is_rpc: bool,
     member: Vec<u8>,
-    depth: usize,
-    strings: Strings,
+    scanner: JsonScanner,
 }
 
 impl Envelope {
     fn scan(mut self, bytes: &[u8]) -> Self {
         for &byte in bytes {
-            let (depth, in_string) = (self.depth, self.strings.covers(byte));
-            match byte {
-                b'\n' => self.depth = 0,
-                _ if in_string => {}
-                b'{' | b'[' => self.depth += 1,
-                b'}' | b']' => self.depth = depth.saturating_sub(1),
-                _ => {}
+            let depth = self.scanner.depth;
+            let in_string = self.scanner.read(byte);
+            if byte == b'\n' {
+                self.scanner.depth = 0;
             }
-            if self.depth == 0 || (depth == 1 && byte == b',' && !in_string) {
+            if self.scanner.depth == 0 || (depth == 1 && byte == b',' && !in_string) {
                 self.end_member();
             } else if depth == 1 && self.member.len() < MEMBER_BYTES {
                 self.member.push(byte);

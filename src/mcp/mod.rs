@@ -54,8 +54,6 @@ pub use self::gateway::Gateway;
 pub use self::http::Listener;
 pub use self::server::Server;
 pub use self::status::{ServerState, ServerStatus};
-#[cfg(feature = "qwen")]
-pub(crate) use self::upstream::matches;
 
 /// Why a gateway or a server could not start.
 #[derive(Debug, thiserror::Error)]

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use rmcp::model::{CallToolRequestParams, ReadResourceRequestParams};
 use serde_json::Value;
 use tokio::sync::Notify;
-use wildmatch::WildMatchPattern;
 
 use super::auth::Credentials;
 use super::bulky;
@@ -21,6 +20,7 @@ use super::sending::Sending;
 use super::status::{self, ServerState, ServerStatus};
 use crate::json_size::BULKY_BYTES;
 use crate::output::Body;
+use crate::pattern::matches;
 use crate::{Call, Exposure, Output, Tool, ToolError, ToolErrorKind};
 
 /// How long a server is waited for, unless `startup_ms` says. A slower one joins later.
@@ -29,10 +29,6 @@ const STARTUP: Duration = Duration::from_secs(15);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(120);
 /// How often a server that could not start for want of a login looks for one.
 const LOOK_FOR_LOGIN_EVERY: Duration = Duration::from_secs(1);
-
-pub(crate) fn matches(pattern: &str, name: &str) -> bool {
-    WildMatchPattern::<'*', '\0'>::new(pattern).matches(name)
-}
 
 pub(super) struct Upstream {
     pub config: ServerConfig,

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::Qwen;
 use super::settings::{self, Settings};
-use crate::mcp::matches;
+use crate::pattern::matches;
 
 /// Our entry in Qwen Code's `mcpServers`.
 pub(super) const SERVER: &str = "toolscript";

@@ -72,6 +72,9 @@ impl Driver {
         request: Request,
         is_stepped: bool,
     ) -> (Box<Self>, Caller) {
+        if request.caller.name == crate::catalog::EXEC {
+            session.pool.wake_next_worker();
+        }
         let setup = session.setup(is_stepped);
         let only_check = request.only_check;
         let (mut caller, plan) = request.plan(session, &setup.view);
@@ -512,6 +515,9 @@ impl Driver {
             Action::Ended { goes_on_elsewhere } => callee.note_ending(goes_on_elsewhere),
             Action::Emit(event) => callee.origin.publisher.publish(|| event),
             Action::Print(text) => {
+                if let Some(untraced) = &mut self.untraced {
+                    untraced.text_bytes += text.len();
+                }
                 if let Some(print) = &self.session.hooks.printer {
                     handlers::heedless(|| print(&text));
                 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use bytes::BytesMut;
 
-use super::ring::{DATA, ROOM, Region, RingEnd, SpinWait};
+use super::ring::{DATA, ROOM, Region, RingEnd, SPIN_FOR, SpinWait};
 use crate::protocol::{self, Frames, KEPT_BYTES, ToWorker};
 
 /// How the host wakes a worker, and is woken by it.
@@ -93,16 +93,21 @@ impl Link {
     fn moved(&mut self, bytes: usize, given: u32) -> bool {
         if bytes > 0 {
             self.last_traffic = Instant::now();
-            if self.end.must_wake(given) {
-                self.signal.wake();
-            }
+            self.wake_for(given);
         }
         bytes > 0
     }
 
+    /// Wakes the worker if it sleeps for want of `given`.
+    pub(super) fn wake_for(&self, given: u32) {
+        if self.end.must_wake(given) {
+            self.signal.wake();
+        }
+    }
+
     /// Whether a reply may be so near that looking again beats sleeping.
     pub fn is_worth_another_look(&mut self) -> bool {
-        self.spin.spins_again(self.last_traffic)
+        self.spin.spins_again(self.last_traffic + SPIN_FOR)
     }
 
     /// Ready when there may be something to flush or, if `reading`, to receive.

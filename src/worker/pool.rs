@@ -107,6 +107,14 @@ impl Pool {
         Ok(pool)
     }
 
+    /// For when a script is on its way. Waking a core takes as long as setting up the run, so the
+    /// two are done at once.
+    pub fn wake_next_worker(&self) {
+        if let Some((worker, _)) = self.idle.lock().last() {
+            worker.link.wake_for(super::ring::DATA);
+        }
+    }
+
     pub async fn lease(self: Arc<Self>, need: Need) -> Result<Lease, Failure> {
         self.collect_stopped();
         let Some(slot) = self.slot(need).await else {

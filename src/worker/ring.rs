@@ -19,7 +19,9 @@ use crate::protocol::Port;
 
 const CAPACITY: usize = 128 << 10;
 /// How long after its last message a side spins, waiting for the next, before it sleeps.
-const SPIN_FOR: Duration = Duration::from_micros(100);
+pub(super) const SPIN_FOR: Duration = Duration::from_micros(100);
+/// The same for a worker that has been woken ahead of its script.
+const SPIN_AHEAD_FOR: Duration = Duration::from_micros(500);
 
 /// What a sleeping side waits for.
 pub(super) const DATA: u32 = 1;
@@ -202,10 +204,10 @@ pub(super) struct SpinWait {
 }
 
 impl SpinWait {
-    /// Lets other threads run, and says whether to look again for a reply awaited `since` then.
-    pub fn spins_again(&mut self, since: Instant) -> bool {
+    /// Lets other threads run, and says whether to look again for a reply that is worth waiting for `until` then.
+    pub fn spins_again(&mut self, until: Instant) -> bool {
         let now = Instant::now();
-        if now - since > SPIN_FOR || self.paused_until.is_some_and(|until| now < until) {
+        if now > until || self.paused_until.is_some_and(|end| now < end) {
             return false;
         }
         std::thread::yield_now();
@@ -243,10 +245,11 @@ impl<B: WorkerSignal> RingPort<B> {
     }
 
     fn wait_for(&mut self, wanted: u32) -> io::Result<()> {
-        let since = Instant::now();
+        let mut until = Instant::now() + SPIN_FOR;
         while !self.end.has(wanted) {
-            if !self.spin.spins_again(since) && self.end.may_sleep(wanted) {
+            if !self.spin.spins_again(until) && self.end.may_sleep(wanted) {
                 self.signal.wait()?;
+                until = Instant::now() + SPIN_AHEAD_FOR;
             }
         }
         Ok(())

@@ -210,6 +210,16 @@ async fn serve_logs_each_run_once_even_if_it_yields_or_is_never_collected() {
 }
 
 #[test]
+fn the_log_counts_what_was_printed_as_it_came() {
+    let here = folder(&[]);
+    toolscript(
+        here.path(),
+        &["run", "-e", "text('12345'); text('678')", "--log", "log"],
+    );
+    assert_eq!(logged(&here)[0]["text_bytes"], 8);
+}
+
+#[test]
 fn log_draws_a_timeline_and_totals_whatever_the_file_has_been_through() {
     let call = |tool, times: [f64; 3]| json!({ "tool": tool, "status": "done", "queued_ms": times[0], "started_ms": times[1], "ended_ms": times[2], "args_bytes": 2, "result_bytes": 5000 });
     let run = json!({

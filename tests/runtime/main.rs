@@ -32,6 +32,7 @@ mod check;
 mod checks;
 mod context;
 mod endings;
+mod fast_paths;
 mod hooks;
 mod hosting;
 mod json;

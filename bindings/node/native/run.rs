@@ -9,7 +9,7 @@ use toolscript::binding::{self, Call, Next, to_json};
 use toolscript::{Checkpoint, Output};
 
 use crate::invalid;
-use crate::waiting::Door;
+use crate::waiting::WakeSocket;
 
 #[napi]
 pub struct Run {
@@ -58,8 +58,8 @@ impl Run {
 #[napi]
 impl Run {
     #[napi]
-    pub fn connect(&mut self, door: &Door, ticket: u32) -> Result<()> {
-        self.live()?.bell.connect(&door.door, ticket);
+    pub fn connect(&mut self, socket: &WakeSocket, token: u32) -> Result<()> {
+        self.live()?.notifier.connect(&socket.socket, token);
         Ok(())
     }
 
@@ -88,15 +88,15 @@ impl Run {
         id: String,
         value: String,
         is_text: bool,
-        wishes: Option<String>,
+        options: Option<String>,
     ) -> Result<()> {
         let mut output = if is_text {
             Output::new(value)
         } else {
             Output::json(value)
         };
-        if let Some(wishes) = wishes {
-            output = binding::with_wishes(output, &wishes).map_err(invalid)?;
+        if let Some(options) = options {
+            output = binding::with_options(output, &options).map_err(invalid)?;
         }
         self.calls.remove(&id);
         self.live()?.answer(&id, output).map_err(invalid)
@@ -110,10 +110,11 @@ impl Run {
 
     #[napi]
     pub fn reply(&mut self, id: String, approval: String) -> Result<()> {
-        let question = self.calls.remove(&id);
-        question
-            .map_or(Ok(()), |question| question.reply(&approval))
-            .map_err(invalid)
+        if let Some(question) = self.calls.get(&id) {
+            question.reply(&approval).map_err(invalid)?;
+            self.calls.remove(&id);
+        }
+        Ok(())
     }
 
     #[napi]

@@ -7,23 +7,48 @@ use napi_derive::napi;
 use toolscript::binding;
 
 #[napi]
-pub struct Door {
-    pub(crate) door: binding::Door,
+pub struct WakeSocket {
+    pub(crate) socket: binding::WakeSocket,
+    /// The end for JavaScript to read, if it was made here.
     #[napi(readonly)]
-    pub descriptor: i32,
+    pub descriptor: Option<i32>,
+}
+
+#[cfg(unix)]
+#[napi]
+impl WakeSocket {
+    #[napi(constructor)]
+    pub fn open() -> Result<Self> {
+        use std::os::fd::IntoRawFd;
+
+        let (writer, reader) = std::os::unix::net::UnixStream::pair()?;
+        reader.set_nonblocking(true)?;
+        Ok(Self {
+            socket: binding::WakeSocket::new(writer),
+            descriptor: Some(reader.into_raw_fd()),
+        })
+    }
+}
+
+#[cfg(windows)]
+#[napi]
+impl WakeSocket {
+    /// Node cannot adopt a socket on Windows, so it listens on a named pipe.
+    #[napi(constructor)]
+    pub fn open(pipe: String) -> Result<Self> {
+        let writer = std::fs::File::options().read(true).write(true).open(pipe)?;
+        Ok(Self {
+            socket: binding::WakeSocket::new(writer),
+            descriptor: None,
+        })
+    }
 }
 
 #[napi]
-impl Door {
-    #[napi(constructor)]
-    pub fn open() -> Result<Self> {
-        let (door, descriptor) = binding::Door::open()?;
-        Ok(Self { door, descriptor })
-    }
-
+impl WakeSocket {
     #[napi]
     pub fn take(&self) -> Vec<u32> {
-        self.door.take()
+        self.socket.take()
     }
 }
 
@@ -33,8 +58,8 @@ pub struct Stream(pub(crate) binding::Stream);
 #[napi]
 impl Stream {
     #[napi]
-    pub fn connect(&self, door: &Door, ticket: u32) {
-        self.0.bell.connect(&door.door, ticket);
+    pub fn connect(&self, socket: &WakeSocket, token: u32) {
+        self.0.notifier.connect(&socket.socket, token);
     }
 
     /// The next value as JSON, the empty string at the end, or null if it has to be waited for.

@@ -21,4 +21,7 @@ const artifacts = stdout
 rmSync("dist", { recursive: true, force: true });
 mkdirSync("dist");
 copyFileSync(artifacts.find(({ target }) => target.name === "toolscript_node").filenames[0], "dist/toolscript.node");
-copyFileSync(artifacts.find(({ executable }) => executable).executable, "dist/toolscript");
+const { executable } = artifacts.find((artifact) => artifact.executable);
+copyFileSync(executable, "dist/toolscript");
+// npm's `bin` has one name for all systems. Windows adds the ending itself.
+if (process.platform === "win32") copyFileSync(executable, "dist/toolscript.exe");

@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 
 /** Native code writes to it when a run or a stream is worth polling again. */
 export interface WakeupSocket {
-  readonly descriptor: number;
+  readonly descriptor?: number;
   /** The tokens of the sources that have been woken. */
   take(): number[];
 }
@@ -62,7 +62,7 @@ export interface NativeRuntime {
 }
 
 interface Addon {
-  Door: new () => WakeupSocket;
+  WakeSocket: new (pipe?: string) => WakeupSocket;
   Runtime: new (specs: string[], options: string) => NativeRuntime;
   exposure(spec: string): string;
   messages(provider: string, reports: string[]): string;
@@ -73,4 +73,6 @@ interface Addon {
 export const addon: Addon = createRequire(import.meta.url)("./toolscript.node");
 
 /** The command, which is also each worker. */
-export const PROGRAM = fileURLToPath(new URL("toolscript", import.meta.url));
+export const PROGRAM = fileURLToPath(
+  new URL(process.platform === "win32" ? "toolscript.exe" : "toolscript", import.meta.url),
+);

@@ -46,6 +46,8 @@ export interface RuntimeOptions<Schemas = Record<string, any>> {
   instructions?: string;
   /** `false` turns `tool_search` off. The `exec` description then lists every signature. */
   search?: boolean;
+  /** `"thread"` runs scripts unconfined in this process, for a system on which workers cannot start. */
+  isolation?: "process" | "thread";
 }
 
 // Workers end with their host, but servers have to be told.
@@ -62,11 +64,12 @@ export class Runtime<Schemas = Record<string, any>> implements AsyncDisposable {
   isStarting: boolean;
 
   constructor(options: RuntimeOptions<Schemas> = {}) {
-    refuseUnknown(options, ["tools", "limits", "mcp", "embedder", "instructions", "search"], "Runtime");
-    const { limits = {}, mcp, embedder, instructions = "", search = true } = options;
+    refuseUnknown(options, ["tools", "limits", "mcp", "embedder", "instructions", "search", "isolation"], "Runtime");
+    const { limits = {}, mcp, embedder, instructions = "", search = true, isolation = "process" } = options;
     const { handlers, specs } = prepare(options.tools as Tools);
     const settings = {
       program: PROGRAM,
+      isolation,
       limits: toSnakeCase(limits, LIMITS, "limits"),
       instructions,
       search,

@@ -4,12 +4,13 @@
  */
 
 import { AsyncResource } from "node:async_hooks";
-import { Socket } from "node:net";
+import { randomUUID } from "node:crypto";
+import { createServer, Socket, type Server } from "node:net";
 import { addon, type Stream, type WakeupSocket, type WakeupSource } from "./native.js";
 
 interface Connection {
   writer: WakeupSocket;
-  reader: Socket;
+  reader: Socket | Server;
 }
 
 const listeners = new Map<number, () => void>();
@@ -21,12 +22,19 @@ let lastToken = 0;
 let references = 0;
 
 function connect(): Connection {
-  const writer = new addon.Door();
+  const dispatch = () => {
+    for (const token of connection?.writer.take() ?? []) listeners.get(token)?.();
+  };
+  if (process.platform === "win32") {
+    // Node cannot adopt a socket there.
+    const pipe = String.raw`\\.\pipe\toolscript-` + randomUUID();
+    const server = createServer((socket) => socket.unref().on("data", dispatch));
+    const reader = server.listen({ path: pipe, exclusive: true }).unref();
+    return { writer: new addon.WakeSocket(pipe), reader };
+  }
+  const writer = new addon.WakeSocket();
   const reader = new Socket({ fd: writer.descriptor, readable: true, writable: false }).unref();
-  reader.on("data", () => {
-    for (const token of writer.take()) listeners.get(token)?.();
-  });
-  return { writer, reader };
+  return { writer, reader: reader.on("data", dispatch) };
 }
 
 /** Calls `onWakeup` whenever `source` is worth polling again, until the returned function is called. */

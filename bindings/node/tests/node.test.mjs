@@ -114,3 +114,15 @@ test("a wait that is woken many times loses no wake-up", async () => {
   const checks = await Promise.all(Array.from({ length: 100 }, () => runtime.session().check(source)));
   assert.deepEqual(checks.flat(), []);
 });
+
+test("threads are used only when they are asked for", { skip: process.platform !== "linux" }, () => {
+  const threadsFor = (isolation) =>
+    node(`
+      import { readdirSync, readFileSync } from "node:fs";
+      import { Runtime } from "toolscript";
+      const { text } = await new Runtime({ isolation: ${isolation} }).session().exec("6 * 7");
+      const names = readdirSync("/proc/self/task").map((id) => readFileSync(\`/proc/self/task/\${id}/comm\`, "utf8"));
+      console.log(text, names.some((name) => name.startsWith("toolscript-work")));`);
+  assert.deepEqual([threadsFor("undefined"), threadsFor("'thread'")], ["42 false", "42 true"]);
+  assert.throws(() => new Runtime({ isolation: "none" }), /isolation/);
+});

@@ -24,6 +24,6 @@ mod _native {
         runtime::{Runtime, exposure},
         session::Session,
         values::encode,
-        waiting::{Bell, Stream},
+        waiting::{Notifier, Stream, WakeSocket},
     };
 }

@@ -8,7 +8,7 @@ use toolscript::binding::{self, Next};
 
 use crate::local::Local;
 use crate::report::Report;
-use crate::waiting::Bell;
+use crate::waiting::Notifier;
 use crate::{invalid, values};
 
 #[pyclass(frozen)]
@@ -99,11 +99,11 @@ impl Run {
 #[pymethods]
 impl Run {
     #[getter]
-    fn bell(&self) -> PyResult<Bell> {
-        self.with(|run| Bell(run.bell.clone()))
+    fn notifier(&self) -> PyResult<Notifier> {
+        self.with(|run| Notifier(run.notifier.clone()))
     }
 
-    /// The next step as a kind and a value, or `None` if the bell has to be waited for.
+    /// The next step as a kind and a value, or `None` if the notifier has to be waited for.
     fn poll(&self, py: Python) -> PyResult<Option<(&'static str, Py<PyAny>)>> {
         Ok(Some(match self.with(binding::Run::poll)? {
             None => return Ok(None),
@@ -117,10 +117,10 @@ impl Run {
         }))
     }
 
-    fn answer(&self, call: &Call, value: &Bound<PyAny>, wishes: Option<&str>) -> PyResult<()> {
+    fn answer(&self, call: &Call, value: &Bound<PyAny>, options: Option<&str>) -> PyResult<()> {
         let mut output = values::output(value)?;
-        if let Some(wishes) = wishes {
-            output = binding::with_wishes(output, wishes).map_err(invalid)?;
+        if let Some(options) = options {
+            output = binding::with_options(output, options).map_err(invalid)?;
         }
         self.with(|run| run.answer(&call.id(), output))?
             .map_err(invalid)

@@ -1,29 +1,45 @@
 //! How Python waits for native code.
 
+use std::net::TcpStream;
 use std::task::Poll;
 
 use parking_lot::Mutex;
 use pyo3::exceptions::PyStopAsyncIteration;
 use pyo3::prelude::*;
-use toolscript::binding::{self, Door};
+use toolscript::binding;
 
 use crate::local::Local;
 
 #[pyclass(frozen)]
-pub struct Bell(pub binding::Bell);
+pub struct WakeSocket(binding::WakeSocket);
 
 #[pymethods]
-impl Bell {
-    /// Gives a descriptor, for the caller to close, that is readable after each ring. Each bell has
-    /// a door of its own, since a run may be on any event loop.
-    fn connect(&self) -> PyResult<i32> {
-        let (door, descriptor) = Door::open()?;
-        self.0.connect(&door, 0);
-        Ok(descriptor)
+impl WakeSocket {
+    /// Takes over the writing end of a socket pair, which Python has detached.
+    #[new]
+    fn new(descriptor: u64) -> Self {
+        // SAFETY: the caller gives the socket up. Any stream socket can be written as this type.
+        #[cfg(unix)]
+        let socket: TcpStream = unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor as _) };
+        // SAFETY: as above.
+        #[cfg(windows)]
+        let socket: TcpStream =
+            unsafe { std::os::windows::io::FromRawSocket::from_raw_socket(descriptor) };
+        Self(binding::WakeSocket::new(socket))
     }
 
-    fn disconnect(&self) {
-        self.0.disconnect();
+    fn take(&self) -> Vec<u32> {
+        self.0.take()
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Notifier(pub binding::Notifier);
+
+#[pymethods]
+impl Notifier {
+    fn connect(&self, socket: &WakeSocket, token: u32) {
+        self.0.connect(&socket.0, token);
     }
 }
 
@@ -39,11 +55,11 @@ impl From<binding::Stream> for Stream {
 #[pymethods]
 impl Stream {
     #[getter]
-    fn bell(&self) -> Bell {
-        Bell(self.0.lock().bell.clone())
+    fn notifier(&self) -> Notifier {
+        Notifier(self.0.lock().notifier.clone())
     }
 
-    /// The next value as JSON, or `None` if the bell has to be waited for.
+    /// The next value as JSON, or `None` if the notifier has to be waited for.
     fn poll(&self) -> PyResult<Option<String>> {
         match self.0.lock().poll() {
             Poll::Ready(None) => Err(PyStopAsyncIteration::new_err(())),

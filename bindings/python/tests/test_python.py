@@ -219,3 +219,22 @@ async def test_tasks_that_wait_for_events_together_get_them_in_order_and_leave_t
     assert time.thread_time() - before < 0.05
     await session.exec("text('first'); text('second')")
     assert [event.text for event in await waiters] == ["first", "second"]
+
+
+def test_a_loop_that_cannot_watch_a_socket_is_woken_too():
+    class AsOnWindows(asyncio.SelectorEventLoop):
+        def add_reader(self, *_):
+            raise NotImplementedError
+
+    session = Runtime([add]).session()
+    script = "await new Promise(r => setTimeout(r, 20)); await tools.add({a: 40, b: 2})"
+    with asyncio.Runner(loop_factory=AsOnWindows) as runner:
+        assert [runner.run(asyncio.wait_for(session.exec(script), 10)).text for _ in range(2)] == ["42", "42"]
+
+
+def test_threads_need_no_worker_program(monkeypatch):
+    monkeypatch.setattr("toolscript._runtime.PROGRAM", "/no/such/program")
+    assert 'the isolation "thread"' in Runtime().session().exec_sync("6 * 7").text
+    assert Runtime(isolation="thread").session().exec_sync("6 * 7").text == "42"
+    with pytest.raises(ValueError, match="isolation"):
+        Runtime(isolation="none")

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::{Object, read};
-use crate::mcp::upstream::matches;
+use crate::pattern::matches;
 
 /// The members that hold entries by name: most clients', VS Code's two, Codex's and Zed's.
 pub(super) const SECTIONS: [&str; 5] = [

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Self, SupportsFloat, TypeAlias, TypedDict
+from typing import Literal, Self, SupportsFloat, TypeAlias, TypedDict
 
 from pydantic_core import from_json
 
@@ -14,7 +14,7 @@ from ._events import next_value
 from ._location import PROGRAM
 from ._outcomes import describe, logger
 from ._session import Session
-from ._threads import as_async, run_blocking
+from ._threads import after_fork, as_async, run_blocking
 from ._tool import ToolLike, by_name, specs
 
 Vectors: TypeAlias = Iterable[Iterable[SupportsFloat]]
@@ -53,6 +53,7 @@ class Runtime:
             thread of its own.
         instructions: A paragraph for the `exec` description.
         search: False turns `tool_search` off. The `exec` description then lists every signature.
+        isolation: "thread" runs scripts unconfined in this process, for a system on which workers cannot start.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Runtime:
         embedder: Embedder | None = None,
         instructions: str = "",
         search: bool = True,
+        isolation: Literal["process", "thread"] = "process",
     ) -> None:
         if unknown := (limits or {}).keys() - Limits.__annotations__.keys():
             raise ValueError(f"limits: {min(unknown)!r} is not one of {', '.join(Limits.__annotations__)}")
@@ -71,6 +73,7 @@ class Runtime:
         self._embedder = embedder
         options = {
             "program": PROGRAM,
+            "isolation": isolation,
             "limits": limits or {},
             "instructions": instructions,
             "search": search,
@@ -179,4 +182,4 @@ def _after_fork() -> None:
         runtime._own = None
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)

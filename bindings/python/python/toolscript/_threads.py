@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
@@ -26,7 +27,12 @@ def _after_fork() -> None:
     _inherited.append(_local.__dict__.pop("loop", None))
 
 
-os.register_at_fork(after_in_child=_after_fork)
+def after_fork(reset: Callable[[], None]) -> None:
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=reset)
+
+
+after_fork(_after_fork)
 
 
 def _serve(jobs: SimpleQueue[Callable[[], None]]) -> None:

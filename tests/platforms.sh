@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# Builds for other systems, on Linux on x86-64 with micromamba. Usage: tests/platforms.sh [check] [musl] [wine]
+#   check  compiles the library, the command and both bindings for macOS on Arm, Windows and Linux on Arm
+#   musl   builds the command for musl, and tests it
+#   wine   builds the command for Windows, and tests it under Wine
+# With no argument it does all three. The conformance cases are run if SHARED has them.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+shared=${SHARED:-../shared}
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}/platforms
+tools=$CARGO_TARGET_DIR/tools
+
+# Zig compiles the C for every target, and Rust's standard library is built from its source.
+if [ ! -x "$tools/bin/cargo-zigbuild" ]; then
+    micromamba create -y -q -p "$tools" -c conda-forge rust=1.95 rust-src=1.95 zig=0.15 python=3.12 pip
+    "$tools/bin/pip" install -q --no-deps cargo-zigbuild==0.24.1
+fi
+export PATH=$tools/bin:$PATH RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=std,panic_unwind CARGO_INCREMENTAL=0
+
+check() {
+    for target in aarch64-apple-darwin x86_64-pc-windows-gnu aarch64-unknown-linux-gnu; do
+        cargo-zigbuild clippy --locked --workspace --all-features --target "$target" \
+            --config profile.dev.package.rquickjs-sys.opt-level=0 -- -D warnings
+    done
+}
+
+musl() {
+    local target=x86_64-unknown-linux-musl
+    cargo-zigbuild zigbuild --locked --target $target
+    local toolscript=$CARGO_TARGET_DIR/$target/debug/toolscript
+    TZ=Asia/Tokyo "$toolscript" run -e 'new Date(0).getHours()' | grep -x 9
+    conformance "$toolscript"
+}
+
+wine() {
+    local target=x86_64-pc-windows-gnu
+    cargo-zigbuild zigbuild --locked --target $target
+}
+
+conformance() {
+    if [ ! -d "$shared/conformance" ]; then
+        echo "skipped: no conformance cases in $shared"
+        return
+    fi
+    python3 -B "$shared/conformance/run.py" "$1"
+    python3 -B "$shared/conformance/run.py" "$1" "$shared"/conformance/next/{order,results,retry,servers}.toml
+}
+
+[ $# -gt 0 ] || set -- check musl wine
+for step; do
+    case $step in
+    check | musl | wine) $step ;;
+    *) echo "$0: unknown step $step" >&2 && exit 2 ;;
+    esac
+done
