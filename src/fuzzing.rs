@@ -1,11 +1,13 @@
 //! Ways in for `cargo fuzz` to what the crate parses itself. Built only with `--cfg fuzzing`.
 
+use std::sync::LazyLock;
+
 use crate::catalog::Catalog;
 use crate::ending::{Ending, FailureKind};
 use crate::protocol::{self, Frames, FromWorker, Thrown};
 use crate::record::Undelivered;
 use crate::report::{Draft, Retained, failure};
-use crate::tool::Tool;
+use crate::{Checkpoint, Limits, Runtime, Step, Tool};
 
 /// Prepares a script, and places an error in it.
 pub fn source(text: &str) {
@@ -88,3 +90,55 @@ pub fn first_line(text: &str) {
             && rendered.text.chars().count() <= response_chars
     );
 }
+
+/// Reads a journal, a line for each entry, and runs what it restores until that has to wait.
+pub fn journal(text: &str) {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+        let tool = |name| Tool::stepped(name, "", serde_json::json!({ "type": "object" }));
+        let edit = tool("edit")
+            .exclusive()
+            .with_traits(|traits| traits.needs_approval = true);
+        let limits = Limits {
+            cpu_ms: 100,
+            wall_ms: 300,
+            grace_ms: 10,
+            ..Limits::default()
+        };
+        let tools = [tool("read"), tool("skill"), tool("finish").terminal(), edit];
+        Runtime::builder()
+            .limits(limits)
+            .tools(tools)
+            .build()
+            .unwrap()
+    });
+    static TOKIO: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+    });
+
+    if let Ok(checkpoint) = Checkpoint::from_json(text) {
+        assert!(Checkpoint::from_json(&checkpoint.to_json()).is_ok());
+    }
+    let entries = text
+        .lines()
+        .filter_map(|line| serde_json::from_str(line).ok());
+    let Ok(mut run) = RUNTIME.session().restore(entries) else {
+        return;
+    };
+    run.outstanding();
+    TOKIO.block_on(async { while !matches!(run.next().await, Step::Idle | Step::Done(_)) {} });
+    let _ = run.take_entries();
+}
+
+/// Reads a configuration file. One that names an `envFile` would have us read any file at all.
+#[cfg(feature = "mcp")]
+pub fn config(text: &str) {
+    if !text.contains("envFile") {
+        let _ = crate::mcp::Config::parse(text);
+    }
+}
+
+#[cfg(feature = "mcp")]
+pub use crate::mcp::fuzz_message as message;

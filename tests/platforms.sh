@@ -34,7 +34,20 @@ musl() {
 
 wine() {
     local target=x86_64-pc-windows-gnu
+    local folder=$CARGO_TARGET_DIR/$target/debug
     cargo-zigbuild zigbuild --locked --target $target
+    # Rust's standard library needs this one function, which Wine 8 lacks.
+    zig cc -target x86_64-windows-gnu -shared -o "$folder/bcryptprimitives.dll" tests/wine/process_prng.c
+    [ -d "$tools-windows" ] || micromamba create -y -q -p "$tools-windows" -c conda-forge --platform win-64 python=3.11
+    export WINEPREFIX=$CARGO_TARGET_DIR/wine WINEDEBUG=-all
+    export WINDOWS_TOOLSCRIPT=$folder/toolscript.exe WINDOWS_PYTHON=$tools-windows/python.exe
+    # Without this the server exits between cases, and a program that starts meanwhile fails.
+    mkdir -p "$WINEPREFIX"
+    wineserver --persistent
+    trap 'wineserver --kill' EXIT
+    command wine wineboot --init
+    python3 -B tests/wine/test_processes.py
+    conformance tests/wine/toolscript.py
 }
 
 conformance() {

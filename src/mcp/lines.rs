@@ -346,3 +346,12 @@ impl Envelope {
         self.member.clear();
     }
 }
+
+/// Reads a line as a server's message and as a client's, whole and as the rest of one that is too long.
+#[cfg(fuzzing)]
+pub fn fuzz_message(line: &[u8]) {
+    let (start, rest) = line.split_at(line.len() / 2);
+    Decoded::<rmcp::RoleClient>::of(line, None, usize::MAX);
+    Decoded::<rmcp::RoleServer>::of(line, None, usize::MAX);
+    Decoded::<rmcp::RoleClient>::of(rest, Some(Envelope::default().scan(start)), usize::MAX);
+}

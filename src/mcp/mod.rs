@@ -52,6 +52,9 @@ pub(crate) use self::elicitation::Elicitor;
 pub use self::elicitation::{Answer, Elicitation};
 pub use self::gateway::Gateway;
 pub use self::http::Listener;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use self::lines::fuzz_message;
 pub use self::server::Server;
 pub use self::status::{ServerState, ServerStatus};
 
