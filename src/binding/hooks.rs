@@ -8,7 +8,7 @@ use std::task::Waker;
 use futures::channel::oneshot;
 use parking_lot::Mutex;
 
-use super::Call;
+use super::JsonCall;
 use crate::{Approval, SessionBuilder};
 
 /// The questions of a runtime's live runs, by run id.
@@ -16,7 +16,7 @@ use crate::{Approval, SessionBuilder};
 pub(super) struct Questions(Arc<Mutex<HashMap<String, Waiting>>>);
 
 struct Waiting {
-    questions: VecDeque<Call>,
+    questions: VecDeque<JsonCall>,
     waker: Waker,
 }
 
@@ -32,7 +32,7 @@ impl Questions {
         session.approve(move |call, args| {
             let (reply, answer) = oneshot::channel();
             if let Some(waiting) = all.0.lock().get_mut(call.run_id()) {
-                waiting.questions.push_back(Call {
+                waiting.questions.push_back(JsonCall {
                     hook,
                     call,
                     args,
@@ -70,10 +70,10 @@ impl Questions {
 
 impl Inbox {
     /// The next question that is still wanted.
-    pub fn take(&self) -> Option<Call> {
+    pub fn take(&self) -> Option<JsonCall> {
         let mut all = self.all.0.lock();
         let questions = &mut all.get_mut(&self.run)?.questions;
-        let is_wanted = |question: &Call| {
+        let is_wanted = |question: &JsonCall| {
             question
                 .reply
                 .lock()

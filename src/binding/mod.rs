@@ -16,9 +16,9 @@ mod spec;
 mod stream;
 
 pub use self::notifier::{Notifier, WakeSocket};
-pub use self::run::{Awaited, Call, Next, Run, with_options};
-pub use self::runtime::Runtime;
-pub use self::session::Session;
+pub use self::run::{Awaited, JsonCall, JsonRun, Next, with_options};
+pub use self::runtime::JsonRuntime;
+pub use self::session::JsonSession;
 pub use self::spec::exposure;
 pub use self::stream::Stream;
 use crate::{Checkpoint, Provider, Report, Retained};

@@ -14,7 +14,7 @@ use super::{Result, from_json, message, to_json};
 use crate::{Approval, Media, ModelOverride, Output, Report, Step};
 
 /// A call to make, or one that an approval hook is asked about.
-pub struct Call {
+pub struct JsonCall {
     pub call: crate::Call,
     pub args: Arc<Value>,
     /// For a question, which of the session's hooks is asked.
@@ -22,7 +22,7 @@ pub struct Call {
     pub(super) reply: Mutex<Option<oneshot::Sender<Approval>>>,
 }
 
-impl Call {
+impl JsonCall {
     fn new(call: crate::Call, args: Value) -> Self {
         Self {
             call,
@@ -41,8 +41,8 @@ impl Call {
 }
 
 pub enum Next {
-    Call(Call),
-    Question(Call),
+    Call(JsonCall),
+    Question(JsonCall),
     /// The id of a call that needs approval, in a session with no hook.
     Unasked(String),
     Cancel(String),
@@ -55,8 +55,8 @@ pub enum Next {
 /// What a run waits for from its host.
 #[derive(Default)]
 pub struct Awaited {
-    pub calls: Vec<Call>,
-    pub questions: Vec<Call>,
+    pub calls: Vec<JsonCall>,
+    pub questions: Vec<JsonCall>,
     /// Each id, with the delay in milliseconds.
     pub timers: Vec<(String, u128)>,
 }
@@ -83,7 +83,7 @@ pub fn with_options(output: Output, json: &str) -> Result<Output> {
     })
 }
 
-pub struct Run {
+pub struct JsonRun {
     run: crate::Run,
     inbox: Inbox,
     /// A step that came before it was asked for.
@@ -91,7 +91,7 @@ pub struct Run {
     pub notifier: Notifier,
 }
 
-impl Run {
+impl JsonRun {
     pub(super) fn new(run: crate::Run, questions: &Questions) -> Result<Self> {
         let notifier = Notifier::default();
         let inbox = questions.open(run.id(), notifier.waker());
@@ -159,8 +159,8 @@ impl Run {
         let mut awaited = Awaited::default();
         for step in self.run.outstanding() {
             match step {
-                Step::Call { call, args } => awaited.calls.push(Call::new(call, args)),
-                Step::Approve { call, args } => awaited.questions.push(Call::new(call, args)),
+                Step::Call { call, args } => awaited.calls.push(JsonCall::new(call, args)),
+                Step::Approve { call, args } => awaited.questions.push(JsonCall::new(call, args)),
                 Step::Timer { id, delay } => awaited.timers.push((id, delay.as_millis())),
                 Step::Cancel(_) | Step::Idle | Step::Done(_) => {}
             }
@@ -175,7 +175,7 @@ impl Run {
 
 fn next(step: Step) -> Next {
     match step {
-        Step::Call { call, args } => Next::Call(Call::new(call, args)),
+        Step::Call { call, args } => Next::Call(JsonCall::new(call, args)),
         Step::Approve { call, .. } => Next::Unasked(call.id()),
         Step::Cancel(id) => Next::Cancel(id),
         Step::Done(report) => Next::Done(report),

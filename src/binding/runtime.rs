@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use super::embedder::{self, VectorSender};
 use super::hooks::Questions;
 use super::spec::{limits, tools};
-use super::{Result, Session, Stream, from_json, message};
+use super::{JsonSession, Result, Stream, from_json, message};
 use crate::mcp::{Config, Gateway};
 use crate::{Isolation, Limits, RuntimeBuilder, Tool};
 
@@ -44,7 +44,7 @@ impl Servers {
     }
 }
 
-pub struct Runtime {
+pub struct JsonRuntime {
     runtime: crate::Runtime,
     servers: Option<Servers>,
     questions: Questions,
@@ -52,7 +52,7 @@ pub struct Runtime {
     vectors: VectorSender,
 }
 
-impl Runtime {
+impl JsonRuntime {
     pub fn new(specs: &[String], options: &str) -> Result<Self> {
         let options: RuntimeOptions = from_json(options)?;
         let isolation = match &*options.isolation {
@@ -124,12 +124,12 @@ impl Runtime {
         self.vectors.send(from_json(result).flatten());
     }
 
-    pub fn session(&self, options: &str, specs: &[String]) -> Result<Session> {
+    pub fn session(&self, options: &str, specs: &[String]) -> Result<JsonSession> {
         let builder = match &self.servers {
             Some(servers) => servers.gateway.session_builder(),
             None => self.runtime.session_builder(),
         };
-        Session::build(builder, self.questions.clone(), options, specs)
+        JsonSession::build(builder, self.questions.clone(), options, specs)
     }
 
     /// Takes out the tools with these names, and adds those.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::hooks::Questions;
 use super::spec::tools;
-use super::{Call, Result, Run, Stream, from_json, message, provider, to_json};
+use super::{JsonCall, JsonRun, Result, Stream, from_json, message, provider, to_json};
 use crate::{Checkpoint, JournalEntry, Request, SessionBuilder};
 
 #[derive(Deserialize)]
@@ -16,12 +16,12 @@ struct SessionOptions {
     hook: Option<usize>,
 }
 
-pub struct Session {
+pub struct JsonSession {
     session: crate::Session,
     questions: Questions,
 }
 
-impl Session {
+impl JsonSession {
     pub(super) fn build(
         mut builder: SessionBuilder,
         questions: Questions,
@@ -62,32 +62,32 @@ impl Session {
         &self,
         mut request: Request,
         id: Option<&str>,
-        within: Option<&Call>,
-    ) -> Result<Run> {
+        within: Option<&JsonCall>,
+    ) -> Result<JsonRun> {
         if let Some(id) = id {
             request = request.id(id);
         }
         if let Some(call) = within {
             request = request.within(&call.call);
         }
-        Run::new(self.session.start(request), &self.questions).map(Run::begin)
+        JsonRun::new(self.session.start(request), &self.questions).map(JsonRun::begin)
     }
 
-    pub fn resume(&self, checkpoint: &str, within: Option<&Call>) -> Result<Run> {
+    pub fn resume(&self, checkpoint: &str, within: Option<&JsonCall>) -> Result<JsonRun> {
         let checkpoint = Checkpoint::from_json(checkpoint).map_err(message)?;
         self.go_on(checkpoint.into_entries(), within)
     }
 
-    pub fn restore(&self, journal: &str, within: Option<&Call>) -> Result<Run> {
+    pub fn restore(&self, journal: &str, within: Option<&JsonCall>) -> Result<JsonRun> {
         self.go_on(from_json(journal)?, within)
     }
 
-    fn go_on(&self, entries: Vec<JournalEntry>, within: Option<&Call>) -> Result<Run> {
+    fn go_on(&self, entries: Vec<JournalEntry>, within: Option<&JsonCall>) -> Result<JsonRun> {
         let run = match within {
             Some(call) => self.session.restore_within(entries, &call.call),
             None => self.session.restore(entries),
         };
-        Run::new(run.map_err(message)?, &self.questions)
+        JsonRun::new(run.map_err(message)?, &self.questions)
     }
 
     pub fn check(&self, source: String) -> Stream {

@@ -49,12 +49,13 @@ impl Clock {
             return (self.ms, None);
         }
         let is_inherited = reading < self.inherited.readings.saturating_add(EXTRA_READINGS);
-        let ms = time_at(&self.inherited, reading)
-            .filter(|_| is_inherited)
-            .unwrap_or_else(|| {
+        let ms = match time_at(&self.inherited, reading) {
+            Some(ms) if is_inherited => ms,
+            _ => {
                 let now = SystemTime::now().duration_since(UNIX_EPOCH);
                 now.unwrap_or_default().as_millis() as i64
-            });
+            }
+        };
         if ms == self.ms {
             return (ms, None);
         }

@@ -124,9 +124,9 @@ impl Heap {
     }
 
     fn allocate(&self, size: usize, system: impl FnOnce(Layout) -> *mut u8) -> *mut u8 {
-        match layout(size).filter(|_| self.admits(size)) {
-            Some(layout) => self.adopt(system(layout), size),
-            None => ptr::null_mut(),
+        match layout(size) {
+            Some(layout) if self.admits(size) => self.adopt(system(layout), size),
+            _ => ptr::null_mut(),
         }
     }
 
@@ -223,8 +223,10 @@ unsafe impl rquickjs::allocator::Allocator for Allocator {
             }
             return copy;
         }
-        let fits = layout(size).is_some() && self.0.admits(size.saturating_sub(header.size));
-        let Some(old) = layout(header.size).filter(|_| fits) else {
+        if layout(size).is_none() || !self.0.admits(size.saturating_sub(header.size)) {
+            return ptr::null_mut();
+        }
+        let Some(old) = layout(header.size) else {
             return ptr::null_mut();
         };
         // SAFETY: the block was allocated with `old`, and the new size has a valid layout.

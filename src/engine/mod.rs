@@ -56,7 +56,7 @@ struct Engine<'js> {
     wire: RefCell<Wire>,
     prelude: OnceCell<Prelude<'js>>,
     /// Everything about the present run. Never borrowed while JavaScript runs.
-    run: RefCell<run::State<'js>>,
+    run: RefCell<run::ScriptState<'js>>,
     /// Set once the host has been told that the run is over. Nothing has any effect after that.
     halted: Cell<bool>,
     /// The view of the catalogue that was last used, and which of its tools are ordinary.

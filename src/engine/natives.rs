@@ -3,7 +3,7 @@
 use rquickjs::{Ctx, Exception, FromJs, Function, IntoJs, Result, Value};
 
 use super::from_js::Purpose;
-use super::run::Pending;
+use super::run::UnsettledCall;
 use super::to_js::{self, Integers};
 use super::{Engine, ffi, from_js, web};
 use crate::limits::{LIVE_TIMERS, PRINT_BYTES};
@@ -238,7 +238,7 @@ fn call<'js>(engine: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'js>> {
     engine.run.borrow_mut().calls_made += 1;
     // Capturing the stack is the dearest step, so it overlaps the host's work.
     let (site, promise) = (ffi::new_error(&engine.ctx)?, promise.into_value());
-    let pending = Pending {
+    let pending = UnsettledCall {
         tool,
         promise: promise.clone(),
         resolve,

@@ -17,13 +17,13 @@ use crate::protocol::{
 };
 
 #[derive(Default)]
-pub(super) struct State<'js> {
+pub(super) struct ScriptState<'js> {
     pub script: Script,
     pub inputs: String,
     pub value_bytes: usize,
     pub clock: Clock,
     pub timers: Timers<'js>,
-    pub calls: BTreeMap<usize, Pending<'js>>,
+    pub calls: BTreeMap<usize, UnsettledCall<'js>>,
     pub calls_made: usize,
     /// The unsettled calls before `calls_indexed`. Only a script with races pays for this.
     by_promise: HashMap<Value<'js>, usize>,
@@ -41,8 +41,13 @@ pub(super) struct State<'js> {
     busy: Duration,
 }
 
+struct FinishedBody<'js> {
+    /// It is printed at the end, if nothing else has been.
+    last_expression: Option<Value<'js>>,
+}
+
 /// A call that has not settled.
-pub(super) struct Pending<'js> {
+pub(super) struct UnsettledCall<'js> {
     pub tool: String,
     pub promise: Value<'js>,
     pub resolve: Function<'js>,
@@ -54,7 +59,7 @@ pub(super) struct Pending<'js> {
     pub race: Option<Promise<'js>>,
 }
 
-impl Pending<'_> {
+impl UnsettledCall<'_> {
     fn holds_the_run(&self) -> bool {
         !self.ordinary
             || self
@@ -64,7 +69,7 @@ impl Pending<'_> {
     }
 }
 
-impl<'js> State<'js> {
+impl<'js> ScriptState<'js> {
     /// Whether a call was made since the script last waited.
     pub fn has_fresh_call(&self) -> bool {
         self.burst
@@ -96,13 +101,13 @@ impl<'js> Engine<'js> {
         }
         drop(known_tools);
         let inherited = start.inherited.unwrap_or_default();
-        self.run.replace(State {
+        self.run.replace(ScriptState {
             inputs: start.inputs.to_owned(),
             value_bytes: start.value_bytes,
             clock: Clock::new(start.clock, inherited.clock),
             random: Random::new(start.seed, inherited.seeds, inherited.keeps_seeds),
             burst: Some((Instant::now(), 0)),
-            ..State::default()
+            ..ScriptState::default()
         });
         let outcome = self
             .execute(start.source, start.only_check)
@@ -150,8 +155,7 @@ impl<'js> Engine<'js> {
         }
         let body: Promise = ffi::evaluate(&compiled)?.get::<Function>()?.call(())?;
 
-        // The value of the last expression, once the body has finished.
-        let mut finished: Option<Option<Value>> = None;
+        let mut finished: Option<FinishedBody> = None;
         loop {
             while ffi::run_job(&self.ctx)? {
                 self.check()?;
@@ -178,26 +182,27 @@ impl<'js> Engine<'js> {
     }
 
     /// Prints what the body returned, or keeps the value of its last expression for the end.
-    fn body_finished(&self, value: Value<'js>) -> Result<Option<Value<'js>>> {
-        if value.is_undefined() {
-            return Ok(None);
+    fn body_finished(&self, value: Value<'js>) -> Result<FinishedBody<'js>> {
+        let mut last_expression = None;
+        if !value.is_undefined() {
+            if self.run.borrow().reached_last {
+                last_expression = Some(value);
+            } else {
+                self.print(&[value])?;
+            }
         }
-        if self.run.borrow().reached_last {
-            return Ok(Some(value));
-        }
-        self.print(&[value])?;
-        Ok(None)
+        Ok(FinishedBody { last_expression })
     }
 
     /// How the run ends, if nothing is left to wait for.
     fn outcome(
         &self,
-        finished: Option<&Option<Value<'js>>>,
+        finished: Option<&FinishedBody<'js>>,
         source: &str,
     ) -> Result<Option<Outcome>> {
         let run = self.run.borrow();
         let waits = match finished {
-            Some(_) => run.calls.values().any(Pending::holds_the_run),
+            Some(_) => run.calls.values().any(UnsettledCall::holds_the_run),
             None => !run.calls.is_empty() || run.timers.count() > 0,
         };
         if waits {
@@ -208,7 +213,7 @@ impl<'js> Engine<'js> {
             run.printed,
         );
         drop(run);
-        if let Some(Some(last)) = finished.filter(|_| !printed) {
+        if !printed && let Some(last) = finished.and_then(|body| body.last_expression.as_ref()) {
             self.print(std::slice::from_ref(last))?;
         }
         Ok(Some(match unhandled {

@@ -49,9 +49,10 @@ pub(super) fn url<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Value<'j
     use url::{Url, quirks};
 
     let text = args.string(0)?;
-    let parsed = match args.value(1).is_undefined() {
-        true => Url::parse(&text),
-        false => Url::parse(&args.string(1)?).and_then(|base| base.join(&text)),
+    let parsed = if args.value(1).is_undefined() {
+        Url::parse(&text)
+    } else {
+        Url::parse(&args.string(1)?).and_then(|base| base.join(&text))
     };
     let Ok(mut url) = parsed else {
         return args.give(());

@@ -36,7 +36,7 @@ pub(super) struct Endpoint {
 }
 
 #[derive(Deserialize)]
-struct Embeddings {
+struct EmbeddingList {
     data: Vec<Embedding>,
 }
 
@@ -89,7 +89,7 @@ impl Endpoint {
             };
             return Err(format!("HTTP {status} {}", clip::line(&page, 200)));
         }
-        let mut embeddings: Embeddings = response
+        let mut embeddings: EmbeddingList = response
             .json()
             .await
             .map_err(|error| self.secrets.redact(&cause::innermost(&error)))?;

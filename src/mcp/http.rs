@@ -177,15 +177,18 @@ impl Tenant {
             .service
             .handle(Request::from_parts(head, Body::from(body)))
             .await;
-        if let Some(SessionEnd(closed)) =
-            end.filter(|_| is_closing && response.status().is_success())
+        if is_closing
+            && response.status().is_success()
+            && let Some(SessionEnd(closed)) = end
         {
             closed.cancel();
             self.sessions
                 .lock()
                 .retain(|session| !session.end.0.is_cancelled());
         }
-        if let Some(opened) = session_id(response.headers()).filter(|_| id.is_none()) {
+        if id.is_none()
+            && let Some(opened) = session_id(response.headers())
+        {
             self.add(opened).await;
         }
         response.map(Body::new)

@@ -8,7 +8,7 @@ use rmcp::{Peer, ServiceError};
 pub(super) async fn response<R: ServiceRole>(
     handle: RequestHandle<R>,
 ) -> Result<R::PeerResp, ServiceError> {
-    let mut pending = Pending {
+    let mut pending = PendingRequest {
         peer: handle.peer.clone(),
         id: Some(handle.id.clone()),
         tokio: tokio::runtime::Handle::current(),
@@ -18,14 +18,14 @@ pub(super) async fn response<R: ServiceRole>(
     response
 }
 
-struct Pending<R: ServiceRole> {
+struct PendingRequest<R: ServiceRole> {
     peer: Peer<R>,
     /// Until the response has come.
     id: Option<RequestId>,
     tokio: tokio::runtime::Handle,
 }
 
-impl<R: ServiceRole> Drop for Pending<R> {
+impl<R: ServiceRole> Drop for PendingRequest<R> {
     fn drop(&mut self) {
         if self.id.is_some() {
             let peer = self.peer.clone();

@@ -25,7 +25,7 @@ const REMEDY: &str = "set \"approval\": \"allow\" for the tool or its server in 
 
 /// One client's questions.
 #[derive(Default)]
-pub(super) struct Questions {
+pub(super) struct QuestionQueue {
     waiting: Mutex<VecDeque<Question>>,
     /// The top-level calls that a request is open for. Each asks its own questions.
     open_calls: Mutex<HashSet<String>>,
@@ -51,13 +51,13 @@ enum Topic {
 
 /// Marks a top-level call as having an open request, while it lives.
 pub(super) struct OpenCall {
-    questions: Arc<Questions>,
+    questions: Arc<QuestionQueue>,
     pub id: String,
 }
 
 /// While it lives, no further call starts.
 pub(super) struct Hold {
-    questions: Arc<Questions>,
+    questions: Arc<QuestionQueue>,
     id: String,
 }
 
@@ -68,7 +68,7 @@ impl Drop for Hold {
     }
 }
 
-impl Questions {
+impl QuestionQueue {
     /// The approval hook.
     pub async fn approve(self: Arc<Self>, call: Call, args: Arc<Value>) -> Approval {
         let approval = self.decide(&call, args).await;

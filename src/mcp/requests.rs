@@ -20,7 +20,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::pending;
 use super::progress::{Progress, Subject};
-use super::questions::{Hold, OpenCall, Question, Questions};
+use super::questions::{Hold, OpenCall, Question, QuestionQueue};
 use crate::catalog::{EXEC, WAIT};
 use crate::{Ending, Media, Report, Session, SessionBuilder};
 
@@ -37,9 +37,9 @@ const ROUNDS: usize = 8;
 const YIELDS_WITHIN: Duration = Duration::from_secs(1);
 
 /// All that one client has. Nothing here is shared with another.
-pub(super) struct Client {
+pub(super) struct ClientSession {
     pub session: Session,
-    questions: Arc<Questions>,
+    questions: Arc<QuestionQueue>,
     /// By ticket. Tickets count up.
     parked: Mutex<BTreeMap<u64, Parked>>,
     codec: RequestStateCodec,
@@ -68,9 +68,9 @@ struct Ongoing {
     _cancel_on_drop: DropGuard,
 }
 
-impl Client {
+impl ClientSession {
     pub fn new(mut setup: SessionBuilder, elicits: bool) -> Result<Arc<Self>, ErrorData> {
-        let questions = Arc::new(Questions::default());
+        let questions = Arc::new(QuestionQueue::default());
         if elicits {
             let questions = questions.clone();
             setup = setup.approve(move |call, args| questions.clone().approve(call, args));
@@ -155,10 +155,10 @@ impl Client {
             CancellationToken::new(),
         );
         let args = Value::Object(request.arguments.unwrap_or_default());
-        let awaited = args["run"]
-            .as_str()
-            .filter(|_| request.name == WAIT)
-            .map(str::to_owned);
+        let awaited = match &*request.name {
+            WAIT => args["run"].as_str().map(str::to_owned),
+            _ => None,
+        };
         if let Some(run) = &awaited {
             self.take_over(run);
         }
@@ -218,16 +218,17 @@ impl Client {
 
     /// A new `wait` for a run replaces one that is parked, and asks that run's questions again.
     fn take_over(&self, run: &str) {
-        self.parked.lock().retain(|_, parked| {
+        let mut all_parked = self.parked.lock();
+        for parked in all_parked.values_mut() {
             parked
                 .questions
                 .retain(|question| question.call.run_id() != run);
-            parked.ongoing.awaited.as_deref() != Some(run)
-        });
+        }
+        all_parked.retain(|_, parked| parked.ongoing.awaited.as_deref() != Some(run));
     }
 
     /// Has a parked call give way if it holds up another run. False if it is not parked any more.
-    fn clear_the_way(&self, ticket: u64) -> bool {
+    fn yield_to_other_runs(&self, ticket: u64) -> bool {
         let mut all_parked = self.parked.lock();
         let Some(Parked {
             ongoing,
@@ -237,9 +238,9 @@ impl Client {
         else {
             return false;
         };
-        let is_in_the_way =
+        let blocks_another_run =
             |question: &mut Question| self.session.is_holding_up(question.call.run_id());
-        let given_up: Vec<Question> = questions.extract_if(.., is_in_the_way).collect();
+        let given_up: Vec<Question> = questions.extract_if(.., blocks_another_run).collect();
         // A run that has yielded goes on, and its questions are filed again for other requests.
         for Question { call, .. } in &given_up {
             if call.parent_id() == Some(&ongoing.open_call.id) {
@@ -260,7 +261,7 @@ impl Client {
             tokio::time::sleep(GIVES_WAY_AFTER).await;
             while client
                 .upgrade()
-                .is_some_and(|client| client.clear_the_way(ticket))
+                .is_some_and(|client| client.yield_to_other_runs(ticket))
             {
                 tokio::time::sleep(CHECK_EVERY).await;
             }

@@ -19,7 +19,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::http::SessionEnd;
 use super::lines::Lines;
 use super::prompts::Prompts;
-use super::requests::{Client, is_stateless};
+use super::requests::{ClientSession, is_stateless};
 use super::roots::Roots;
 use super::{Error, Gateway, listing};
 use crate::catalog::EXEC;
@@ -48,7 +48,7 @@ pub struct Server {
 struct Stateless {
     /// The name and version that it gives.
     identity: Option<(String, String)>,
-    client: Arc<Client>,
+    client: Arc<ClientSession>,
 }
 
 impl Server {
@@ -201,7 +201,7 @@ impl std::fmt::Debug for Server {
 /// One connection, one HTTP session, or one stateless HTTP request.
 pub(super) struct Handler {
     server: Server,
-    client: Mutex<Option<Arc<Client>>>,
+    client: Mutex<Option<Arc<ClientSession>>>,
     /// Where to put the client's roots, if the servers get them.
     roots: Option<Arc<Roots>>,
     gone: CancellationToken,
@@ -209,17 +209,16 @@ pub(super) struct Handler {
 }
 
 impl Handler {
-    fn client(&self, context: &RequestContext<RoleServer>) -> Result<Arc<Client>, ErrorData> {
+    fn client(
+        &self,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<Arc<ClientSession>, ErrorData> {
         let new = || {
-            Client::new(self.server.setup.clone(), self.server.elicits)
-                .inspect(|client| (self.server.on_session)(&client.session))
+            let client = ClientSession::new(self.server.setup.clone(), self.server.elicits)?;
+            (self.server.on_session)(&client.session);
+            Ok(client)
         };
-        let Some(clients) = self
-            .server
-            .stateless
-            .as_ref()
-            .filter(|_| is_stateless(context))
-        else {
+        let (Some(clients), true) = (&self.server.stateless, is_stateless(context)) else {
             let mut own = self.client.lock();
             let client = own.take().map_or_else(new, Ok)?;
             return Ok(own.insert(client).clone());
@@ -283,21 +282,19 @@ impl ServerHandler for Handler {
         mut request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        if let Some(roots) = self.roots.as_ref().filter(|_| is_stateless(&context))
+        if let Some(roots) = &self.roots
+            && is_stateless(&context)
             && let Some(question) = roots.exchange(&mut request, &context)
         {
             return Ok(question.into());
         }
         if let Some(gateway) = &self.server.gateway {
             // A script may stand under any name that `exec` takes for it.
-            let args = request
-                .arguments
-                .iter()
-                .flatten()
-                .filter(|_| request.name == EXEC);
-            let text = args
-                .filter_map(|(_, value)| value.as_str())
-                .fold(request.name.to_string(), |all, text| all + text);
+            let mut text = request.name.to_string();
+            if request.name == EXEC {
+                let args = request.arguments.iter().flatten();
+                text.extend(args.filter_map(|(_, value)| value.as_str()));
+            }
             let ready = context
                 .ct
                 .run_until_cancelled(gateway.ready_to_call(&text))

@@ -36,12 +36,12 @@ pub(super) struct Upstream {
     credentials: Arc<Credentials>,
     /// Locked while the server starts, so that calls share one start.
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
-    state: Mutex<State>,
+    state: Mutex<UpstreamState>,
     changed: Arc<Notify>,
 }
 
 #[derive(Default)]
-struct State {
+struct UpstreamState {
     /// The last list, which stands while the server is down.
     listed: Option<Arc<Vec<rmcp::model::Tool>>>,
     /// What was wrong with the last list, or with getting it.
@@ -198,7 +198,7 @@ impl Upstream {
         if let Some(live) = slot.clone().filter(|connection| connection.is_open()) {
             return Ok(live);
         }
-        if let State {
+        if let UpstreamState {
             problem: Some(problem),
             failed_at: Some(at),
             ..

@@ -235,7 +235,10 @@ impl Turn<'_> {
                     .reply
                     .extend(fences::calls(text, &self.owner.session.definitions())),
                 EventKind::Result { outcome, .. } => {
-                    self.calls = self.reply.drain(..).filter(|_| outcome.is_ok()).collect();
+                    if outcome.is_err() {
+                        self.reply.clear();
+                    }
+                    self.calls = self.reply.drain(..).collect();
                     self.rounds += 1;
                     if self.calls.is_empty() || self.rounds > self.owner.qwen.max_rounds {
                         self.finish();

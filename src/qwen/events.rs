@@ -63,9 +63,10 @@ pub(super) fn parse(line: &[u8]) -> (Option<String>, Vec<EventKind>) {
             ]
             .into_iter()
             .find_map(text);
-            let outcome = match message["subtype"] == "success" && message["is_error"] != true {
-                true => Ok(text(&message["result"]).unwrap_or_default()),
-                false => Err(error.unwrap_or("an error with no message".into())),
+            let outcome = if message["subtype"] == "success" && message["is_error"] != true {
+                Ok(text(&message["result"]).unwrap_or_default())
+            } else {
+                Err(error.unwrap_or("an error with no message".into()))
             };
             vec![EventKind::Result {
                 outcome,

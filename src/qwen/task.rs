@@ -85,14 +85,14 @@ enum Status {
 
 /// What the agent has done through our gateway.
 #[derive(Default)]
-struct Progress {
+struct TaskProgress {
     proposal: Mutex<Option<Finish>>,
     /// The nested calls that run, or wait for their turn or for approval.
     open_calls: Mutex<HashSet<String>>,
     active: Notify,
 }
 
-impl Progress {
+impl TaskProgress {
     fn is_done(&self) -> bool {
         self.proposal
             .lock()
@@ -110,12 +110,11 @@ impl Progress {
                 if !for_finish.is_done() {
                     *for_finish.proposal.lock() = Some(proposal);
                 }
-                std::future::ready(Ok(match for_finish.is_done() {
-                    true => Output::new(
-                        "The task is done. Call no more tools, and give your final answer.",
-                    )
-                    .terminate_turn(),
-                    false => Output::new("Noted. The task is not done."),
+                std::future::ready(Ok(if for_finish.is_done() {
+                    Output::new("The task is done. Call no more tools, and give your final answer.")
+                        .terminate_turn()
+                } else {
+                    Output::new("Noted. The task is not done.")
                 }))
             },
         );
@@ -252,7 +251,7 @@ impl Qwen {
         if cancelled.is_cancelled() {
             return Err(failed(&"the task was cancelled"));
         }
-        let progress = Arc::new(Progress::default());
+        let progress = Arc::new(TaskProgress::default());
         let server = mcp::Server::new(progress.watch(sessions).map_err(|error| failed(&error))?);
         let mut server = server
             .without_elicitation()

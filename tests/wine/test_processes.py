@@ -31,7 +31,9 @@ def run(*args):
 
 class Processes(unittest.TestCase):
     def test_a_script_calls_tools(self):
-        self.assertEqual(run("run", "-e", "await tools.glob({pattern: 'tests/wine/*.c'})"), '["tests/wine/process_prng.c"]\n')
+        self.assertEqual(
+            run("run", "-e", "await tools.glob({pattern: 'tests/wine/*.c'})"), '["tests/wine/process_prng.c"]\n'
+        )
 
     def test_a_cmd_file_is_found_and_what_it_starts_ends_with_the_gateway(self):
         with tempfile.TemporaryDirectory() as name:
@@ -46,7 +48,9 @@ class Processes(unittest.TestCase):
             )
             server = {"command": "server", "env": {"PATH": f"Z:{folder}"}, "approval": "allow"}
             (folder / "servers.json").write_text(json.dumps({"mcpServers": {"inner": server}}))
-            script = "await new Promise(r => setTimeout(r, 3000)); (await tools.mcp__inner__exec({source: '6 * 7'})).output"
+            script = (
+                "await new Promise(r => setTimeout(r, 3000)); (await tools.mcp__inner__exec({source: '6 * 7'})).output"
+            )
             self.assertEqual(run("run", "--config", f"Z:{folder}/servers.json", "-e", script), "42\n")
             self.assertTrue((folder / "began").exists())
             eventually(lambda: not processes(marker))

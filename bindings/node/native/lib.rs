@@ -38,13 +38,13 @@ pub fn read_retained(text: String) -> Result<String> {
 }
 
 #[napi]
-pub struct Runtime(binding::Runtime);
+pub struct Runtime(binding::JsonRuntime);
 
 #[napi]
 impl Runtime {
     #[napi(constructor)]
     pub fn new(specs: Vec<String>, options: String) -> Result<Self> {
-        binding::Runtime::new(&specs, &options)
+        binding::JsonRuntime::new(&specs, &options)
             .map(Self)
             .map_err(invalid)
     }

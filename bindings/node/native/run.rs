@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use napi::Result;
 use napi_derive::napi;
-use toolscript::binding::{self, Call, Next, to_json};
+use toolscript::binding::{self, JsonCall, Next, to_json};
 use toolscript::{Checkpoint, Output};
 
 use crate::invalid;
@@ -14,29 +14,29 @@ use crate::waiting::WakeSocket;
 #[napi]
 pub struct Run {
     /// Until it is closed.
-    run: Option<Box<binding::Run>>,
-    calls: HashMap<String, Call>,
+    run: Option<Box<binding::JsonRun>>,
+    calls: HashMap<String, JsonCall>,
 }
 
 impl Run {
-    pub(crate) fn new(run: binding::Result<binding::Run>) -> Result<Self> {
+    pub(crate) fn new(run: binding::Result<binding::JsonRun>) -> Result<Self> {
         Ok(Self {
             run: Some(Box::new(run.map_err(invalid)?)),
             calls: HashMap::new(),
         })
     }
 
-    pub(crate) fn call(&self, id: &str) -> Option<&Call> {
+    pub(crate) fn call(&self, id: &str) -> Option<&JsonCall> {
         self.calls.get(id)
     }
 
-    fn live(&mut self) -> Result<&mut binding::Run> {
+    fn live(&mut self) -> Result<&mut binding::JsonRun> {
         let run = self.run.as_deref_mut();
         run.ok_or_else(|| invalid("the run is closed".into()))
     }
 
     /// The step for a call, which is kept until it is answered.
-    fn give_out(&mut self, kind: &str, given: Call) -> binding::Result<String> {
+    fn give_out(&mut self, kind: &str, given: JsonCall) -> binding::Result<String> {
         let Call { call, args, .. } = &given;
         let (id, tool) = (call.id(), call.tool());
         let traits = tool.traits();
@@ -131,7 +131,7 @@ impl Run {
 
     #[napi]
     pub fn cancel(&mut self) -> Result<()> {
-        self.live().map(binding::Run::cancel)
+        self.live().map(binding::JsonRun::cancel)
     }
 
     #[napi]

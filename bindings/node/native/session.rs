@@ -9,9 +9,9 @@ use crate::run::Run;
 use crate::waiting::Stream;
 
 #[napi]
-pub struct Session(pub(crate) binding::Session);
+pub struct Session(pub(crate) binding::JsonSession);
 
-fn within(outer: Option<&Run>, call: Option<String>) -> Option<&binding::Call> {
+fn within(outer: Option<&Run>, call: Option<String>) -> Option<&binding::JsonCall> {
     outer?.call(&call?)
 }
 

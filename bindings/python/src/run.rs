@@ -12,7 +12,7 @@ use crate::waiting::Notifier;
 use crate::{invalid, values};
 
 #[pyclass(frozen)]
-pub struct Call(pub binding::Call);
+pub struct Call(pub binding::JsonCall);
 
 #[pymethods]
 impl Call {
@@ -79,15 +79,15 @@ struct Awaited {
 
 /// It holds the run until it is closed.
 #[pyclass(frozen)]
-pub struct Run(Mutex<Option<Local<binding::Run>>>);
+pub struct Run(Mutex<Option<Local<binding::JsonRun>>>);
 
 impl Run {
-    pub fn new(run: binding::Result<binding::Run>) -> PyResult<Self> {
+    pub fn new(run: binding::Result<binding::JsonRun>) -> PyResult<Self> {
         Ok(Self(Mutex::new(Some(Local::new(run.map_err(invalid)?)))))
     }
 
     /// No Python code may run in `work`, since it could come back here.
-    fn with<T>(&self, work: impl FnOnce(&mut binding::Run) -> T) -> PyResult<T> {
+    fn with<T>(&self, work: impl FnOnce(&mut binding::JsonRun) -> T) -> PyResult<T> {
         let mut run = self.0.lock();
         let run = run
             .as_mut()
@@ -105,7 +105,7 @@ impl Run {
 
     /// The next step as a kind and a value, or `None` if the notifier has to be waited for.
     fn poll(&self, py: Python) -> PyResult<Option<(&'static str, Py<PyAny>)>> {
-        Ok(Some(match self.with(binding::Run::poll)? {
+        Ok(Some(match self.with(binding::JsonRun::poll)? {
             None => return Ok(None),
             Some(Next::Call(call)) => ("call", Call(call).into_py_any(py)?),
             Some(Next::Question(call)) => ("question", Call(call).into_py_any(py)?),
@@ -136,7 +136,7 @@ impl Run {
     }
 
     fn cancel(&self) -> PyResult<()> {
-        self.with(binding::Run::cancel)
+        self.with(binding::JsonRun::cancel)
     }
 
     fn fire(&self, id: &str) -> PyResult<()> {
@@ -148,7 +148,7 @@ impl Run {
     }
 
     fn awaited(&self) -> PyResult<Awaited> {
-        let awaited = self.with(binding::Run::awaited)?;
+        let awaited = self.with(binding::JsonRun::awaited)?;
         Ok(Awaited {
             calls: awaited.calls.into_iter().map(Call).collect(),
             questions: awaited.questions.into_iter().map(Call).collect(),
@@ -157,7 +157,7 @@ impl Run {
     }
 
     fn take_entries(&self) -> PyResult<String> {
-        self.with(binding::Run::take_entries)?.map_err(invalid)
+        self.with(binding::JsonRun::take_entries)?.map_err(invalid)
     }
 
     fn close(&self) {

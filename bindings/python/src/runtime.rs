@@ -14,13 +14,13 @@ pub fn exposure(spec: &str) -> PyResult<String> {
 }
 
 #[pyclass(frozen)]
-pub struct Runtime(Local<binding::Runtime>);
+pub struct Runtime(Local<binding::JsonRuntime>);
 
 #[pymethods]
 impl Runtime {
     #[new]
     fn new(specs: Vec<String>, options: &str) -> PyResult<Self> {
-        let runtime = binding::Runtime::new(&specs, options).map_err(invalid)?;
+        let runtime = binding::JsonRuntime::new(&specs, options).map_err(invalid)?;
         Ok(Self(Local::new(runtime)))
     }
 

@@ -10,10 +10,10 @@ use crate::waiting::Stream;
 use crate::{invalid, values};
 
 #[pyclass(frozen)]
-pub struct Session(Local<binding::Session>);
+pub struct Session(Local<binding::JsonSession>);
 
-impl From<binding::Session> for Session {
-    fn from(session: binding::Session) -> Self {
+impl From<binding::JsonSession> for Session {
+    fn from(session: binding::JsonSession) -> Self {
         Self(Local::new(session))
     }
 }

@@ -186,7 +186,7 @@ async fn serve(
     file: &Path,
     http: Option<SocketAddr>,
     yes: bool,
-    log: &log::Options,
+    log: &log::LogOptions,
 ) -> Outcome {
     let (mut config, logging) = (read(file)?.for_clients(), log.open()?);
     // Clients on HTTP share the servers, so none may choose their roots.

@@ -183,9 +183,11 @@ impl Root {
         for entry in walk.build().flatten() {
             heed_cancellation(call)?;
             let relative = entry.path().strip_prefix(&self.path)?;
-            let is_file = || match entry.path_is_symlink() {
-                true => self.resolve(relative).is_ok_and(|real| real.is_file()),
-                false => entry.file_type().is_some_and(|kind| kind.is_file()),
+            let is_file = || {
+                if entry.path_is_symlink() {
+                    return self.resolve(relative).is_ok_and(|real| real.is_file());
+                }
+                entry.file_type().is_some_and(|kind| kind.is_file())
             };
             if matcher.is_match(relative) && is_file() {
                 found.push((

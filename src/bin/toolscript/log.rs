@@ -18,7 +18,7 @@ pub const VERSION: u32 = 1;
 
 #[derive(Args)]
 #[group(skip)]
-pub struct Options {
+pub struct LogOptions {
     /// Add a line of JSON to this file for each run: the script, and its calls' tools, times and sizes
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
@@ -63,7 +63,7 @@ pub struct LoggedCall {
     result: Option<Arc<String>>,
 }
 
-impl Options {
+impl LogOptions {
     pub fn is_on(&self) -> bool {
         self.log.is_some()
     }
@@ -123,6 +123,11 @@ impl LoggedRun {
             value.as_str().map(str::to_owned)
         });
         let started = jiff::Timestamp::try_from(trace.started).unwrap_or_default();
+        let (inputs, message) = if with_values {
+            (raw(trace.inputs), text(&error["message"]))
+        } else {
+            (None, None)
+        };
         Self {
             version: VERSION,
             run_id: trace.run_id.to_string(),
@@ -138,14 +143,19 @@ impl LoggedRun {
                 .into_iter()
                 .map(|call| LoggedCall::new(call, with_values))
                 .collect(),
-            inputs: raw(trace.inputs.filter(|_| with_values)),
-            error: text(&error["message"]).filter(|_| with_values),
+            inputs,
+            error: message,
         }
     }
 }
 
 impl LoggedCall {
     fn new(call: TracedCall, with_values: bool) -> Self {
+        let (args, result) = if with_values {
+            (raw(call.args), call.result)
+        } else {
+            (None, None)
+        };
         Self {
             tool: call.summary.tool,
             status: call.summary.status,
@@ -154,8 +164,8 @@ impl LoggedCall {
             ended_ms: call.summary.ended.map(millis),
             args_bytes: call.args_bytes as u64,
             result_bytes: call.result_bytes as u64,
-            args: raw(call.args.filter(|_| with_values)),
-            result: call.result.filter(|_| with_values),
+            args,
+            result,
         }
     }
 }

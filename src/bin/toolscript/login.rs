@@ -9,7 +9,7 @@ use toolscript::mcp::{self, Config, Login};
 use crate::{Outcome, terminal};
 
 #[derive(Args)]
-pub struct Account {
+pub struct ServerChoice {
     /// The server's name in the configuration
     server: String,
     /// The MCP servers
@@ -17,7 +17,7 @@ pub struct Account {
     config: PathBuf,
 }
 
-pub async fn login(account: &Account, opens_browser: bool) -> Outcome {
+pub async fn login(account: &ServerChoice, opens_browser: bool) -> Outcome {
     let (config, server) = (Config::read(&account.config)?, &account.server);
     let logging_in = async {
         let login = Login::start(&config, server).await?;
@@ -39,7 +39,7 @@ pub async fn login(account: &Account, opens_browser: bool) -> Outcome {
     }
 }
 
-pub async fn logout(account: &Account) -> Outcome {
+pub async fn logout(account: &ServerChoice) -> Outcome {
     let server = &account.server;
     if mcp::logout(&Config::read(&account.config)?, server).await? {
         terminal::print(&format!("Logged out of {server:?}."))

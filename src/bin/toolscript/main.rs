@@ -47,7 +47,7 @@ enum Command {
     #[command(
         after_help = "Example:\n  toolscript run -e 'await tools.grep({pattern: inputs.word})' --input word=TODO"
     )]
-    Run(run::Options),
+    Run(run::RunOptions),
     /// Show the definitions that a model would get, and their size
     #[command(after_help = "Example:\n  toolscript tools --config servers.json")]
     Tools {
@@ -86,7 +86,7 @@ enum Command {
         #[arg(long)]
         yes: bool,
         #[command(flatten)]
-        log: log::Options,
+        log: log::LogOptions,
     },
     /// Start the configured servers, and show how each is doing. Exits with 1 if any is down
     #[command(after_help = "Example:\n  toolscript status --config servers.json")]
@@ -102,14 +102,14 @@ enum Command {
     #[command(after_help = "Example:\n  toolscript login linear --config servers.json")]
     Login {
         #[command(flatten)]
-        account: login::Account,
+        account: login::ServerChoice,
         /// Only print the address to open
         #[arg(long)]
         no_browser: bool,
     },
     /// Forget the tokens for a server
     #[command(after_help = "Example:\n  toolscript logout linear --config servers.json")]
-    Logout(login::Account),
+    Logout(login::ServerChoice),
     /// Draw the calls of the logged runs, and total what the model did not have to read
     #[command(after_help = "Example:\n  toolscript log runs.jsonl --last 5")]
     Log {
@@ -123,7 +123,7 @@ enum Command {
     #[command(after_help = "Example:\n  source <(toolscript completions bash)")]
     Completions { shell: clap_complete::Shell },
     /// Move a client's MCP servers behind toolscript
-    Init(init::Options),
+    Init(init::InitOptions),
     /// Give Qwen Code a task, with `exec` among its tools
     #[command(
         after_help = "Example:\n  toolscript qwen --yolo 'Label the open issues' --config servers.json"

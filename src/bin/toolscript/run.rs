@@ -14,7 +14,7 @@ use crate::{Outcome, Tools, log, terminal};
 
 #[derive(Args)]
 #[group(skip)]
-pub struct Options {
+pub struct RunOptions {
     /// The script, or - for standard input
     file: Option<PathBuf>,
     /// The script itself
@@ -40,7 +40,7 @@ pub struct Options {
     #[arg(long)]
     yes: bool,
     #[command(flatten)]
-    log: log::Options,
+    log: log::LogOptions,
 }
 
 fn input(text: &str) -> Result<(String, Value), String> {
@@ -53,7 +53,7 @@ fn input(text: &str) -> Result<(String, Value), String> {
     Ok((key.into(), value))
 }
 
-pub fn read_script(options: &Options) -> Result<String, String> {
+pub fn read_script(options: &RunOptions) -> Result<String, String> {
     // Far over any `source_bytes`, so that an endless stream is still refused.
     let read = |input: &mut dyn Read| {
         std::io::read_to_string(input.take(64 * Limits::default().source_bytes as u64))
@@ -74,7 +74,7 @@ pub fn read_script(options: &Options) -> Result<String, String> {
 pub async fn run(
     gateway: &Gateway,
     source: String,
-    options: &Options,
+    options: &RunOptions,
     interrupted: CancellationToken,
 ) -> Outcome {
     if options.check {

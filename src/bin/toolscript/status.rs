@@ -29,10 +29,10 @@ pub async fn show(gateway: &Gateway, as_json: bool) -> Outcome {
         for server in &servers {
             terminal::print(&format!("{:width$}  {}", name(server), headline(server)))?;
             // The problem of a login has its command already.
-            let remedy = server
-                .remedy
-                .iter()
-                .filter(|_| server.state != ServerState::NeedsLogin);
+            let remedy = match server.state {
+                ServerState::NeedsLogin => None,
+                _ => server.remedy.as_ref(),
+            };
             for line in server
                 .problems
                 .iter()

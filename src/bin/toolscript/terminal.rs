@@ -65,12 +65,12 @@ pub struct Screen {
     /// Held while a question is open.
     asking: Arc<Mutex<()>>,
     always_allowed: Arc<parking_lot::Mutex<HashSet<String>>>,
-    output: Arc<parking_lot::Mutex<Output>>,
+    output: Arc<parking_lot::Mutex<HeldOutput>>,
 }
 
 /// The script's output on its way.
 #[derive(Default)]
-struct Output {
+struct HeldOutput {
     /// What came while a question was open, which it could have pushed away or posed as.
     held: VecDeque<String>,
     held_bytes: usize,

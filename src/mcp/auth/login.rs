@@ -101,10 +101,11 @@ impl Login {
             request.with_initial_scope_selection(),
         )
         .await?;
-        let client_secret = request
-            .client_secret
-            .clone()
-            .filter(|_| account.settings.client_id.is_none());
+        let client_secret = match account.settings.client_id {
+            // A configured client's secret stays in the configuration.
+            Some(_) => None,
+            None => request.client_secret.clone(),
+        };
         let session = AuthorizationSession::new(authority.manager, request).await;
         let session = session.map_err(|(_, error)| explain(error))?;
         let page = Url::parse(&session.auth_url).map_err(|error| error.to_string())?;
@@ -296,10 +297,9 @@ async fn identify(
         .is_some_and(|does| *does == true);
     request.client_id = settings.client_id.clone();
     request.client_secret = settings.client_secret.clone();
-    request.client_metadata_url = settings
-        .client_metadata_url
-        .clone()
-        .filter(|_| takes_documents);
+    if takes_documents {
+        request.client_metadata_url = settings.client_metadata_url.clone();
+    }
     if request.client_id.is_some() || request.client_metadata_url.is_some() {
         return Ok(request);
     }

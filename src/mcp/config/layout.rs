@@ -16,7 +16,7 @@ pub(super) const SECTIONS: [&str; 5] = [
     "context_servers",
 ];
 
-pub(super) struct Entry {
+pub(super) struct ListedServer {
     /// Where it is in the file.
     pub path: String,
     pub name: String,
@@ -27,7 +27,7 @@ pub(super) struct Entry {
 
 #[derive(Default)]
 pub(super) struct Layout {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ListedServer>,
     /// Patterns of the tools that the file's own client may not call.
     pub forbidden: Vec<String>,
 }
@@ -64,7 +64,7 @@ impl Layout {
                 .collect();
             for name in names {
                 let value = root.remove(&name).unwrap_or_default();
-                layout.entries.push(Entry {
+                layout.entries.push(ListedServer {
                     path: name.clone(),
                     name,
                     value,
@@ -98,7 +98,7 @@ impl Layout {
     fn add(&mut self, path: &str, section: Value) -> Result<(), String> {
         let section = read::<Option<Object>>(section, path)?.unwrap_or_default();
         self.entries
-            .extend(section.into_iter().map(|(name, value)| Entry {
+            .extend(section.into_iter().map(|(name, value)| ListedServer {
                 path: format!("{path}.{name}"),
                 name,
                 value,

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use self::layout::{Entry, Layout};
+use self::layout::{Layout, ListedServer};
 pub(super) use self::oauth::OAuth;
 pub(super) use self::server::{Launch, Rules, ServerConfig};
 use super::Error;
@@ -257,8 +257,8 @@ impl Config {
         Ok(())
     }
 
-    fn add_server(&mut self, entry: Entry) -> Result<(), String> {
-        let Entry {
+    fn add_server(&mut self, entry: ListedServer) -> Result<(), String> {
+        let ListedServer {
             path,
             name,
             value,

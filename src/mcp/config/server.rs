@@ -227,7 +227,8 @@ impl Launch {
             .headers
             .keys()
             .any(|name| name.eq_ignore_ascii_case("authorization"));
-        launch.oauth = OAuth::read(&entry, path)?.filter(|_| !has_own_token);
+        let oauth = OAuth::read(&entry, path)?;
+        launch.oauth = if has_own_token { None } else { oauth };
         Ok(launch)
     }
 
@@ -251,8 +252,10 @@ impl Launch {
             .iter()
             .filter_map(|item| item.as_str().or(item["name"].as_str()));
         env.extend(names.filter_map(|name| if_set(name.into(), name)));
-        let inherited = super::variables::inheritable().filter(|_| more.inherit_env);
-        for (name, value) in env.into_iter().chain(inherited) {
+        if more.inherit_env {
+            env.extend(super::variables::inheritable());
+        }
+        for (name, value) in env {
             self.env.entry(name).or_insert(Some(value));
         }
         let headers = more.env_http_headers.into_iter();

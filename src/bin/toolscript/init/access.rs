@@ -9,7 +9,7 @@ use super::Object;
 /// From the loosest to the strictest.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Policy {
+pub enum Permission {
     Allow,
     Ask,
     Deny,
@@ -38,15 +38,15 @@ impl Verdict {
 #[derive(Clone, PartialEq)]
 pub struct Access {
     /// For the tools that no rule matches.
-    pub default: Policy,
+    pub default: Permission,
     /// Read-only tools are not asked about.
     pub trusted: bool,
     /// Patterns of the server's own tool names. The last match wins.
-    pub rules: Vec<(String, Policy)>,
+    pub rules: Vec<(String, Permission)>,
 }
 
 impl Access {
-    pub fn new(default: Policy) -> Self {
+    pub fn new(default: Permission) -> Self {
         Self {
             default,
             trusted: false,
@@ -55,7 +55,7 @@ impl Access {
     }
 
     /// Adds a rule that beats all earlier ones.
-    pub fn add(&mut self, pattern: &str, policy: Policy) {
+    pub fn add(&mut self, pattern: &str, policy: Permission) {
         if pattern == "*" {
             *self = Self::new(policy);
             return;
@@ -71,19 +71,19 @@ impl Access {
     }
 
     /// Adds a rule whose pattern is for whole names, in which `prefix` stands for the server.
-    pub fn add_prefixed(&mut self, pattern: &str, prefix: &str, policy: Policy) {
+    pub fn add_prefixed(&mut self, pattern: &str, prefix: &str, policy: Permission) {
         for rest in after_prefix(pattern, prefix) {
             self.add(rest, policy);
         }
     }
 
-    pub fn policy(&self, tool: &str) -> Policy {
+    pub fn policy(&self, tool: &str) -> Permission {
         let mut rules = self.rules.iter();
         let found = rules.rfind(|(pattern, _)| WildMatch::new(pattern).matches(tool));
         found.map_or(self.default, |(_, policy)| *policy)
     }
 
-    pub fn has(&self, policy: Policy) -> bool {
+    pub fn has(&self, policy: Permission) -> bool {
         self.default == policy || self.rules.iter().any(|rule| rule.1 == policy)
     }
 
@@ -105,7 +105,7 @@ impl Access {
     }
 
     /// The rules that give ours when they follow those of `base`.
-    fn rules_after(&self, base: &Self) -> Vec<(String, Policy)> {
+    fn rules_after(&self, base: &Self) -> Vec<(String, Permission)> {
         if let Some(more) = self.rules.strip_prefix(base.rules.as_slice()) {
             return more.to_vec();
         }
@@ -117,7 +117,7 @@ impl Access {
 
     /// What the gateway makes of this and the keys of a server's entry.
     pub fn changed_by(mut self, keys: &Value) -> Self {
-        let policy = |value| Policy::deserialize(value).ok();
+        let policy = |value| Permission::deserialize(value).ok();
         self.default = policy(&keys["approval"]).unwrap_or(self.default);
         self.trusted = keys["trusted"].as_bool().unwrap_or(self.trusted);
         for (pattern, value) in keys["tool_approval"].as_object().into_iter().flatten() {
@@ -132,8 +132,8 @@ impl Access {
     pub fn denying_what_is_asked(mut self) -> Self {
         let policies = self.rules.iter_mut().map(|(_, policy)| policy);
         for policy in policies.chain([&mut self.default]) {
-            if *policy == Policy::Ask {
-                *policy = Policy::Deny;
+            if *policy == Permission::Ask {
+                *policy = Permission::Deny;
             }
         }
         self

@@ -90,13 +90,13 @@ pub fn is_tracked(path: &Path) -> bool {
 
 /// Who besides its owner can come to read a file.
 #[derive(Serialize, Deserialize)]
-pub struct Exposure {
+pub struct Visibility {
     is_tracked: bool,
     /// The bits of its mode that let the group and others read.
     readers: u32,
 }
 
-impl Exposure {
+impl Visibility {
     pub fn of(path: &Path) -> Self {
         #[cfg(unix)]
         let mode = fs::metadata(path).map_or(0, |file| std::os::unix::fs::MetadataExt::mode(&file));

@@ -43,13 +43,13 @@ const TRANSPORTS: &[&str] = &[
 pub const OLD_TRANSPORT: &str = "it uses the old SSE transport";
 
 #[derive(Default)]
-pub struct Entry {
+pub struct MovedEntry {
     pub keys: Object,
     /// The variables that the gateway needs from the client.
     pub variables: BTreeSet<String>,
 }
 
-impl Entry {
+impl MovedEntry {
     /// The error says why the server cannot move.
     pub fn convert(client: &dyn Client, original: &Value) -> Result<Self, String> {
         let keys = original.as_object().ok_or("its entry is not an object")?;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::access::{Policy, Verdict};
-use super::clients::{Client, ClientName, Scope, Server, Source};
+use super::access::{Permission, Verdict};
+use super::clients::{Client, ClientName, ClientServer, Scope, Source};
 use super::files::{Files, about};
 use super::journal::digest;
 use super::{Result, disk};
@@ -20,14 +20,14 @@ pub enum Asker {
     Client,
 }
 
-pub struct Gateway {
+pub struct GatewayEntry {
     pub source: Source,
     pub asker: Asker,
     /// Our file.
     pub config: PathBuf,
 }
 
-impl Gateway {
+impl GatewayEntry {
     pub fn new(files: &Files, client: ClientName, source: &Source, asker: Asker) -> Self {
         let place = format!(
             "{} {:?}",
@@ -66,8 +66,8 @@ impl Gateway {
         let existing = self.find(files)?;
         let name = existing.clone().unwrap_or_else(|| self.free_name(taken));
         let wanted = match self.asker {
-            Asker::Toolscript => Policy::Allow,
-            Asker::Client => Policy::Ask,
+            Asker::Toolscript => Permission::Allow,
+            Asker::Client => Permission::Ask,
         };
         if existing.is_none() {
             let program = program()?;
@@ -99,16 +99,16 @@ impl Gateway {
         files: &Files,
         name: &str,
         project: Option<&Path>,
-    ) -> Result<Policy> {
+    ) -> Result<Permission> {
         let servers = self.source.servers(files)?;
-        let server = Server {
+        let server = ClientServer {
             name,
             entry: servers.get(name).unwrap_or(&Value::Null),
             scope: self.source.scope,
         };
         Ok(match server.verdict(client, files, project)? {
             Verdict::Runs(access) => access.policy("exec"),
-            Verdict::Off(_) | Verdict::Guarded(_) => Policy::Deny,
+            Verdict::Off(_) | Verdict::Guarded(_) => Permission::Deny,
         })
     }
 

@@ -14,12 +14,12 @@ use super::{Object, Result, disk};
 pub struct Journal {
     pub path: PathBuf,
     /// The oldest first.
-    pub steps: Vec<Step>,
+    pub steps: Vec<JournalStep>,
 }
 
 /// What one run did to one file.
 #[derive(Serialize, Deserialize)]
-pub struct Step {
+pub struct JournalStep {
     pub file: PathBuf,
     pub is_ours: bool,
     /// The whole text. `None` if there was no file.
@@ -27,7 +27,7 @@ pub struct Step {
     /// The digest of the text that was written.
     pub after: String,
     pub edits: Vec<Edit>,
-    pub exposure: disk::Exposure,
+    pub exposure: disk::Visibility,
 }
 
 /// SHA-256, in hexadecimal.
@@ -36,7 +36,7 @@ pub fn digest(text: &str) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-impl Step {
+impl JournalStep {
     pub fn moved_servers(&self) -> bool {
         let mut edits = self.edits.iter();
         edits.any(|edit| matches!(edit, Edit::Remove(..)))
@@ -72,8 +72,8 @@ impl Journal {
     /// Adds the changes in `files`, and then itself to them.
     pub fn record(mut self, files: &mut Files) -> Result<()> {
         for file in files.changed() {
-            self.steps.push(Step {
-                exposure: disk::Exposure::of(&file.path),
+            self.steps.push(JournalStep {
+                exposure: disk::Visibility::of(&file.path),
                 file: file.path,
                 is_ours: file.is_ours,
                 before: file.original.as_deref().map(str::to_owned),
@@ -85,7 +85,7 @@ impl Journal {
     }
 
     /// Puts a journal of these steps among the changes in `files`, or with none its removal.
-    pub fn keep_only(&self, files: &mut Files, steps: Vec<&Step>) -> Result<()> {
+    pub fn keep_only(&self, files: &mut Files, steps: Vec<&JournalStep>) -> Result<()> {
         let text = serde_json::to_string_pretty(&steps)?;
         files.replace(&self.path, (!steps.is_empty()).then_some(&text))
     }

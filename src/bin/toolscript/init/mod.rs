@@ -34,7 +34,7 @@ type Object = serde_json::Map<String, serde_json::Value>;
 #[command(after_help = "Examples:
   toolscript init claude           Show what would change, and ask
   toolscript init claude --undo    Put the servers back")]
-pub struct Options {
+pub struct InitOptions {
     /// The client. Its user-level servers move, and those of the project in this folder
     client: ClientName,
     /// Make the changes without asking
@@ -45,7 +45,7 @@ pub struct Options {
     undo: bool,
 }
 
-pub fn execute(options: &Options) -> Outcome {
+pub fn execute(options: &InitOptions) -> Outcome {
     let mut files = Files::new()?;
     let journal = Journal::read(&files, options.client)?;
     if options.undo {
@@ -55,7 +55,7 @@ pub fn execute(options: &Options) -> Outcome {
     }
 }
 
-fn move_in(options: &Options, files: &mut Files, journal: Journal) -> Outcome {
+fn move_in(options: &InitOptions, files: &mut Files, journal: Journal) -> Outcome {
     let plan = Plan::make(options.client, files, &journal)?;
     show(&preview::plan(&plan, files))?;
     if files.changed().is_empty() {
@@ -71,7 +71,7 @@ fn move_in(options: &Options, files: &mut Files, journal: Journal) -> Outcome {
     show(&preview::next_steps(&plan))
 }
 
-fn move_out(options: &Options, files: &mut Files, journal: &Journal) -> Outcome {
+fn move_out(options: &InitOptions, files: &mut Files, journal: &Journal) -> Outcome {
     let title = options.client.client().title();
     let undoing = undo::plan(files, journal)?;
     let has_changes = !files.changed().is_empty();
@@ -91,7 +91,7 @@ fn move_out(options: &Options, files: &mut Files, journal: &Journal) -> Outcome 
     show(&format!("Done. Restart {title}."))
 }
 
-fn is_agreed(options: &Options) -> Result<bool> {
+fn is_agreed(options: &InitOptions) -> Result<bool> {
     if options.yes {
         return Ok(true);
     }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::access::{Access, Policy};
+use super::access::{Access, Permission};
 use super::edit::Edit;
 use super::files::Files;
 use super::gateway::Asker;
@@ -89,9 +89,9 @@ fn list(heading: &str, mut lines: impl Iterator<Item = String>) -> String {
 
 fn rules(access: &Access) -> String {
     let word = |policy| match policy {
-        Policy::Allow => "allow",
-        Policy::Ask => "ask about",
-        Policy::Deny => "deny",
+        Permission::Allow => "allow",
+        Permission::Ask => "ask about",
+        Permission::Deny => "deny",
     };
     let mut parts = Vec::new();
     // The rules that win come first.
@@ -145,7 +145,7 @@ fn questions(plan: &Plan) -> Vec<String> {
         } else if moved
             .servers
             .iter()
-            .any(|server| server.access.has(Policy::Ask))
+            .any(|server| server.access.has(Permission::Ask))
         {
             paragraphs.push(format!(
                 "toolscript will ask, in {title}, before each call that needs approval. Where nobody can answer, it denies the call."

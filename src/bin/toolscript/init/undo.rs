@@ -6,10 +6,10 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::Result;
-use super::disk::Exposure;
+use super::disk::Visibility;
 use super::edit::{Edit, at};
 use super::files::{Files, about};
-use super::journal::{Journal, Step, digest};
+use super::journal::{Journal, JournalStep, digest};
 
 /// How a file comes back, from the best way to the worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,14 +38,15 @@ pub fn plan(files: &mut Files, journal: &Journal) -> Result<Undoing> {
             .filter(move |step| step.file == path)
     };
     let touched = journal.steps.iter().unique_by(|step| &step.file);
-    let (ours, theirs): (Vec<&Step>, Vec<&Step>) = touched.partition(|step| step.is_ours);
+    let (ours, theirs): (Vec<&JournalStep>, Vec<&JournalStep>) =
+        touched.partition(|step| step.is_ours);
     let mut lines = Vec::new();
     let mut worst = Restored::Exactly;
     // A project that was renamed still runs our entry, and needs the file that it names.
     let mut left: Vec<&Path> = Vec::new();
     for first in theirs {
         let path = first.file.as_path();
-        if files.text(path)?.is_none() && steps_of(path).any(Step::moved_servers) {
+        if files.text(path)?.is_none() && steps_of(path).any(JournalStep::moved_servers) {
             lines.push(format!(
                 "{}: it is missing, so its servers stay behind toolscript. If it was moved, move it back and undo again",
                 path.display()
@@ -56,7 +57,7 @@ pub fn plan(files: &mut Files, journal: &Journal) -> Result<Undoing> {
             continue;
         }
         for step in steps_of(path).filter(|step| step.moved_servers()) {
-            if let Some((change, remedy)) = Exposure::of(path).widening(&step.exposure) {
+            if let Some((change, remedy)) = Visibility::of(path).widening(&step.exposure) {
                 let problem = format!(
                     "{change}, and the servers that would return to it may hold secrets. Nothing was changed. Run `{remedy}` on it, and undo again"
                 );
@@ -114,7 +115,7 @@ pub fn plan(files: &mut Files, journal: &Journal) -> Result<Undoing> {
     })
 }
 
-fn restore(files: &mut Files, step: &Step) -> Result<Restored> {
+fn restore(files: &mut Files, step: &JournalStep) -> Result<Restored> {
     let Some(text) = files.text(&step.file)? else {
         return Ok(match step.before {
             Some(_) => Restored::InPart,

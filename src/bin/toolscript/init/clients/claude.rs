@@ -39,7 +39,7 @@ fn personal_settings(files: &Files, source: &Source) -> PathBuf {
     }
 }
 
-struct Settings {
+struct ClaudeSettings {
     all: Vec<Rc<Value>>,
     /// Those that may loosen anything: a project's files count only once its folder is trusted.
     trusted: Vec<Rc<Value>>,
@@ -47,7 +47,7 @@ struct Settings {
     global: Vec<Rc<Value>>,
 }
 
-impl Settings {
+impl ClaudeSettings {
     fn read(files: &Files, project: Option<&Path>) -> Result<Self> {
         let user = vec![files.read(&folder(files).join("settings.json"))?];
         let mut managed = vec![managed_folder().join("managed-settings.json")];
@@ -101,7 +101,7 @@ impl Settings {
                 .any(|listed| plain(listed) == plain(name))
     }
 
-    fn blocks(&self, server: &Server) -> bool {
+    fn blocks(&self, server: &ClientServer) -> bool {
         let lists = |key| each(&self.all, key).filter_map(Value::as_array);
         let is_named = |key| lists(key).flatten().any(|rule| names(rule, server));
         let has_allowlist = lists("/allowedMcpServers").next().is_some();
@@ -110,7 +110,7 @@ impl Settings {
 }
 
 /// Whether an item of `allowedMcpServers` or `deniedMcpServers` is for this server.
-fn names(rule: &Value, server: &Server) -> bool {
+fn names(rule: &Value, server: &ClientServer) -> bool {
     let entry = server.entry;
     if let (Some(pattern), Some(url)) = (rule["serverUrl"].as_str(), entry["url"].as_str()) {
         return WildMatch::new(pattern).matches(url);
@@ -165,8 +165,13 @@ impl Client for Claude {
         Ok(keys_as_paths(&files.read(&state_file(files))?["projects"]))
     }
 
-    fn verdict(&self, files: &Files, server: &Server, project: Option<&Path>) -> Result<Verdict> {
-        let settings = Settings::read(files, project)?;
+    fn verdict(
+        &self,
+        files: &Files,
+        server: &ClientServer,
+        project: Option<&Path>,
+    ) -> Result<Verdict> {
+        let settings = ClaudeSettings::read(files, project)?;
         let is_in =
             |list| merged(&settings.all, list).any(|name| plain(name) == plain(server.name));
         let is_shared = server.scope == Scope::Project;
@@ -190,17 +195,17 @@ impl Client for Claude {
         let may_bypass = last(&settings.global, "/permissions/defaultMode") == mode
             && last(&settings.all, "/permissions/disableBypassPermissionsMode") != "disable";
         let (default, asked) = match mode.as_str() {
-            Some("bypassPermissions") if may_bypass => (Policy::Allow, Policy::Ask),
-            Some("dontAsk") => (Policy::Deny, Policy::Deny),
-            _ => (Policy::Ask, Policy::Ask),
+            Some("bypassPermissions") if may_bypass => (Permission::Allow, Permission::Ask),
+            Some("dontAsk") => (Permission::Deny, Permission::Deny),
+            _ => (Permission::Ask, Permission::Ask),
         };
         // Claude Code skips an allow rule with a wildcard in the server's name.
         let counts = |rule: &&str| !rule.contains('*') || rule.starts_with(&prefix);
         let allowed = merged(&settings.trusted, "/permissions/allow")
             .chain(merged(&settings.trusted, "/allowedTools"));
-        let rules = (allowed.filter(counts).map(|rule| (rule, Policy::Allow)))
+        let rules = (allowed.filter(counts).map(|rule| (rule, Permission::Allow)))
             .chain(merged(&settings.all, "/permissions/ask").map(|rule| (rule, asked)))
-            .chain(merged(&settings.all, "/permissions/deny").map(|rule| (rule, Policy::Deny)));
+            .chain(merged(&settings.all, "/permissions/deny").map(|rule| (rule, Permission::Deny)));
         // Claude Code reaches all servers' resources through two tools of its own.
         let (list, read) = (
             prefix.clone() + "list_resources",
@@ -215,13 +220,13 @@ impl Client for Claude {
     }
 
     /// Without `alwaysLoad`, the first request to the model may go out before we are connected.
-    fn entry(&self, command: &str, args: &[&str], _: Policy) -> Value {
+    fn entry(&self, command: &str, args: &[&str], _: Permission) -> Value {
         json!({ "type": "stdio", "command": command, "args": args, "alwaysLoad": true })
     }
 
     fn admit(&self, files: &mut Files, source: &Source, name: &str) -> Result<()> {
         if source.scope != Scope::Project
-            || Settings::read(files, source.project.as_deref())?.approves(name)
+            || ClaudeSettings::read(files, source.project.as_deref())?.approves(name)
         {
             return Ok(());
         }
@@ -232,7 +237,13 @@ impl Client for Claude {
         )
     }
 
-    fn set_policy(&self, files: &mut Files, source: &Source, name: &str, _: Policy) -> Result<()> {
+    fn set_policy(
+        &self,
+        files: &mut Files,
+        source: &Source,
+        name: &str,
+        _: Permission,
+    ) -> Result<()> {
         let rule = format!("mcp__{name}").into();
         files.push(
             &personal_settings(files, source),

@@ -80,7 +80,12 @@ impl Client for Codex {
         Ok(keys_as_paths(&files.read(&user_file(files))?["projects"]))
     }
 
-    fn verdict(&self, files: &Files, server: &Server, project: Option<&Path>) -> Result<Verdict> {
+    fn verdict(
+        &self,
+        files: &Files,
+        server: &ClientServer,
+        project: Option<&Path>,
+    ) -> Result<Verdict> {
         let required = files.read(Path::new("/etc/codex/requirements.toml"))?;
         if required.get("mcp_servers").is_some() {
             return Ok(Verdict::Guarded(
@@ -113,9 +118,9 @@ impl Client for Codex {
         };
         let policy_of = |mode| {
             if mode == "approve" {
-                Policy::Allow
+                Permission::Allow
             } else {
-                Policy::Ask
+                Permission::Ask
             }
         };
         let spares_reads = |mode| ["auto", "writes"].contains(&mode);
@@ -123,7 +128,7 @@ impl Client for Codex {
         access.trusted = spares_reads(mode);
         for (tool, settings) in server.entry["tools"].as_object().into_iter().flatten() {
             if settings["enabled"] == false {
-                access.add(tool, Policy::Deny);
+                access.add(tool, Permission::Deny);
             } else if let Some(own) = settings["approval_mode"].as_str()
                 && !never_asks
                 && !(spares_reads(own) && spares_reads(mode))
@@ -136,7 +141,7 @@ impl Client for Codex {
         Ok(Verdict::Runs(access))
     }
 
-    fn adapt(&self, entry: &mut Entry) -> Result<(), String> {
+    fn adapt(&self, entry: &mut MovedEntry) -> Result<(), String> {
         let keys = Value::from(entry.keys.clone());
         if keys["auth"].as_str().is_some_and(|kind| kind != "oauth") {
             return Err("it uses Codex's own sign-in".into());
@@ -157,7 +162,7 @@ impl Client for Codex {
         Ok(())
     }
 
-    fn entry(&self, command: &str, args: &[&str], _: Policy) -> Value {
+    fn entry(&self, command: &str, args: &[&str], _: Permission) -> Value {
         json!({
             "command": command,
             "args": args,

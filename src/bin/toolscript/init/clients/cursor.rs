@@ -28,7 +28,7 @@ fn editor_state(files: &Files) -> Result<Rc<EditorState>> {
 }
 
 /// The ids are `user-NAME` and `project-0-FOLDER-NAME`, where the number counts a window's folders.
-fn is_id_of(id: &str, server: &Server, project: Option<&Path>) -> bool {
+fn is_id_of(id: &str, server: &ClientServer, project: Option<&Path>) -> bool {
     if server.scope == Scope::User {
         return id.strip_prefix("user-") == Some(server.name);
     }
@@ -122,7 +122,12 @@ impl Client for Cursor {
         Ok(editor_state(files)?.projects())
     }
 
-    fn verdict(&self, files: &Files, server: &Server, project: Option<&Path>) -> Result<Verdict> {
+    fn verdict(
+        &self,
+        files: &Files,
+        server: &ClientServer,
+        project: Option<&Path>,
+    ) -> Result<Verdict> {
         if is_disabled_somewhere(files, server.name)? {
             return Ok(Verdict::Off("it is turned off in a project".into()));
         }
@@ -147,9 +152,9 @@ impl Client for Cursor {
         let editor = files.read_all(&editor_files(files, project, "permissions.json"))?;
         let cli = files.read_all(&cli_files(files, project))?;
         let allowing = |rules: Vec<&str>| {
-            let mut access = Access::new(Policy::Ask);
+            let mut access = Access::new(Permission::Ask);
             for rule in rules.into_iter().sorted() {
-                add(&mut access, rule, server.name, Policy::Allow);
+                add(&mut access, rule, server.name, Permission::Allow);
             }
             access
         };
@@ -161,7 +166,7 @@ impl Client for Cursor {
             let on_page = &settings["composerState"]["mcpAllowedTools"];
             let names_it = |id: &str| is_own(id) || WildMatch::new(id).matches(server.name);
             for tool in tools_in(on_page, ':', names_it).sorted() {
-                in_editor.add(tool, Policy::Allow);
+                in_editor.add(tool, Permission::Allow);
                 editor_has_list = true;
             }
         }
@@ -179,10 +184,10 @@ impl Client for Cursor {
             (false, _) => in_cli,
         };
         for rule in merged(&cli, "/permissions/deny").filter_map(inside) {
-            add(&mut access, rule, server.name, Policy::Deny);
+            add(&mut access, rule, server.name, Permission::Deny);
         }
         for tool in tools_in(&settings["mcpDisabledTools"], '|', is_own) {
-            access.add(tool, Policy::Deny);
+            access.add(tool, Permission::Deny);
         }
         Ok(state.verdict(project, |databases| {
             let lists = databases
@@ -211,7 +216,7 @@ impl Client for Cursor {
 }
 
 /// Cursor ignores the case of a server's name.
-fn add(access: &mut Access, rule: &str, name: &str, policy: Policy) {
+fn add(access: &mut Access, rule: &str, name: &str, policy: Permission) {
     let (server, tool) = rule.split_once(':').unwrap_or((rule, "*"));
     if WildMatch::new_case_insensitive(server).matches(name) {
         access.add(tool, policy);

@@ -28,7 +28,7 @@ struct Rule {
     priority: u64,
     /// One of the server's tools, or `*`.
     tool: String,
-    policy: Policy,
+    policy: Permission,
 }
 
 fn folder(files: &Files) -> PathBuf {
@@ -68,12 +68,13 @@ fn tool_of<'a>(name: &'a str, server: &str) -> Option<&'a str> {
     (tool == "*" || !tool.contains('*')).then_some(tool)
 }
 
-fn rules_of_settings(layers: &[Rc<Value>], server: &Server) -> Vec<Rule> {
+fn rules_of_settings(layers: &[Rc<Value>], server: &ClientServer) -> Vec<Rule> {
     let mut rules = Vec::new();
     let mut add = |priority, name: &str, policy| {
         let name = name.split('(').next().unwrap_or(name);
         // An exclusion also takes a tool's own name.
-        let bare = Some(name).filter(|name| policy == Policy::Deny && !name.starts_with("mcp_"));
+        let bare =
+            Some(name).filter(|name| policy == Permission::Deny && !name.starts_with("mcp_"));
         if let Some(tool) = tool_of(name, server.name).or(bare) {
             rules.push(Rule {
                 priority,
@@ -83,24 +84,24 @@ fn rules_of_settings(layers: &[Rc<Value>], server: &Server) -> Vec<Rule> {
         }
     };
     if merged(layers, "/mcp/allowed").any(|name| name == server.name) {
-        add(ALLOWED_SERVER, "*", Policy::Allow);
+        add(ALLOWED_SERVER, "*", Permission::Allow);
     }
     if server.entry["trust"] == true {
-        add(TRUSTED_SERVER, "*", Policy::Allow);
+        add(TRUSTED_SERVER, "*", Permission::Allow);
     }
     if let core @ Value::Array(_) = last(layers, "/tools/core") {
-        add(NOT_CORE_TOOL, "*", Policy::Deny);
-        strings(core).for_each(|name| add(CORE_TOOL, name, Policy::Allow));
+        add(NOT_CORE_TOOL, "*", Permission::Deny);
+        strings(core).for_each(|name| add(CORE_TOOL, name, Permission::Allow));
     }
     for name in strings(last(layers, "/tools/allowed")) {
-        add(ALLOWED_TOOL, name, Policy::Allow);
+        add(ALLOWED_TOOL, name, Permission::Allow);
     }
     for name in merged(layers, "/tools/confirmationRequired") {
-        add(CONFIRMED_TOOL, name, Policy::Ask);
+        add(CONFIRMED_TOOL, name, Permission::Ask);
     }
     for name in merged(layers, "/tools/exclude").chain(merged(layers, "/excludeTools")) {
         if !name.contains('(') {
-            add(EXCLUDED_TOOL, name, Policy::Deny);
+            add(EXCLUDED_TOOL, name, Permission::Deny);
         }
     }
     rules
@@ -187,7 +188,12 @@ impl Client for Gemini {
         ))
     }
 
-    fn verdict(&self, files: &Files, server: &Server, project: Option<&Path>) -> Result<Verdict> {
+    fn verdict(
+        &self,
+        files: &Files,
+        server: &ClientServer,
+        project: Option<&Path>,
+    ) -> Result<Verdict> {
         let layers = rules::within_system(files, own_files(files, project), system_file())?;
         let switches = files.read(&folder(files).join("mcp-server-enablement.json"))?;
         if switches[server.name.to_lowercase()]["enabled"] == false
@@ -203,15 +209,15 @@ impl Client for Gemini {
         for (tier, path) in policy_files(files, &layers) {
             for rule in files.read(&path)?["rule"].as_array().into_iter().flatten() {
                 let policy = match rule["decision"].as_str() {
-                    Some("allow") => Policy::Allow,
-                    Some("deny") => Policy::Deny,
-                    _ => Policy::Ask,
+                    Some("allow") => Permission::Allow,
+                    Some("deny") => Permission::Deny,
+                    _ => Permission::Ask,
                 };
                 let modes = &rule["modes"];
                 let is_for_other_modes =
                     modes.get(0).is_some() && !strings(modes).any(|mode| mode == "default");
                 let tools = tools_of(rule, server.name);
-                if tools.is_empty() || (is_for_other_modes && policy == Policy::Allow) {
+                if tools.is_empty() || (is_for_other_modes && policy == Permission::Allow) {
                     continue;
                 }
                 let conditions = ["argsPattern", "toolAnnotations", "subagent", "interactive"];
@@ -228,14 +234,14 @@ impl Client for Gemini {
         }
         // Among equals, the strictest wins.
         found.sort_by_key(|rule| (rule.priority, rule.policy as u8));
-        let mut access = Access::new(Policy::Ask);
+        let mut access = Access::new(Permission::Ask);
         for rule in found {
             access.add(&rule.tool, rule.policy);
         }
         Ok(Verdict::Runs(access))
     }
 
-    fn adapt(&self, entry: &mut Entry) -> Result<(), String> {
+    fn adapt(&self, entry: &mut MovedEntry) -> Result<(), String> {
         match entry.keys.get("authProviderType") {
             Some(kind) if kind != "dynamic_discovery" => {
                 Err("it signs in with the client's Google credentials".into())
@@ -244,8 +250,8 @@ impl Client for Gemini {
         }
     }
 
-    fn entry(&self, command: &str, args: &[&str], policy: Policy) -> Value {
-        json!({ "command": command, "args": args, "trust": policy == Policy::Allow })
+    fn entry(&self, command: &str, args: &[&str], policy: Permission) -> Value {
+        json!({ "command": command, "args": args, "trust": policy == Permission::Allow })
     }
 
     /// Gemini CLI removes the variables that look secret, unless an entry names them.
@@ -269,10 +275,10 @@ impl Client for Gemini {
         files: &mut Files,
         source: &Source,
         name: &str,
-        policy: Policy,
+        policy: Permission,
     ) -> Result<()> {
         let (key, tools) = match policy {
-            Policy::Allow => ("allowed", "*"),
+            Permission::Allow => ("allowed", "*"),
             _ => ("confirmationRequired", "exec"),
         };
         // A new list in the project's file would replace the user's.

@@ -18,8 +18,8 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 
 pub use self::editor_state::EditorState;
-use super::access::{Policy, Verdict};
-use super::entry::Entry;
+use super::access::{Permission, Verdict};
+use super::entry::MovedEntry;
 use super::files::{Files, about};
 use super::variables::{OF_WORKSPACE, Syntax};
 use super::{Object, Result, disk, edit};
@@ -43,7 +43,7 @@ impl ClientName {
             Self::Cursor => &cursor::Cursor,
             Self::Vscode => &vscode::VsCode,
             Self::Gemini => &gemini::Gemini,
-            Self::Qwen => &qwen::Qwen,
+            Self::Qwen => &qwen::QwenCode,
             Self::Opencode => &opencode::Opencode,
         }
     }
@@ -80,15 +80,20 @@ pub trait Client {
     }
 
     /// How it treats a server in `project`, or else where no project has settings.
-    fn verdict(&self, files: &Files, server: &Server, project: Option<&Path>) -> Result<Verdict>;
+    fn verdict(
+        &self,
+        files: &Files,
+        server: &ClientServer,
+        project: Option<&Path>,
+    ) -> Result<Verdict>;
 
     /// Translates the keys that only this client has. The error says why the server cannot move.
-    fn adapt(&self, _entry: &mut Entry) -> Result<(), String> {
+    fn adapt(&self, _entry: &mut MovedEntry) -> Result<(), String> {
         Ok(())
     }
 
     /// Our entry, for `exec` to be allowed or asked about as far as an entry can say so.
-    fn entry(&self, command: &str, args: &[&str], _policy: Policy) -> Value {
+    fn entry(&self, command: &str, args: &[&str], _policy: Permission) -> Value {
         json!({ "type": "stdio", "command": command, "args": args })
     }
 
@@ -119,7 +124,7 @@ pub trait Client {
         _files: &mut Files,
         _source: &Source,
         _name: &str,
-        _policy: Policy,
+        _policy: Permission,
     ) -> Result<()> {
         Ok(())
     }
@@ -241,13 +246,13 @@ impl fmt::Display for Source {
     }
 }
 
-pub struct Server<'a> {
+pub struct ClientServer<'a> {
     pub name: &'a str,
     pub entry: &'a Value,
     pub scope: Scope,
 }
 
-impl Server<'_> {
+impl ClientServer<'_> {
     /// The client's verdict, with what holds in all clients.
     pub fn verdict(
         &self,
@@ -259,7 +264,9 @@ impl Server<'_> {
             return Ok(Verdict::turned_off());
         }
         Ok(match client.verdict(files, self, project)? {
-            Verdict::Runs(access) if !access.has(Policy::Allow) && !access.has(Policy::Ask) => {
+            Verdict::Runs(access)
+                if !access.has(Permission::Allow) && !access.has(Permission::Ask) =>
+            {
                 Verdict::Off("all its tools are denied".into())
             }
             verdict => verdict,

@@ -48,13 +48,13 @@ fn rules_in(section: &Value) -> Object {
     }
 }
 
-fn policy_of(rule: &Value) -> Option<Policy> {
+fn policy_of(rule: &Value) -> Option<Permission> {
     match rule {
-        Value::Bool(true) => Some(Policy::Allow),
-        Value::Bool(false) => Some(Policy::Deny),
-        Value::String(word) if word == "allow" => Some(Policy::Allow),
-        Value::String(word) if word == "ask" => Some(Policy::Ask),
-        Value::String(_) => Some(Policy::Deny),
+        Value::Bool(true) => Some(Permission::Allow),
+        Value::Bool(false) => Some(Permission::Deny),
+        Value::String(word) if word == "allow" => Some(Permission::Allow),
+        Value::String(word) if word == "ask" => Some(Permission::Ask),
+        Value::String(_) => Some(Permission::Deny),
         // An MCP call has no argument for a narrower pattern to match.
         _ => policy_of(rule.get("*")?),
     }
@@ -87,7 +87,12 @@ impl Client for Opencode {
             .collect()
     }
 
-    fn verdict(&self, files: &Files, server: &Server, project: Option<&Path>) -> Result<Verdict> {
+    fn verdict(
+        &self,
+        files: &Files,
+        server: &ClientServer,
+        project: Option<&Path>,
+    ) -> Result<Verdict> {
         let managed = system_folder("opencode", "opencode", r"C:\ProgramData\opencode");
         let managed = vec![
             managed.join("opencode.json"),
@@ -119,7 +124,7 @@ impl Client for Opencode {
         // A stronger file changes a rule's word, but not its place in the order.
         let sections = each(&layers, "/tools").chain(each(&layers, "/permission"));
         let rules: Object = sections.flat_map(rules_in).collect();
-        let mut access = Access::new(Policy::Allow);
+        let mut access = Access::new(Permission::Allow);
         for (pattern, rule) in &rules {
             if let Some(policy) = policy_of(rule) {
                 access.add_prefixed(pattern, &prefix, policy);
@@ -128,12 +133,12 @@ impl Client for Opencode {
         Ok(Verdict::Runs(access))
     }
 
-    fn adapt(&self, entry: &mut Entry) -> Result<(), String> {
+    fn adapt(&self, entry: &mut MovedEntry) -> Result<(), String> {
         entry.rename("timeout", "startup_ms");
         Ok(())
     }
 
-    fn entry(&self, command: &str, args: &[&str], _: Policy) -> Value {
+    fn entry(&self, command: &str, args: &[&str], _: Permission) -> Value {
         json!({ "type": "local", "command": ([&[command], args].concat()), "enabled": true })
     }
 
@@ -142,7 +147,7 @@ impl Client for Opencode {
         files: &mut Files,
         source: &Source,
         name: &str,
-        policy: Policy,
+        policy: Permission,
     ) -> Result<()> {
         // One word for all tools leaves no room for a rule.
         if files.read(&source.file)?["permission"].is_string() {
@@ -154,7 +159,7 @@ impl Client for Opencode {
             &["permission", &format!("{name}_*")],
             "allow".into(),
         )?;
-        if policy == Policy::Allow {
+        if policy == Permission::Allow {
             return Ok(());
         }
         files.add(

@@ -12,7 +12,7 @@ use crate::init::entry::OLD_TRANSPORT;
 use crate::init::journal::digest;
 use crate::init::variables;
 
-pub struct Qwen;
+pub struct QwenCode;
 
 fn folder(files: &Files) -> PathBuf {
     path_from("QWEN_HOME").unwrap_or(files.home.join(".qwen"))
@@ -59,14 +59,14 @@ fn approval_of(entry: &Value) -> Value {
     json!({ "hash": digest(&entry.to_string()), "status": "approved" })
 }
 
-impl Client for Qwen {
+impl Client for QwenCode {
     fn title(&self) -> &'static str {
         "Qwen Code"
     }
 
     fn caveat(&self) -> &'static str {
-        "Rules on Qwen Code's command line and in subagents do not reach the servers behind toolscript. \
-         Nor do those of another project, until you run init there. In its auto mode, Qwen Code has a model answer for you."
+        "Rules on QwenCode Code's command line and in subagents do not reach the servers behind toolscript. \
+         Nor do those of another project, until you run init there. In its auto mode, QwenCode Code has a model answer for you."
     }
 
     fn syntax(&self) -> Syntax {
@@ -95,7 +95,12 @@ impl Client for Qwen {
         Ok(lists.iter().flat_map(|list| keys_as_paths(list)).collect())
     }
 
-    fn verdict(&self, files: &Files, server: &Server, project: Option<&Path>) -> Result<Verdict> {
+    fn verdict(
+        &self,
+        files: &Files,
+        server: &ClientServer,
+        project: Option<&Path>,
+    ) -> Result<Verdict> {
         let layers = rules::within_system(files, own_files(files, project), system_file())?;
         if rules::is_shut_out(&layers, |pattern| {
             WildMatch::new(pattern).matches(server.name)
@@ -118,25 +123,25 @@ impl Client for Qwen {
         let is_unasked =
             server.entry["trust"] == true || last(&layers, "/tools/approvalMode") == "yolo";
         let access = Access::new(if is_unasked {
-            Policy::Allow
+            Permission::Allow
         } else {
-            Policy::Ask
+            Permission::Ask
         });
         let lists = [
-            ("/tools/allowed", Policy::Allow),
-            ("/permissions/allow", Policy::Allow),
-            ("/permissions/ask", Policy::Ask),
-            ("/permissions/deny", Policy::Deny),
-            ("/tools/exclude", Policy::Deny),
-            ("/tools/disabled", Policy::Deny),
-            ("/excludeTools", Policy::Deny),
+            ("/tools/allowed", Permission::Allow),
+            ("/permissions/allow", Permission::Allow),
+            ("/permissions/ask", Permission::Ask),
+            ("/permissions/deny", Permission::Deny),
+            ("/tools/exclude", Permission::Deny),
+            ("/tools/disabled", Permission::Deny),
+            ("/excludeTools", Permission::Deny),
         ];
         let rules = lists
             .into_iter()
             .flat_map(|(list, policy)| merged(&layers, list).map(move |rule| (rule, policy)));
         // Only a star at the end is a wildcard.
-        let counts = |(rule, policy): &(&str, Policy)| {
-            *policy != Policy::Allow || !rule.trim_end_matches('*').contains(['*', '?'])
+        let counts = |(rule, policy): &(&str, Permission)| {
+            *policy != Permission::Allow || !rule.trim_end_matches('*').contains(['*', '?'])
         };
         Ok(rules::apply_named(
             access,
@@ -145,7 +150,7 @@ impl Client for Qwen {
         ))
     }
 
-    fn adapt(&self, entry: &mut Entry) -> Result<(), String> {
+    fn adapt(&self, entry: &mut MovedEntry) -> Result<(), String> {
         // Streamable HTTP is `httpUrl`.
         if entry.keys.contains_key("url")
             && entry.keys.get("type").is_none_or(|kind| kind != "http")
@@ -155,8 +160,8 @@ impl Client for Qwen {
         super::gemini::Gemini.adapt(entry)
     }
 
-    fn entry(&self, command: &str, args: &[&str], policy: Policy) -> Value {
-        json!({ "command": command, "args": args, "alwaysLoadTools": true, "trust": policy == Policy::Allow })
+    fn entry(&self, command: &str, args: &[&str], policy: Permission) -> Value {
+        json!({ "command": command, "args": args, "alwaysLoadTools": true, "trust": policy == Permission::Allow })
     }
 
     fn admit(&self, files: &mut Files, source: &Source, name: &str) -> Result<()> {
@@ -176,9 +181,9 @@ impl Client for Qwen {
         files: &mut Files,
         source: &Source,
         name: &str,
-        policy: Policy,
+        policy: Permission,
     ) -> Result<()> {
-        if policy == Policy::Allow {
+        if policy == Permission::Allow {
             // The entry's `trust` says so already, and nothing beats a rule that asks or denies.
             return Ok(());
         }

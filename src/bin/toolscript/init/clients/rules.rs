@@ -6,7 +6,7 @@ use std::rc::Rc;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::init::access::{Access, Policy, Verdict, after_prefix, plain};
+use crate::init::access::{Access, Permission, Verdict, after_prefix, plain};
 use crate::init::files::Files;
 use crate::init::{Result, edit};
 
@@ -66,7 +66,7 @@ pub fn is_shut_out(layers: &[Rc<Value>], names_it: impl Fn(&str) -> bool) -> boo
 pub fn apply_named<'a>(
     mut access: Access,
     server: &str,
-    rules: impl Iterator<Item = (&'a str, Policy)>,
+    rules: impl Iterator<Item = (&'a str, Permission)>,
 ) -> Verdict {
     let whole = format!("mcp__{}", plain(server));
     let prefix = format!("{whole}__");
@@ -82,7 +82,7 @@ pub fn apply_named<'a>(
         };
         if !has_condition {
             access.add_prefixed(&pattern, &prefix, policy);
-        } else if policy != Policy::Allow && !after_prefix(&pattern, &prefix).is_empty() {
+        } else if policy != Permission::Allow && !after_prefix(&pattern, &prefix).is_empty() {
             return conditional();
         }
     }

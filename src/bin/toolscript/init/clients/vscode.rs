@@ -47,7 +47,12 @@ impl Client for VsCode {
             .projects())
     }
 
-    fn verdict(&self, files: &Files, server: &Server, project: Option<&Path>) -> Result<Verdict> {
+    fn verdict(
+        &self,
+        files: &Files,
+        server: &ClientServer,
+        project: Option<&Path>,
+    ) -> Result<Verdict> {
         let user = user_folder(files, FOLDER_NAME).join("settings.json");
         let layers =
             files.read_all(&[vec![user], down_to(project, &[".vscode/settings.json"])].concat())?;
@@ -62,9 +67,9 @@ impl Client for VsCode {
         // A workspace cannot turn this on.
         let approves_all = layers[0]["chat.tools.global.autoApprove"] == true;
         let default = if approves_all {
-            Policy::Allow
+            Permission::Allow
         } else {
-            Policy::Ask
+            Permission::Ask
         };
         let ask_where_required = |access: &mut Access| {
             let rules =
@@ -74,9 +79,11 @@ impl Client for VsCode {
                 .filter(|(_, is_eligible)| **is_eligible == false)
             {
                 match name.rsplit_once('/') {
-                    Some((owner, tool)) if owner == server.name => access.add(tool, Policy::Ask),
+                    Some((owner, tool)) if owner == server.name => {
+                        access.add(tool, Permission::Ask)
+                    }
                     Some(_) => {}
-                    None => access.add(name, Policy::Ask),
+                    None => access.add(name, Permission::Ask),
                 }
             }
         };

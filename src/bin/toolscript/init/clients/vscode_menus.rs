@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::editor_state::strings;
-use super::{Scope, Server};
-use crate::init::access::{Access, Policy, Verdict};
+use super::{ClientServer, Scope};
+use crate::init::access::{Access, Permission, Verdict};
 
 const ENABLED_SERVERS: &str = "mcp.enablement";
 const PICKED_TOOLS: &str = "chat/selectedTools";
@@ -27,8 +27,8 @@ const LONGEST_ID: usize = 64;
 /// whether a tool that is on is asked about, through `from_settings`.
 pub fn verdict(
     databases: &[&Value],
-    server: &Server,
-    default: Policy,
+    server: &ClientServer,
+    default: Permission,
     from_settings: impl Fn(&mut Access),
 ) -> Verdict {
     let each = |key: &'static str| databases.iter().map(move |database| &database[key]);
@@ -70,10 +70,10 @@ pub fn verdict(
         .flat_map(confirmed)
         .any(|id| is_id_of(id, server))
     {
-        access = Access::new(Policy::Allow);
+        access = Access::new(Permission::Allow);
     }
     for tool in allowed.iter().filter_map(|id| names.tool(id)) {
-        access.add(&tool, Policy::Allow);
+        access.add(&tool, Permission::Allow);
     }
     from_settings(&mut access);
 
@@ -82,7 +82,7 @@ pub fn verdict(
         .flat_map(unpicked_servers)
         .any(|id| is_id_of(id, server))
     {
-        let if_on = std::mem::replace(&mut access, Access::new(Policy::Deny));
+        let if_on = std::mem::replace(&mut access, Access::new(Permission::Deny));
         let ticked = picked.iter().filter(|(_, is_on)| **is_on == true);
         for tool in ticked.filter_map(|(id, _)| names.tool(id)) {
             access.add(&tool, if_on.policy(&tool));
@@ -91,14 +91,14 @@ pub fn verdict(
     for id in unpicked {
         if let Some(tool) = names.tool(id) {
             let cut_off = if id.len() == LONGEST_ID { "*" } else { "" };
-            access.add(&format!("{tool}{cut_off}"), Policy::Deny);
+            access.add(&format!("{tool}{cut_off}"), Permission::Deny);
         }
     }
     Verdict::Runs(access)
 }
 
 /// The ids are `mcp.config.usrlocal.NAME`, `mcp.config.ws0.NAME` and `workspace-dot-mcp.0.NAME`.
-fn is_id_of(id: &str, server: &Server) -> bool {
+fn is_id_of(id: &str, server: &ClientServer) -> bool {
     let Some(file) = id
         .strip_suffix(server.name)
         .and_then(|rest| rest.strip_suffix('.'))
@@ -141,7 +141,7 @@ struct ToolNames<'a> {
 }
 
 impl<'a> ToolNames<'a> {
-    fn new(server: &Server, cache: impl Iterator<Item = (&'a str, &'a Value)>) -> Self {
+    fn new(server: &ClientServer, cache: impl Iterator<Item = (&'a str, &'a Value)>) -> Self {
         let (own, others): (Vec<_>, Vec<_>) = cache.partition(|(id, _)| is_id_of(id, server));
         let entry = own.last().map_or(&Value::Null, |(_, entry)| entry);
         let own_prefix = prefix(entry["serverName"].as_str().unwrap_or(server.name));

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::access::{Access, Policy, Verdict};
-use super::clients::{Client, ClientName, Scope, Server, Source};
-use super::entry::Entry;
+use super::access::{Access, Permission, Verdict};
+use super::clients::{Client, ClientName, ClientServer, Scope, Source};
+use super::entry::MovedEntry;
 use super::files::Files;
-use super::gateway::{Asker, Gateway, is_toolscript, text_of};
+use super::gateway::{Asker, GatewayEntry, is_toolscript, text_of};
 use super::journal::Journal;
 use super::variables::{OF_WORKSPACE, Syntax};
 use super::{Object, Result, disk};
@@ -36,7 +36,7 @@ pub struct Plan {
 
 /// The servers that go behind one entry.
 pub struct Move {
-    pub gateway: Gateway,
+    pub gateway: GatewayEntry,
     pub entry_name: String,
     pub servers: Vec<Moving>,
 }
@@ -44,7 +44,7 @@ pub struct Move {
 pub struct Moving {
     pub name: String,
     pub access: Access,
-    entry: Entry,
+    entry: MovedEntry,
     asker: Asker,
     exceptions: Vec<Exception>,
 }
@@ -106,7 +106,7 @@ impl Plan {
         let mut sources = self.client.sources(files, project);
         // In the home folder, the project's files are the user's.
         sources = sources.into_iter().unique_by(Source::place).collect();
-        let probe = Server {
+        let probe = ClientServer {
             name: "toolscript",
             entry: &Value::Null,
             scope: Scope::User,
@@ -134,7 +134,7 @@ impl Plan {
                 continue;
             }
             let scope = source.scope;
-            match self.decide(files, source, &Server { name, entry, scope })? {
+            match self.decide(files, source, &ClientServer { name, entry, scope })? {
                 Ok(moving) => movable.push(moving),
                 Err(reason) => self.stay(name, source, &reason),
             }
@@ -146,7 +146,7 @@ impl Plan {
             if servers.is_empty() {
                 continue;
             }
-            let gateway = Gateway::new(files, self.name, source, asker);
+            let gateway = GatewayEntry::new(files, self.name, source, asker);
             let mut trial = files.clone();
             match self.write(&mut trial, &gateway, &servers)? {
                 Ok(entry_name) => {
@@ -191,7 +191,12 @@ impl Plan {
         projects.filter(|project| source.holds_in(project))
     }
 
-    fn decide(&self, files: &Files, source: &Source, server: &Server) -> Result<Decision<Moving>> {
+    fn decide(
+        &self,
+        files: &Files,
+        source: &Source,
+        server: &ClientServer,
+    ) -> Result<Decision<Moving>> {
         let title = self.client.title();
         if source.scope == Scope::Foreign {
             return Ok(Err(
@@ -212,13 +217,13 @@ impl Plan {
         if let Some((_, other)) = self.neighbours(source).find(is_namesake) {
             return Ok(Err(format!("{other} has a server of the same name")));
         }
-        let mut entry = match Entry::convert(self.client, server.entry) {
+        let mut entry = match MovedEntry::convert(self.client, server.entry) {
             Ok(entry) => entry,
             Err(reason) => return Ok(Err(reason)),
         };
         entry
             .keys
-            .extend(access.keys_over(&Access::new(Policy::Ask)));
+            .extend(access.keys_over(&Access::new(Permission::Ask)));
 
         let mut exceptions = Vec::new();
         for project in self.projects_of(source) {
@@ -247,8 +252,8 @@ impl Plan {
             access.has(policy) || elsewhere.any(|there| there.has(policy))
         };
         let mut asker = Asker::Toolscript;
-        if has(Policy::Ask) && !self.client.shows_questions() {
-            if has(Policy::Allow) {
+        if has(Permission::Ask) && !self.client.shows_questions() {
+            if has(Permission::Allow) {
                 return Ok(Err(format!(
                     "some of its calls are allowed and others asked about, and {title} could only ask about whole scripts"
                 )));
@@ -256,7 +261,7 @@ impl Plan {
             asker = Asker::Client;
         }
         for asker in [Asker::Toolscript, Asker::Client] {
-            let config = Gateway::new(files, self.name, source, asker).config;
+            let config = GatewayEntry::new(files, self.name, source, asker).config;
             let ours = files.read(&config)?;
             let earlier = ours["mcpServers"][server.name].as_object();
             if earlier.is_some_and(|earlier| *earlier != entry.keys) {
@@ -283,7 +288,7 @@ impl Plan {
     fn write(
         &self,
         files: &mut Files,
-        gateway: &Gateway,
+        gateway: &GatewayEntry,
         servers: &[Moving],
     ) -> Result<Decision<String>> {
         let (source, title) = (&gateway.source, self.client.title());
@@ -309,8 +314,8 @@ impl Plan {
         let places = self.projects_of(source).filter(is_used).map(Some);
         for project in [source.project.as_deref()].into_iter().chain(places) {
             let problem = match gateway.policy(self.client, files, &name, project)? {
-                Policy::Deny => "not run",
-                Policy::Allow if gateway.asker == Asker::Client => "not ask about",
+                Permission::Deny => "not run",
+                Permission::Allow if gateway.asker == Asker::Client => "not ask about",
                 _ => continue,
             };
             let place = project.map(|project| format!(" in {}", project.display()));
@@ -369,7 +374,7 @@ impl Moving {
 }
 
 impl Exception {
-    fn new(server: &Server, project: &Path, access: Option<Access>) -> Self {
+    fn new(server: &ClientServer, project: &Path, access: Option<Access>) -> Self {
         Self {
             server: server.name.into(),
             project: project.into(),

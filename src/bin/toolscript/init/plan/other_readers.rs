@@ -2,15 +2,15 @@
 //! file, Claude Code's rules take the place of theirs.
 
 use crate::init::Result;
-use crate::init::access::{Access, Policy, Verdict};
-use crate::init::clients::{Client, ClientName, Scope, Server, Source};
+use crate::init::access::{Access, Permission, Verdict};
+use crate::init::clients::{Client, ClientName, ClientServer, Scope, Source};
 use crate::init::files::Files;
 
 /// Why the server must stay for another client's sake. `access` is what it would get behind toolscript.
 pub fn objection(
     files: &Files,
     source: &Source,
-    server: &Server,
+    server: &ClientServer,
     access: &Access,
 ) -> Option<String> {
     if !source.file.ends_with(".mcp.json") {
@@ -34,21 +34,21 @@ fn is_unharmed(
     reader: &dyn Client,
     files: &Files,
     source: &Source,
-    server: &Server,
+    server: &ClientServer,
     access: &Access,
 ) -> Result<bool> {
     let verdict =
-        |scope| Server { scope, ..*server }.verdict(reader, files, source.project.as_deref());
+        |scope| ClientServer { scope, ..*server }.verdict(reader, files, source.project.as_deref());
     let Verdict::Runs(theirs) = verdict(Scope::Foreign)? else {
         return Ok(false);
     };
     // It does not run there yet. Only a denial could be lost, once our entry is approved.
     if verdict(Scope::Project)? == Verdict::unapproved() {
-        return Ok(!theirs.has(Policy::Deny) || theirs == *access);
+        return Ok(!theirs.has(Permission::Deny) || theirs == *access);
     }
-    if access.has(Policy::Ask) && !reader.shows_questions() {
+    if access.has(Permission::Ask) && !reader.shows_questions() {
         return Ok(false);
     }
     // A client with no rules asks about each script.
-    Ok(theirs == *access || theirs == Access::new(Policy::Ask))
+    Ok(theirs == *access || theirs == Access::new(Permission::Ask))
 }

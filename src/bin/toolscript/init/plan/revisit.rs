@@ -6,16 +6,16 @@ use itertools::Itertools;
 
 use super::{Exception, Plan};
 use crate::init::Result;
-use crate::init::access::{Access, Policy, Verdict};
-use crate::init::clients::{Server, Source};
+use crate::init::access::{Access, Permission, Verdict};
+use crate::init::clients::{ClientServer, Source};
 use crate::init::files::Files;
-use crate::init::gateway::{Asker, Gateway, text_of};
+use crate::init::gateway::{Asker, GatewayEntry, text_of};
 use crate::init::journal::Journal;
 
 /// A server behind one of our entries.
 struct Moved<'a> {
-    server: Server<'a>,
-    gateway: Gateway,
+    server: ClientServer<'a>,
+    gateway: GatewayEntry,
     /// What the client's settings say now, outside any project that has rules of its own.
     in_client: Access,
     /// What our file says, which the person may have edited.
@@ -32,19 +32,19 @@ impl Plan {
         let entries = journal.moved_from(source);
         let askers = [Asker::Toolscript, Asker::Client];
         for ((name, entry), asker) in entries.iter().cartesian_product(askers) {
-            let gateway = Gateway::new(files, self.name, source, asker);
+            let gateway = GatewayEntry::new(files, self.name, source, asker);
             let ours = files.read(&gateway.config)?;
             let Some(keys) = ours["mcpServers"].get(name) else {
                 continue;
             };
             let scope = source.scope;
-            let server = Server { name, entry, scope };
+            let server = ClientServer { name, entry, scope };
             let verdict = server.verdict(self.client, files, source.project.as_deref())?;
             let Verdict::Runs(in_client) = verdict else {
                 self.note_unheld("settings", name, &gateway.config);
                 continue;
             };
-            let stored = Access::new(Policy::Ask).changed_by(keys);
+            let stored = Access::new(Permission::Ask).changed_by(keys);
             let stricter = in_client.stricter_than(&stored).join(", ");
             if !stricter.is_empty() {
                 self.note_unheld(&format!("rules about {stricter}"), name, &gateway.config);
@@ -89,8 +89,8 @@ impl Plan {
         }
         if gateway.asker == Asker::Client
             && let Some(entry) = gateway.find(files)?
-            && gateway.policy(self.client, files, &entry, Some(project))? == Policy::Allow
-            && let Some(access) = there.take_if(|access| access.has(Policy::Ask))
+            && gateway.policy(self.client, files, &entry, Some(project))? == Permission::Allow
+            && let Some(access) = there.take_if(|access| access.has(Permission::Ask))
         {
             self.notes.push(format!(
                 "In {}, {} runs scripts unasked, so the calls to {:?} that it would ask about are denied.",
