@@ -37,7 +37,7 @@ impl Run {
 
     /// The step for a call, which is kept until it is answered.
     fn give_out(&mut self, kind: &str, given: JsonCall) -> binding::Result<String> {
-        let Call { call, args, .. } = &given;
+        let JsonCall { call, args, .. } = &given;
         let (id, tool) = (call.id(), call.tool());
         let traits = tool.traits();
         let members = (
