@@ -77,7 +77,9 @@
 
     static from(value, encodingOrOffset, length) {
       if (value instanceof String) value = value.valueOf();
-      if (typeof value === "string") return own(bytesOf(value, encodingOrOffset));
+      // `map` passes an index there.
+      const encoding = typeof encodingOrOffset === "string" ? encodingOrOffset : undefined;
+      if (typeof value === "string") return own(bytesOf(value, encoding));
       if (value instanceof ArrayBuffer) return new Buffer(value, encodingOrOffset, length);
       const items = value?.type === "Buffer" ? value.data : value;
       if (typeof items?.length === "number" && typeof items === "object") return own(Uint8Array.from(items));
@@ -166,7 +168,9 @@
     }
 
     fill(value, ...rest) {
-      const [start = 0, end = this.length] = rest.filter((item) => typeof item === "number");
+      // Without a start, Node ignores the end.
+      const [start = 0, end = this.length] =
+        typeof rest[0] === "number" ? rest.filter((item) => typeof item === "number") : [];
       const encoding = rest.find((item) => typeof item === "string");
       const pattern = bytesOf(value, encoding);
       if (pattern.length < 2) return super.fill(pattern[0] ?? 0, start, end);

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::io;
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,17 +17,21 @@ use tokio_util::sync::CancellationToken;
 const EXIT_WITHIN: Duration = Duration::from_millis(500);
 const TAIL_BYTES: usize = 2000;
 
-/// A command for `program`. `path` is the `PATH` that it will get, if that is not ours.
-pub(crate) fn command(program: impl AsRef<OsStr>, _path: Option<&OsStr>) -> Command {
+/// A command for `program`. `path` and `folder` are the `PATH` and the working directory that it
+/// will get, if those are not ours.
+#[cfg_attr(not(windows), expect(unused_variables))]
+pub(crate) fn command(program: &OsStr, path: Option<&OsStr>, folder: Option<&Path>) -> Command {
     // Windows itself adds only `.exe` to a name, but `npx` and `qwen` are `.cmd` files.
     #[cfg(windows)]
-    if let Ok(folder) = std::env::current_dir()
-        && let path = _path
-            .map(OsStr::to_owned)
-            .or_else(|| std::env::var_os("PATH"))
-        && let Ok(found) = which::which_in(&program, path, folder)
     {
-        return Command::new(found);
+        let path = path
+            .map(OsStr::to_owned)
+            .or_else(|| std::env::var_os("PATH"));
+        if let Ok(folder) = std::path::absolute(folder.unwrap_or(Path::new(".")))
+            && let Ok(found) = which::which_in(program, path, folder)
+        {
+            return Command::new(found);
+        }
     }
     Command::new(program)
 }

@@ -106,8 +106,9 @@ pub(super) async fn connect(
         .iter()
         .find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
     let mut command = crate::child::command(
-        program,
+        program.as_ref(),
         path.and_then(|(_, path)| path.as_ref()).map(AsRef::as_ref),
+        config.launch.cwd.as_ref().map(AsRef::as_ref),
     );
     let inherited = INHERITED
         .iter()

@@ -17,11 +17,16 @@ impl Secrets {
     pub fn new(url: Option<&str>, headers: &BTreeMap<String, String>) -> Self {
         let secrets = Self::default();
         let url = url.unwrap_or_default();
-        let target = url.splitn(4, '/').nth(3).unwrap_or_default();
-        for part in [url, target]
+        // What follows the host, and a password before it.
+        let after_scheme = url.split_once("//").map_or(url, |(_, rest)| rest);
+        let (authority, target) = after_scheme
+            .split_once(['/', '?'])
+            .unwrap_or((after_scheme, ""));
+        let user = authority.rsplit_once('@').map_or("", |(user, _)| user);
+        let pieces = [user, target]
             .into_iter()
-            .chain(target.split(['/', '?', '&', '=']))
-        {
+            .flat_map(|text| text.split(['/', '?', '&', '=', ':']));
+        for part in [url, target].into_iter().chain(pieces) {
             if part.len() >= SHORTEST_BYTES {
                 secrets.add(part);
             }
@@ -32,7 +37,7 @@ impl Secrets {
         secrets
     }
 
-    /// The value may be repeated without its scheme, such as `Bearer`.
+    /// The value may be repeated without its scheme, such as `Bearer`, and a cookie without the others.
     pub fn add_header(&self, name: &str, value: &str) {
         let Some(secret) = value.split_whitespace().next_back() else {
             return;
@@ -40,6 +45,11 @@ impl Secrets {
         let name = name.to_lowercase();
         if secret.len() >= SHORTEST_BYTES || SECRET_NAMES.iter().any(|word| name.contains(word)) {
             self.add(secret);
+        }
+        for piece in value.split([' ', ';', ',', '=']) {
+            if piece.len() >= SHORTEST_BYTES {
+                self.add(piece);
+            }
         }
     }
 

@@ -153,7 +153,7 @@ impl Qwen {
     }
 
     fn command(&self, flags: &[String], settings: &settings::Settings) -> tokio::process::Command {
-        let mut command = crate::child::command(&self.program, None);
+        let mut command = crate::child::command(self.program.as_ref(), None, None);
         command
             .args(self.yolo.then_some("--yolo"))
             .args(flags)

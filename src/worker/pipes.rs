@@ -37,10 +37,13 @@ pub(super) fn start(program: &Path, limits: &Limits) -> io::Result<(Link, Child)
 /// Until the stream ends or `take` refuses.
 fn for_each_chunk(mut stream: impl Read, mut take: impl FnMut(&[u8]) -> bool) {
     let mut chunk = vec![0; CHUNK_BYTES];
-    while stream
-        .read(&mut chunk)
-        .is_ok_and(|count| count > 0 && take(&chunk[..count]))
-    {}
+    loop {
+        match stream.read(&mut chunk) {
+            Ok(count) if count > 0 && take(&chunk[..count]) => {}
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            _ => return,
+        }
+    }
 }
 
 /// The worker's whole life.

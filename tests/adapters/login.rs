@@ -363,3 +363,18 @@ async fn the_redirect_may_be_any_loopback_address() {
         Home::new(json!({ "oauth": { "redirectUri": format!("http://{address}/back") } })).await;
     assert_eq!(home.log_in().await.0, 0);
 }
+
+#[tokio::test]
+async fn an_error_repeats_neither_a_query_nor_a_cookie() {
+    let echo = async |request: axum::extract::Request| {
+        let cookie = request.headers()["cookie"].to_str().unwrap();
+        (
+            StatusCode::BAD_REQUEST,
+            format!("bad: {} {cookie}", request.uri()),
+        )
+    };
+    let origin = crate::serve_http(axum::Router::new().fallback(echo)).await;
+    let entry = json!({ "url": format!("{origin}?key=secret-in-query"), "headers": { "Cookie": "id=secret-in-cookie; lang=en" } });
+    let (_, text) = Home::new(entry).await.toolscript(&["status"]).await;
+    assert!(text.contains("bad: ") && !text.contains("secret"), "{text}");
+}

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import socket
 import subprocess
 import sys
 import time
@@ -221,7 +222,11 @@ async def test_tasks_that_wait_for_events_together_get_them_in_order_and_leave_t
     assert [event.text for event in await waiters] == ["first", "second"]
 
 
-def test_a_loop_that_cannot_watch_a_socket_is_woken_too():
+def test_a_loop_that_cannot_watch_a_socket_is_woken_too(request):
+    # It must not end the wait for a wake-up.
+    socket.setdefaulttimeout(0.005)
+    request.addfinalizer(lambda: socket.setdefaulttimeout(None))
+
     class AsOnWindows(asyncio.SelectorEventLoop):
         def add_reader(self, *_):
             raise NotImplementedError

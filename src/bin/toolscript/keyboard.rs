@@ -37,11 +37,7 @@ fn show(question: &str) -> io::Result<()> {
         return Err(io::ErrorKind::NotConnected.into());
     }
     // What was typed before the question is not an answer to it.
-    #[cfg(unix)]
-    rustix::termios::tcflush(
-        rustix::stdio::stdin(),
-        rustix::termios::QueueSelector::IFlush,
-    )?;
+    discard_input()?;
     write!(io::stderr(), "\r\x1b[2K{}", printable(question))
 }
 
@@ -51,4 +47,25 @@ fn read_line() -> io::Result<String> {
         0 => Err(io::ErrorKind::UnexpectedEof.into()),
         _ => Ok(line.trim().into()),
     }
+}
+
+#[cfg(unix)]
+fn discard_input() -> io::Result<()> {
+    use rustix::termios::{QueueSelector, tcflush};
+
+    Ok(tcflush(rustix::stdio::stdin(), QueueSelector::IFlush)?)
+}
+
+#[cfg(windows)]
+fn discard_input() -> io::Result<()> {
+    use std::os::windows::io::{AsRawHandle, RawHandle};
+
+    unsafe extern "system" {
+        fn FlushConsoleInputBuffer(console: RawHandle) -> i32;
+    }
+    // SAFETY: the handle stays open, and one that is no console only makes the call fail.
+    if unsafe { FlushConsoleInputBuffer(io::stdin().as_raw_handle()) } == 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(())
 }

@@ -217,3 +217,47 @@ fn a_server_stays_in_a_shared_file_if_another_client_denies_it_something() {
         ],
     );
 }
+
+#[test]
+fn a_project_s_server_stays_if_cursor_has_approved_none() {
+    let home = Home::new();
+    home.write(
+        "project/.cursor/mcp.json",
+        json!({ "mcpServers": servers(&["cloned"]) }),
+    );
+    choose(&home, "Cursor", "globalStorage", json!({}));
+    assert_has(
+        &home.init("cursor"),
+        &["\"cloned\" stays: it is not approved"],
+    );
+}
+
+#[test]
+fn an_approval_goes_neither_to_a_server_with_a_like_name_nor_to_another_window() {
+    let mut home = Home::new();
+    let names = ["company-database-dev", "company-database-prod"];
+    home.write(
+        &format!("{}/mcp.json", user_folder("Code")),
+        json!({ "servers": servers(&names) }),
+    );
+    let cache = names.map(|name| json!([format!("mcp.config.usrlocal.{name}"), {}]));
+    let choices = json!({ "mcpToolCache": { "serverTools": cache }, "chat/autoconfirm": ["mcp_company-datab_grow"] });
+    choose(&home, "Code", "globalStorage", choices);
+    home.write("project/.git/HEAD", "");
+    home.write(
+        "project/sub/.vscode/mcp.json",
+        json!({ "servers": servers(&["db"]) }),
+    );
+    let at_the_root = json!({ "chat/autoconfirm": ["mcp_db_grow"] });
+    choose_in(
+        &home,
+        "Code",
+        json!({ "folder": "file://PROJECT" }),
+        at_the_root,
+    );
+
+    home.folder = "project/sub";
+    assert_has(&home.init("vscode"), &["\"company-database-prod\" stays"]);
+    let entry = &home.data("project/sub/.vscode/mcp.json")["servers"]["toolscript-project"];
+    assert_eq!(home.fates(entry, "db"), "ask ask ask ask");
+}

@@ -34,6 +34,7 @@ class LoopSocket:
             reader.setblocking(False)
         except NotImplementedError:
             # Windows' default loop cannot watch a socket.
+            reader.settimeout(None)
             work = (reader, weakref.ref(loop), weakref.ref(self))
             threading.Thread(target=_relay, args=work, name="toolscript-wakeup", daemon=True).start()
 

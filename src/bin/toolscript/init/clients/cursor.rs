@@ -97,7 +97,7 @@ impl Client for Cursor {
 
     fn caveat(&self) -> &'static str {
         "Cursor does not document where its settings page keeps your choices, so check the rules above against that page. \
-         A team's rules do not reach the servers behind toolscript."
+         A project's server counts as approved even if its entry has changed since. A team's rules do not reach the servers behind toolscript."
     }
 
     fn syntax(&self) -> Syntax {
@@ -142,9 +142,8 @@ impl Client for Cursor {
         let mut approved =
             strings(&state.global[APPROVED]).filter_map(|item| item.split(':').next());
         // Cursor asks about our own entry when it first sees it.
-        let needs_approval = server.scope == Scope::Project
-            && state.global[APPROVED].is_array()
-            && !is_toolscript(server.entry);
+        let needs_approval =
+            server.scope == Scope::Project && state.is_installed && !is_toolscript(server.entry);
         if needs_approval && !approved.any(is_own) {
             return Ok(Verdict::unapproved());
         }

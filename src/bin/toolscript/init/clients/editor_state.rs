@@ -7,7 +7,6 @@ use etcetera::BaseStrategy;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use serde_json::Value;
 
-use super::repository;
 use crate::init::access::Verdict;
 use crate::init::files::{Files, about};
 use crate::init::{Object, Result};
@@ -23,6 +22,8 @@ pub fn user_folder(files: &Files, editor: &str) -> PathBuf {
 
 /// Each database is held as one object, with the keys that were asked for.
 pub struct EditorState {
+    /// Whether the person's database exists.
+    pub is_installed: bool,
     pub global: Value,
     workspaces: Vec<Workspace>,
 }
@@ -55,6 +56,7 @@ impl EditorState {
             });
         }
         Ok(Self {
+            is_installed: user.join("globalStorage/state.vscdb").exists(),
             global: read(&user.join("globalStorage"))?.into(),
             workspaces,
         })
@@ -79,7 +81,7 @@ impl EditorState {
                 }
                 continue;
             };
-            if project.is_some_and(|project| project == folder || repository(project) == folder) {
+            if project == Some(folder) {
                 layers.push(values);
             }
         }

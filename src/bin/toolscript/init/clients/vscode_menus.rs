@@ -144,12 +144,14 @@ impl<'a> ToolNames<'a> {
     fn new(server: &ClientServer, cache: impl Iterator<Item = (&'a str, &'a Value)>) -> Self {
         let (own, others): (Vec<_>, Vec<_>) = cache.partition(|(id, _)| is_id_of(id, server));
         let entry = own.last().map_or(&Value::Null, |(_, entry)| entry);
-        let own_prefix = prefix(entry["serverName"].as_str().unwrap_or(server.name));
-        let mut announced = others
-            .iter()
-            .filter_map(|(_, other)| other["serverName"].as_str());
+        let prefix_of =
+            |entry: &Value, name: &str| prefix(entry["serverName"].as_str().unwrap_or(name));
+        let own_prefix = prefix_of(entry, server.name);
+        let name_in = |id: &'a str| id.splitn(4, '.').last().unwrap_or(id);
         Self {
-            is_shared: announced.any(|name| prefix(name) == own_prefix),
+            is_shared: others
+                .iter()
+                .any(|(id, other)| prefix_of(other, name_in(id)) == own_prefix),
             prefix: own_prefix,
             cached: entry["tools"].as_array().map_or(&[], Vec::as_slice),
         }
