@@ -3,11 +3,10 @@
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Instant;
 
 use bytes::BytesMut;
 
-use super::ring::{DATA, ROOM, Region, RingEnd, SPIN_FOR, SpinWait};
+use super::ring::{DATA, ROOM, Region, RingEnd, SpinWait};
 use crate::protocol::{self, Frames, KEPT_BYTES, ToWorker};
 
 /// How the host wakes a worker, and is woken by it.
@@ -27,7 +26,6 @@ pub(crate) struct Link {
     flushed: usize,
     closed: bool,
     spin: SpinWait,
-    last_traffic: Instant,
 }
 
 impl Link {
@@ -43,8 +41,7 @@ impl Link {
             outgoing: Vec::new(),
             flushed: 0,
             closed: false,
-            spin: SpinWait::default(),
-            last_traffic: Instant::now(),
+            spin: SpinWait::new(),
         }
     }
 
@@ -92,7 +89,7 @@ impl Link {
 
     fn moved(&mut self, bytes: usize, given: u32) -> bool {
         if bytes > 0 {
-            self.last_traffic = Instant::now();
+            self.spin.note_activity();
             self.wake_for(given);
         }
         bytes > 0
@@ -107,7 +104,7 @@ impl Link {
 
     /// Whether a reply may be so near that looking again beats sleeping.
     pub fn is_worth_another_look(&mut self) -> bool {
-        self.spin.spins_again(self.last_traffic + SPIN_FOR)
+        self.spin.spins_again()
     }
 
     /// Ready when there may be something to flush or, if `reading`, to receive.

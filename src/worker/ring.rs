@@ -19,9 +19,11 @@ use crate::protocol::Port;
 
 const CAPACITY: usize = 128 << 10;
 /// How long after its last message a side spins, waiting for the next, before it sleeps.
-pub(super) const SPIN_FOR: Duration = Duration::from_micros(100);
-/// The same for a worker that has been woken ahead of its script.
-const SPIN_AHEAD_FOR: Duration = Duration::from_micros(500);
+const SPIN_FOR: Duration = Duration::from_micros(100);
+/// After this long without a message, the caches are cold and every reply takes several times as long.
+const COLD_AFTER: Duration = Duration::from_millis(50);
+/// How long both sides then keep spinning, so that neither has to be woken twice in one short run.
+const SPIN_WHEN_COLD_FOR: Duration = Duration::from_millis(1);
 
 /// What a sleeping side waits for.
 pub(super) const DATA: u32 = 1;
@@ -198,16 +200,39 @@ impl RingEnd {
 }
 
 /// Decides whether to spin or to sleep.
-#[derive(Default)]
 pub(super) struct SpinWait {
+    last_activity: Instant,
+    spins_until: Instant,
     paused_until: Option<Instant>,
 }
 
 impl SpinWait {
-    /// Lets other threads run, and says whether to look again for a reply that is worth waiting for `until` then.
-    pub fn spins_again(&mut self, until: Instant) -> bool {
+    pub fn new() -> Self {
         let now = Instant::now();
-        if now > until || self.paused_until.is_some_and(|end| now < end) {
+        Self {
+            last_activity: now,
+            spins_until: now,
+            paused_until: None,
+        }
+    }
+
+    /// Something has happened that a message may soon follow.
+    pub fn note_activity(&mut self) {
+        let now = Instant::now();
+        let is_cold = now - self.last_activity > COLD_AFTER;
+        let span = if is_cold {
+            SPIN_WHEN_COLD_FOR
+        } else {
+            SPIN_FOR
+        };
+        self.spins_until = self.spins_until.max(now + span);
+        self.last_activity = now;
+    }
+
+    /// Lets other threads run, and says whether to check for a message again.
+    pub fn spins_again(&mut self) -> bool {
+        let now = Instant::now();
+        if now > self.spins_until || self.paused_until.is_some_and(|end| now < end) {
             return false;
         }
         std::thread::yield_now();
@@ -240,16 +265,16 @@ impl<B: WorkerSignal> RingPort<B> {
         Self {
             end: RingEnd::worker(region),
             signal,
-            spin: SpinWait::default(),
+            spin: SpinWait::new(),
         }
     }
 
     fn wait_for(&mut self, wanted: u32) -> io::Result<()> {
-        let mut until = Instant::now() + SPIN_FOR;
+        self.spin.note_activity();
         while !self.end.has(wanted) {
-            if !self.spin.spins_again(until) && self.end.may_sleep(wanted) {
+            if !self.spin.spins_again() && self.end.may_sleep(wanted) {
                 self.signal.wait()?;
-                until = Instant::now() + SPIN_AHEAD_FOR;
+                self.spin.note_activity();
             }
         }
         Ok(())
