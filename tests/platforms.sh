@@ -18,6 +18,9 @@ fi
 export PATH=$tools/bin:$PATH RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=std,panic_unwind CARGO_INCREMENTAL=0
 
 check() {
+    # napi's build script looks for this library, which a check never links.
+    touch "$tools/libnode.dll"
+    export LIBNODE_PATH=$tools
     for target in aarch64-apple-darwin x86_64-pc-windows-gnu aarch64-unknown-linux-gnu; do
         cargo-zigbuild clippy --locked --workspace --all-features --target "$target" \
             --config profile.dev.package.rquickjs-sys.opt-level=0 -- -D warnings
