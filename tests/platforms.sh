@@ -29,7 +29,8 @@ check() {
 
 musl() {
     local target=x86_64-unknown-linux-musl
-    cargo-zigbuild zigbuild --locked --target $target
+    # Zig brings the C runtime's start-up files, which a standard library built from source lacks.
+    cargo-zigbuild rustc --locked --target $target --bin toolscript -- -C link-self-contained=no
     local toolscript=$CARGO_TARGET_DIR/$target/debug/toolscript
     TZ=Asia/Tokyo "$toolscript" run -e 'new Date(0).getHours()' | grep -x 9
     conformance "$toolscript"
