@@ -46,7 +46,7 @@ pub enum Next {
     /// The id of a call that needs approval, in a session with no hook.
     Unasked(String),
     Cancel(String),
-    /// The script has set a timer that the host keeps. [`Run::awaited`] lists it.
+    /// The script has set a timer that the host keeps. [`JsonRun::awaited`] lists it.
     Timer,
     Idle,
     Done(Box<Report>),
