@@ -194,7 +194,12 @@ async fn serve_logs_each_run_once_even_if_it_yields_or_is_never_collected() {
         crate::client::call("wait", "run", yielded.split('"').nth(1).unwrap()),
     )
     .await;
-    exec(&client, "yield_control(); await tools.hang()").await;
+    // The call comes first, since the client hangs up as soon as the run has yielded.
+    exec(
+        &client,
+        "const call = tools.hang(); yield_control(); await call",
+    )
+    .await;
     client.cancel().await.unwrap();
     serve.wait().await.unwrap();
     let runs = logged(&here);
