@@ -9,6 +9,7 @@ import { once } from "node:events";
 import fs from "node:fs";
 import http from "node:http";
 import path from "node:path";
+import { json as readJson } from "node:stream/consumers";
 import { after, test } from "node:test";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
@@ -56,9 +57,12 @@ const markdownIn = (folder) =>
     .map((name) => path.join(folder, name));
 const pages = [...markdownIn("."), ...markdownIn("docs")];
 
-const hostedServer = http.createServer((_, response) =>
-  response.writeHead(401, { "www-authenticate": "Bearer" }).end(),
-);
+// It stands for each URL in the pages: an embeddings endpoint that works, or an MCP server that wants a login.
+const hostedServer = http.createServer(async (request, response) => {
+  if (!request.url.endsWith("/embeddings")) return response.writeHead(401, { "www-authenticate": "Bearer" }).end();
+  const { input } = await readJson(request);
+  response.end(JSON.stringify({ data: input.map((_, index) => ({ index, embedding: [1, 0] })) }));
+});
 await once(hostedServer.listen(0, "127.0.0.1"), "listening");
 after(() => hostedServer.close());
 
