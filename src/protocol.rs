@@ -251,7 +251,7 @@ pub(crate) fn encode(message: &impl Serialize, buffer: &mut Vec<u8>) {
     let start = buffer.len();
     buffer.extend([0; 4]);
     // Writing these types to memory cannot fail, and the limits keep a frame below 4 GiB.
-    let _ = postcard::to_io(message, &mut *buffer);
+    let _ = postcard::to_extend(message, buffer);
     let length = (buffer.len() - start - 4) as u32;
     buffer[start..start + 4].copy_from_slice(&length.to_be_bytes());
 }

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Builds for other systems, on Linux on x86-64 with micromamba. Usage: tests/platforms.sh [check] [musl] [wine]
+# Builds for other systems, on Linux on x86-64 with rustup and Python. Usage: tests/platforms.sh [check] [musl] [wine]
 #   check  compiles the library, the command and both bindings for macOS on Arm, Windows and Linux on Arm
 #   musl   builds the command for musl, and tests it
-#   wine   builds the command for Windows, and tests it under Wine
+#   wine   builds the command for Windows, and tests it under Wine, with a Python from micromamba
 # With no argument it does all three. The conformance cases are run if SHARED has them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -10,18 +10,19 @@ shared=${SHARED:-../shared}
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}/platforms
 tools=$CARGO_TARGET_DIR/tools
 
-# Zig compiles the C for every target, and Rust's standard library is built from its source.
+# Zig compiles the C for every target.
 if [ ! -x "$tools/bin/cargo-zigbuild" ]; then
-    micromamba create -y -q -p "$tools" -c conda-forge rust=1.95 rust-src=1.95 zig=0.15 python=3.12 pip
-    "$tools/bin/pip" install -q --no-deps cargo-zigbuild==0.24.1
+    python3 -m venv "$tools"
+    "$tools/bin/pip" install -q cargo-zigbuild==0.25.1 ziglang==0.17.1
 fi
-export PATH=$tools/bin:$PATH RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=std,panic_unwind CARGO_INCREMENTAL=0
+export PATH=$tools/bin:$PATH CARGO_INCREMENTAL=0
 
 check() {
     # napi's build script looks for this library, which a check never links.
     touch "$tools/libnode.dll"
     export LIBNODE_PATH=$tools
     for target in aarch64-apple-darwin x86_64-pc-windows-gnu aarch64-unknown-linux-gnu; do
+        rustup target add "$target"
         cargo-zigbuild clippy --locked --workspace --all-features --target "$target" \
             --config profile.dev.package.rquickjs-sys.opt-level=0 -- -D warnings
     done
@@ -29,8 +30,8 @@ check() {
 
 musl() {
     local target=x86_64-unknown-linux-musl
-    # Zig brings the C runtime's start-up files, which a standard library built from source lacks.
-    cargo-zigbuild rustc --locked --target $target --bin toolscript -- -C link-self-contained=no
+    rustup target add $target
+    cargo-zigbuild zigbuild --locked --target $target
     local toolscript=$CARGO_TARGET_DIR/$target/debug/toolscript
     TZ=Asia/Tokyo "$toolscript" run -e 'new Date(0).getHours()' | grep -x 9
     conformance "$toolscript"
@@ -39,9 +40,10 @@ musl() {
 wine() {
     local target=x86_64-pc-windows-gnu
     local folder=$CARGO_TARGET_DIR/$target/debug
+    rustup target add $target
     cargo-zigbuild zigbuild --locked --target $target
     # Rust's standard library needs this one function, which Wine 8 lacks.
-    zig cc -target x86_64-windows-gnu -shared -o "$folder/bcryptprimitives.dll" tests/wine/process_prng.c
+    python -m ziglang cc -target x86_64-windows-gnu -shared -o "$folder/bcryptprimitives.dll" tests/wine/process_prng.c
     [ -d "$tools-windows" ] || micromamba create -y -q -p "$tools-windows" -c conda-forge --platform win-64 python=3.11
     export WINEPREFIX=$CARGO_TARGET_DIR/wine WINEDEBUG=-all
     export WINDOWS_TOOLSCRIPT=$folder/toolscript.exe WINDOWS_PYTHON=$tools-windows/python.exe

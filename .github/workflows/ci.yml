@@ -27,11 +27,11 @@ jobs:
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v7
-      - uses: dtolnay/rust-toolchain@1.95
+      - uses: dtolnay/rust-toolchain@1.100
       - uses: Swatinem/rust-cache@v2
       - uses: actions/setup-node@v6
         with:
-          node-version: 22
+          node-version: 26
       - uses: astral-sh/setup-uv@v7
       - run: cargo test --locked --all-features ${{ matrix.only }}
       - name: Build the packages, and run a script in each
@@ -56,10 +56,10 @@ jobs:
     container: ${{ matrix.container }}
     steps:
       - uses: actions/checkout@v7
-      - uses: dtolnay/rust-toolchain@1.95
+      - uses: dtolnay/rust-toolchain@1.100
       - uses: actions/setup-node@v6
         with:
-          node-version: 22
+          node-version: 26
       - uses: astral-sh/setup-uv@v7
       - run: .github/package.sh
       - uses: actions/upload-artifact@v6

@@ -4,6 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
+use url::{Position, Url};
+
+use super::web::Headers;
 
 /// A shorter text is taken for a word, unless its header's name says otherwise.
 const SHORTEST_BYTES: usize = 8;
@@ -16,20 +19,8 @@ pub(super) struct Secrets(Mutex<Vec<String>>);
 impl Secrets {
     pub fn new(url: Option<&str>, headers: &BTreeMap<String, String>) -> Self {
         let secrets = Self::default();
-        let url = url.unwrap_or_default();
-        // What follows the host, and a password before it.
-        let after_scheme = url.split_once("//").map_or(url, |(_, rest)| rest);
-        let (authority, target) = after_scheme
-            .split_once(['/', '?'])
-            .unwrap_or((after_scheme, ""));
-        let user = authority.rsplit_once('@').map_or("", |(user, _)| user);
-        let pieces = [user, target]
-            .into_iter()
-            .flat_map(|text| text.split(['/', '?', '&', '=', ':']));
-        for part in [url, target].into_iter().chain(pieces) {
-            if part.len() >= SHORTEST_BYTES {
-                secrets.add(part);
-            }
+        if let Some(url) = url {
+            secrets.add_url(url);
         }
         for (name, value) in headers {
             secrets.add_header(name, value);
@@ -37,8 +28,28 @@ impl Secrets {
         secrets
     }
 
+    pub fn add_headers(&self, headers: &Headers) {
+        for (name, value) in headers {
+            self.add_header(name.as_str(), value.to_str().unwrap_or_default());
+        }
+    }
+
+    /// All but the host is secret: as it was written, as it is sent, and in pieces.
+    fn add_url(&self, written: &str) {
+        self.add_if_long(written);
+        let Ok(url) = Url::parse(written) else {
+            return;
+        };
+        let target = url[Position::BeforePath..].trim_start_matches('/');
+        self.add_if_long(target);
+        let login = [url.username(), url.password().unwrap_or_default()];
+        for piece in target.split(['/', '?', '&', '=', ':']).chain(login) {
+            self.add_if_long(piece);
+        }
+    }
+
     /// The value may be repeated without its scheme, such as `Bearer`, and a cookie without the others.
-    pub fn add_header(&self, name: &str, value: &str) {
+    fn add_header(&self, name: &str, value: &str) {
         let Some(secret) = value.split_whitespace().next_back() else {
             return;
         };
@@ -47,9 +58,13 @@ impl Secrets {
             self.add(secret);
         }
         for piece in value.split([' ', ';', ',', '=']) {
-            if piece.len() >= SHORTEST_BYTES {
-                self.add(piece);
-            }
+            self.add_if_long(piece);
+        }
+    }
+
+    fn add_if_long(&self, text: &str) {
+        if text.len() >= SHORTEST_BYTES {
+            self.add(text);
         }
     }
 

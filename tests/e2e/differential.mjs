@@ -8,8 +8,6 @@
 //
 //     #! may refuse      toolscript may instead throw an error that says what is not supported
 //     #! zones A B       run in each of these time zones, not only in UTC
-//
-// Snippets on which Node 20 and Node 22 disagree are left out.
 
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, readFileSync, readdirSync, rmSync, writeFileSync } from "node:fs";

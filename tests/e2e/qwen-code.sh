@@ -1,5 +1,5 @@
 #!/bin/sh
-# Drives the real Qwen Code, in both modes, against a scripted model on loopback. Needs Linux and Node 22.
+# Drives the real Qwen Code, in both modes, against a scripted model on loopback. Needs Linux and Node 26.
 set -eu
 cd "$(dirname "$0")/../.."
 tests/e2e/install.sh

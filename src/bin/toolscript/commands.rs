@@ -86,7 +86,7 @@ pub async fn execute(command: Command, runtime: RuntimeBuilder) -> Outcome {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "toolscript", &mut script);
-            terminal::print(String::from_utf8(script)?.trim_end())
+            terminal::finish(String::from_utf8(script)?.trim_end())
         }
     }
 }
@@ -144,7 +144,7 @@ fn tools(gateway: &Gateway, as_json: bool) -> Outcome {
         .map(|t| json!({ "name": t.name(), "description": t.description(), "inputSchema": t.input_schema() }));
     let direct_bytes = listed.collect::<Value>().to_string().len();
     if as_json {
-        return terminal::print(
+        return terminal::finish(
             &json!({ "tools": definitions, "bytes": bytes, "direct_bytes": direct_bytes })
                 .to_string(),
         );
@@ -155,7 +155,7 @@ fn tools(gateway: &Gateway, as_json: bool) -> Outcome {
             definition.name, definition.description, definition.input_schema
         ))?;
     }
-    terminal::print(&format!(
+    terminal::finish(&format!(
         "{} definitions take {bytes} bytes. Listing the {} tools directly would take {direct_bytes}.",
         definitions.len(),
         all.len(),
@@ -165,13 +165,13 @@ fn tools(gateway: &Gateway, as_json: bool) -> Outcome {
 async fn search(session: Session, query: String, limit: u32, as_json: bool) -> Outcome {
     let args = json!({ "query": query, "limit": limit });
     if !as_json {
-        return terminal::print(session.call("tool_search", args).await.text());
+        return terminal::finish(session.call("tool_search", args).await.text());
     }
     // Only a script gets the result as data, and the store has no output budget.
     let script =
         json!({ "source": "store('found', await tools.tool_search(inputs))", "inputs": args });
     let report = session.call("exec", script).await;
-    terminal::print(
+    terminal::finish(
         &session
             .export_store()
             .get("found")
@@ -274,7 +274,10 @@ async fn qwen(gateway: &Gateway, asked: &QwenTask, interrupted: CancellationToke
         .run(sessions, task.cancel_on(interrupted.clone()))
         .await
     {
-        Ok(transcript) => print(&transcript.stdout),
+        Ok(transcript) => {
+            print(&transcript.stdout)?;
+            Ok(ExitCode::SUCCESS)
+        }
         Err(qwen::Error::Unfinished {
             message,
             transcript,

@@ -96,8 +96,8 @@ fn open_private(path: &Path) -> io::Result<File> {
     #[cfg(unix)]
     file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     // A line that a crash has cut short must not take the next one with it.
-    let mut last = [b'\n'];
-    if file.seek(SeekFrom::End(-1)).is_ok() && file.read(&mut last)? == 1 && last != [b'\n'] {
+    let mut last = *b"\n";
+    if file.seek(SeekFrom::End(-1)).is_ok() && file.read(&mut last)? == 1 && last != *b"\n" {
         file.write_all(b"\n")?;
     }
     Ok(file)

@@ -30,7 +30,7 @@ pub async fn login(account: &ServerChoice, opens_browser: bool) -> Outcome {
         login.finish().await
     };
     match logging_in.await {
-        Ok(()) => terminal::print(&format!("Logged in to {server:?}.")),
+        Ok(()) => terminal::finish(&format!("Logged in to {server:?}.")),
         Err(mcp::Error::Login(why)) => {
             terminal::warn(why);
             Ok(ExitCode::FAILURE)
@@ -42,8 +42,8 @@ pub async fn login(account: &ServerChoice, opens_browser: bool) -> Outcome {
 pub async fn logout(account: &ServerChoice) -> Outcome {
     let server = &account.server;
     if mcp::logout(&Config::read(&account.config)?, server).await? {
-        terminal::print(&format!("Logged out of {server:?}."))
+        terminal::finish(&format!("Logged out of {server:?}."))
     } else {
-        terminal::print(&format!("There was no login to {server:?}."))
+        terminal::finish(&format!("There was no login to {server:?}."))
     }
 }

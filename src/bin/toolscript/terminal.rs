@@ -17,7 +17,7 @@ use crate::{Outcome, form, keyboard};
 const HELD_BYTES: usize = 64 << 20;
 
 /// Prints a line as it is to a pipe or a file, and without control characters to a terminal.
-pub fn print(text: &str) -> Outcome {
+pub fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     let written = if stdout.is_terminal() {
         writeln!(stdout, "{}", printable(text))
@@ -25,9 +25,15 @@ pub fn print(text: &str) -> Outcome {
         writeln!(stdout, "{text}")
     };
     match written {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
+        _ => Ok(()),
     }
+}
+
+/// Prints the last line of a command that has succeeded.
+pub fn finish(text: &str) -> Outcome {
+    print(text)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn warn(message: impl std::fmt::Display) {

@@ -61,7 +61,7 @@ pub fn show(path: &Path, last: Option<usize>) -> Outcome {
     if faults > NAMED_FAULTS {
         terminal::warn(fault(&format!("{faults} lines in all are left out")));
     }
-    terminal::print(&totals.describe())
+    terminal::finish(&totals.describe())
 }
 
 fn read(line: &str) -> Result<Option<LoggedRun>, String> {
@@ -79,9 +79,9 @@ fn read(line: &str) -> Result<Option<LoggedRun>, String> {
     }
 }
 
-fn draw_all(runs: &mut VecDeque<LoggedRun>) -> Result<(), Box<dyn std::error::Error>> {
+fn draw_all(runs: &mut VecDeque<LoggedRun>) -> std::io::Result<()> {
     runs.drain(..)
-        .try_for_each(|run| terminal::print(&draw(&run)).map(drop))
+        .try_for_each(|run| terminal::print(&draw(&run)))
 }
 
 impl Totals {

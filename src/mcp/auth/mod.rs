@@ -173,10 +173,7 @@ impl Credentials {
             value.set_sensitive(true);
             sent.headers.insert(AUTHORIZATION, value);
         }
-        for (name, value) in &sent.headers {
-            self.secrets
-                .add_header(name.as_str(), value.to_str().unwrap_or_default());
-        }
+        self.secrets.add_headers(&sent.headers);
         Ok(sent)
     }
 
@@ -255,11 +252,10 @@ impl Credentials {
         let (Some(account), false) = (&self.account, is_from_helper) else {
             return Unauthorized("it needs a valid token in its headers (HTTP 401)".into()).into();
         };
-        // Its address is needed as it is, so only the token is taken out.
-        let challenge = match &sent.token {
-            Some(token) => challenge.replace(token, "…"),
-            None => challenge,
-        };
+        // The address in it is needed as it is, so only what the request carried is taken out.
+        let carried = Secrets::default();
+        carried.add_headers(&sent.headers);
+        let challenge = carried.redact(&challenge);
         let challenge = Some(challenge).filter(|challenge| !challenge.is_empty());
         *self.refused.lock() = Some(RefusedLogin { token: sent.token });
         let _turn = self.renewal.lock().await;

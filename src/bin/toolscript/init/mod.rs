@@ -59,7 +59,7 @@ fn move_in(options: &InitOptions, files: &mut Files, journal: Journal) -> Outcom
     let plan = Plan::make(options.client, files, &journal)?;
     show(&preview::plan(&plan, files))?;
     if files.changed().is_empty() {
-        return show("Nothing to change.");
+        return finish("Nothing to change.");
     }
     if !is_agreed(options)? {
         return Ok(ExitCode::FAILURE);
@@ -68,7 +68,7 @@ fn move_in(options: &InitOptions, files: &mut Files, journal: Journal) -> Outcom
     journal.record(files)?;
     // The journal and our copies are safe on disk before a server leaves the client's file.
     files.save(|file| (file.path != journal_path, !file.is_ours))?;
-    show(&preview::next_steps(&plan))
+    finish(&preview::next_steps(&plan))
 }
 
 fn move_out(options: &InitOptions, files: &mut Files, journal: &Journal) -> Outcome {
@@ -76,7 +76,7 @@ fn move_out(options: &InitOptions, files: &mut Files, journal: &Journal) -> Outc
     let undoing = undo::plan(files, journal)?;
     let has_changes = !files.changed().is_empty();
     if !has_changes && !undoing.is_partial {
-        return show(&format!("Nothing to undo for {title}."));
+        return finish(&format!("Nothing to undo for {title}."));
     }
     show(&undoing.lines.join("\n"))?;
     if !has_changes || !is_agreed(options)? {
@@ -88,7 +88,7 @@ fn move_out(options: &InitOptions, files: &mut Files, journal: &Journal) -> Outc
         show(&format!("The rest is done. Restart {title}."))?;
         return Ok(ExitCode::FAILURE);
     }
-    show(&format!("Done. Restart {title}."))
+    finish(&format!("Done. Restart {title}."))
 }
 
 fn is_agreed(options: &InitOptions) -> Result<bool> {
@@ -106,6 +106,10 @@ fn is_agreed(options: &InitOptions) -> Result<bool> {
 }
 
 /// Names come from files that anyone may have written, so a pipe gets no control characters either.
-fn show(text: &str) -> Outcome {
+fn show(text: &str) -> std::io::Result<()> {
     terminal::print(&printable(text))
+}
+
+fn finish(text: &str) -> Outcome {
+    terminal::finish(&printable(text))
 }

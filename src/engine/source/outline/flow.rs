@@ -257,7 +257,7 @@ impl<'s, 'a> Flow<'s, 'a> {
     /// Whether `call` is of one of these methods, and the script has none of its own by that name.
     fn is_built_in(&self, call: &CallExpression, methods: &[&str]) -> bool {
         let member = call.callee.as_member_expression();
-        let Some(name) = member.and_then(|member| member.static_property_name()) else {
+        let Some(name) = member.and_then(|member| member.static_property_name()?.as_str()) else {
             return false;
         };
         methods.contains(&name) && !self.survey.may_define_method(name)

@@ -3,7 +3,6 @@
 use oxc::ast::AstKind;
 use oxc::ast::ast::{
     ArrayExpression, Expression, IdentifierReference, ObjectExpression, ObjectPropertyKind,
-    PropertyKind,
 };
 use oxc::semantic::{AstNodes, Scoping, Semantic};
 use serde_json::{Map, Value};
@@ -47,14 +46,12 @@ fn value(semantic: &Semantic, expression: &Expression, depth: usize) -> Value {
                 _ => None,
             }
         }
-        Expression::StringLiteral(string) if !string.lone_surrogates => {
-            Some(string.value.as_str().into())
-        }
-        Expression::TemplateLiteral(template)
-            if template.quasis.iter().all(|part| !part.lone_surrogates) =>
-        {
-            template.single_quasi().map(|text| text.as_str().into())
-        }
+        // A text with a lone surrogate has no `str`.
+        Expression::StringLiteral(string) => string.value.as_str().map(Into::into),
+        Expression::TemplateLiteral(template) => template
+            .single_quasi()
+            .and_then(|text| text.as_str())
+            .map(Into::into),
         Expression::ArrayExpression(items) if depth > 0 => array(semantic, items, depth - 1),
         Expression::ObjectExpression(members) if depth > 0 => object(semantic, members, depth - 1),
         _ => None,
@@ -102,10 +99,12 @@ fn object(semantic: &Semantic, object: &ObjectExpression, depth: usize) -> Optio
     let mut members = Map::new();
     for property in &object.properties {
         let named = match property {
-            ObjectPropertyKind::ObjectProperty(property)
-                if !property.computed && property.kind == PropertyKind::Init =>
-            {
-                property.key.static_name().zip(Some(&property.value))
+            ObjectPropertyKind::ObjectProperty(property) if !property.key.is_expression() => {
+                let name = property
+                    .key
+                    .static_name()
+                    .and_then(|name| name.into_cow_str());
+                name.zip(Some(&property.value))
             }
             _ => None,
         };

@@ -43,7 +43,7 @@ pub(super) fn member_name<'a>(member: AstKind<'a>) -> Option<&'a str> {
     match member {
         AstKind::StaticMemberExpression(member) => Some(member.property.name.as_str()),
         AstKind::ComputedMemberExpression(member) => match &member.expression {
-            Expression::StringLiteral(name) => Some(name.value.as_str()),
+            Expression::StringLiteral(name) => name.value.as_str(),
             _ => None,
         },
         _ => None,
@@ -115,15 +115,16 @@ impl<'a> Survey<'a> {
                         .callee
                         .as_member_expression()
                         .and_then(|member| member.static_property_name());
-                    survey.has_guards |= method == Some("then");
+                    survey.has_guards |= method.is_some_and(|name| name == "then");
                 }
                 AstKind::ObjectProperty(property) if may_be_function(&property.value) => {
                     survey.note_member(&property.key)
                 }
                 AstKind::MethodDefinition(method) => survey.note_member(&method.key),
                 AstKind::PropertyDefinition(field) => survey.note_member(&field.key),
-                AstKind::StringLiteral(string) => {
-                    survey.note_string(id, string.value.as_str(), nodes)
+                AstKind::ObjectMethodProperty(method) => survey.note_member(&method.key),
+                AstKind::StringLiteral(string) if let Some(text) = string.value.as_str() => {
+                    survey.note_string(id, text, nodes)
                 }
                 AstKind::IdentifierReference(name) if is_free(name, semantic) => {
                     // To try a name that does not exist is to ask whether it does.
@@ -163,7 +164,11 @@ impl<'a> Survey<'a> {
     fn note_member(&mut self, key: &PropertyKey<'a>) {
         match key {
             PropertyKey::StaticIdentifier(name) => self.note_method(name.name.as_str()),
-            PropertyKey::StringLiteral(name) => self.note_method(name.value.as_str()),
+            PropertyKey::StaticStringLiteral(name) | PropertyKey::StringLiteral(name)
+                if let Some(name) = name.value.as_str() =>
+            {
+                self.note_method(name)
+            }
             _ => {}
         }
     }
