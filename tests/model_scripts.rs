@@ -215,7 +215,6 @@ async fn search_parameters_are_not_taken_for_an_empty_object() {
     .await;
 }
 
-/// Node 20 says 24:05, so the differential check cannot have this.
 #[cfg(feature = "locale")]
 #[tokio::test]
 async fn a_24_hour_clock_starts_at_zero() {

@@ -6,14 +6,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 TOKENS = 256
 
-tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-tokenizer.enable_truncation(TOKENS)
-tokenizer.enable_padding()
+definition = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+definition.truncation = Truncation(TOKENS)
+definition.padding = Padding()
+tokenizer = definition.compile()
 model = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
 
 

@@ -19,7 +19,7 @@ node -e 'new (require("toolscript").Runtime)().session().exec("6 * 7").then(({ t
 
 npm install --prefer-offline $(node -p "Object.entries(require('$package/package.json').devDependencies).map((each) => each.join('@')).join(' ')")
 cp -R "$package/tests" "$package/benches" "$package/examples" "$package/../../docs" "$package/../../README.md" .
-npx tsc --strict --skipLibCheck --module nodenext --target es2023 --lib es2024,esnext.disposable --types node \
+npx tsc --strict --skipLibCheck --module nodenext --target es2025 --lib es2025,esnext.disposable --types node \
     --rootDir . --outDir compiled tests/types.ts examples/*.ts
 node --test --test-timeout 120000 --test-reporter dot tests/*.test.mjs
 node --expose-gc benches/soak.mjs

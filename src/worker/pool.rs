@@ -1,6 +1,5 @@
 //! The warm workers, and each run's lease of one.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Sender, channel};
@@ -43,8 +42,7 @@ pub(crate) struct Pool {
     size: usize,
     /// How many slots have been taken, which shows waiting runs that the queue moves.
     turns: AtomicU64,
-    /// What the workers are started from, if it is not the host's own program.
-    program: Option<PathBuf>,
+    isolation: Isolation,
     pub(super) keeper: Sender<KeeperJob>,
 }
 
@@ -80,10 +78,10 @@ impl Pool {
         if isolation != Isolation::Thread {
             process::check_not_a_worker()?;
         }
-        let (starter, program) = match isolation {
-            Isolation::Process => (Some(process::Starter::new(process::own_program()?)), None),
-            Isolation::Program(path) => (Some(process::Starter::new(path.clone())), Some(path)),
-            Isolation::Thread => (None, None),
+        let starter = match &isolation {
+            Isolation::Process => Some(process::Starter::new(process::own_program()?)),
+            Isolation::Program(path) => Some(process::Starter::new(path.clone())),
+            Isolation::Thread => None,
         };
         let (keeper, jobs) = channel();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -96,7 +94,7 @@ impl Pool {
             processors: Arc::new(Semaphore::new(cores.div_ceil(2))),
             size: limits.workers,
             turns: AtomicU64::new(0),
-            program,
+            isolation,
             keeper,
         });
         let keeper = Keeper::new(Arc::downgrade(&pool), starter, limits.clone());
@@ -199,14 +197,17 @@ impl Pool {
     }
 
     fn cannot_use(&self, greeting: BadGreeting) -> Failure {
-        Failure::worker(match (greeting, &self.program) {
+        Failure::worker(match (greeting, &self.isolation) {
+            (BadGreeting::Refusal(why) | BadGreeting::NotAWorker(why), Isolation::Thread) => {
+                format!("cannot start a worker: {why}")
+            }
             (BadGreeting::Refusal(why), _) => format!("cannot start a worker: {why}. {WAY_OUT}"),
-            (BadGreeting::NotAWorker(why), Some(program)) => format!(
+            (BadGreeting::NotAWorker(why), Isolation::Program(program)) => format!(
                 "{} did not start as a worker: {why}. It must link the same version of toolscript as the host, {}. {WAY_OUT}",
                 program.display(),
                 protocol::fingerprint()
             ),
-            (BadGreeting::NotAWorker(why), None) => format!(
+            (BadGreeting::NotAWorker(why), Isolation::Process) => format!(
                 "cannot start a worker: {why}. A worker is this program started again, which fails under valgrind and some emulators. {WAY_OUT}"
             ),
         })
