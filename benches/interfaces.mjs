@@ -1,5 +1,6 @@
-// Times each feature, small and large, through the command, MCP, Python and Node, in front of one MCP server.
+// Times each feature, small and large, through Rust, MCP, Python, Node and the command, in front of one MCP server.
 // Usage: node benches/interfaces.mjs PATH_TO_TOOLSCRIPT PYTHON NODE_PACKAGE_FOLDER CATALOG.jsonl
+// First build `driven.rs` with `cargo build --release --example driven`.
 import assert from "node:assert/strict";
 import { spawn, spawnSync } from "node:child_process";
 import fs from "node:fs";
@@ -67,12 +68,14 @@ await request("initialize", {
   capabilities: {},
   clientInfo: { name: "b", version: "1" },
 });
+const rust = converse(path.join(path.dirname(toolscript), "examples/driven"), [config]);
 const driver = converse(python, [path.join(import.meta.dirname, "../bindings/python/benches/driven.py"), config]);
 const { Runtime } = await import(pathToFileURL(path.resolve(nodePackage, "dist/index.js")));
 const runtime = await new Runtime({ mcp: config }).ready();
 const session = runtime.session();
 
 const INTERFACES = {
+  Rust: rust.ask,
   MCP: (args) => timed(async () => (await request("tools/call", { name: "exec", arguments: args })).content[0].text),
   Python: driver.ask,
   Node: (args) => timed(async () => (await session.call("exec", args)).text),
@@ -109,6 +112,7 @@ for (const [name, feature] of Object.entries(FEATURES)) {
   }
 }
 serve.close();
+rust.close();
 driver.close();
 await runtime.close();
 fs.rmSync(scratch, { recursive: true });

@@ -22,7 +22,8 @@
         },
       },
       getRandomValues(array) {
-        if (!ArrayBuffer.isView(array) || !/int/i.test(array[Symbol.toStringTag])) {
+        if (!ArrayBuffer.isView(array)) throw new TypeError("getRandomValues needs a typed array");
+        if (!/int/i.test(array[Symbol.toStringTag])) {
           throw new DOMException("getRandomValues needs a typed array of integers", "TypeMismatchError");
         }
         if (array.byteLength > 65536) throw new DOMException("the array is over 65,536 bytes", "QuotaExceededError");

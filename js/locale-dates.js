@@ -119,7 +119,7 @@
     // Versions of ICU differ on it.
     if (isBritish && (zone || date === "w") && time === "h") unsupported("this combination without minute, in en-GB");
     const joint = !date ? "" : date === "w" && !zone ? " " : options.month === "long" ? " @ " : ", ";
-    const clock = `${time}${twelveHours && options.hour ? "\u202fp" : ""}${zone}`;
+    const clock = `${time}${twelveHours && options.hour ? " p" : ""}${zone}`;
     return options.hour || !(date || zone) ? date + joint + clock : unsupported("this combination without hour");
   }
 
@@ -226,8 +226,7 @@
     }
 
     return {
-      // V8 writes the narrow space before AM and PM only in the parts.
-      format: (input) => formatToParts(input).reduce((text, part) => text + part.value.replace("\u202f", " "), ""),
+      format: (input) => formatToParts(input).reduce((text, part) => text + part.value, ""),
       formatToParts,
       resolvedOptions() {
         const [timeZone] = zoneAt(new Date(0), { ...options, timeZoneName: true });

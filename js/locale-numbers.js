@@ -90,7 +90,7 @@
     if (compact && isBritish && compactDisplay === "short") unsupported('notation: "compact" in the locale "en-GB"');
     const [american, currencyDigits] = currencyOf(options);
     const symbol = (isBritish && BRITISH_SYMBOLS[american]) || american;
-    const precision = precisionOf(options, currencyDigits);
+    const precision = precisionOf(options, compact ? undefined : currencyDigits);
     const { useGrouping = "auto" } = options;
     const grouping = useGrouping === false ? 0 : useGrouping === "min2" || (compact && useGrouping === "auto") ? 1 : 2;
 

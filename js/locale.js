@@ -2,6 +2,8 @@
 (function (host, load) {
   "use strict";
 
+  const { collate } = host;
+
   function unsupported(what) {
     throw new RangeError(`${what} is not supported in scripts`);
   }
@@ -33,25 +35,29 @@
   }
 
   const SENSITIVITIES = ["base", "accent", "case", "variant"];
+  const NO_OPTIONS = Object.create(null);
 
   // The bits that the native collator takes. A sort asks for the same ones at every comparison.
-  let last = { bits: 3 };
-  function collation(locales, options) {
-    if (options === null || Object(locales) === locales) return readCollation(locales, options);
-    const { usage, sensitivity, numeric, ignorePunctuation, caseFirst, collation: kind } = options ?? {};
+  let [lastLocales, lastUsage, lastSensitivity, lastNumeric, lastPunctuation, lastCase] = [];
+  let lastBits = 3;
+  function collation(locales, options = NO_OPTIONS) {
+    if (options === null || (locales !== undefined && typeof locales !== "string"))
+      return readCollation(locales, options);
+    const { usage, sensitivity, numeric, ignorePunctuation, caseFirst, collation: kind } = options;
     if (
-      locales !== last.locales ||
-      usage !== last.usage ||
-      sensitivity !== last.sensitivity ||
-      numeric !== last.numeric ||
-      ignorePunctuation !== last.ignorePunctuation ||
-      caseFirst !== last.caseFirst ||
+      locales !== lastLocales ||
+      usage !== lastUsage ||
+      sensitivity !== lastSensitivity ||
+      numeric !== lastNumeric ||
+      ignorePunctuation !== lastPunctuation ||
+      caseFirst !== lastCase ||
       kind !== undefined
     ) {
-      const read = { locales, usage, sensitivity, numeric, ignorePunctuation, caseFirst, collation: kind };
-      last = { ...read, bits: readCollation(locales, read) };
+      lastBits = readCollation(locales, { usage, sensitivity, numeric, ignorePunctuation, caseFirst, collation: kind });
+      [lastLocales, lastUsage, lastSensitivity] = [locales, usage, sensitivity];
+      [lastNumeric, lastPunctuation, lastCase] = [numeric, ignorePunctuation, caseFirst];
     }
-    return last.bits;
+    return lastBits;
   }
 
   function readCollation(locales, options) {
@@ -136,7 +142,7 @@
   const Intl = {
     Collator: service((locales, options) => {
       const settings = collation(locales, options);
-      return { compare: (a, b) => host.collate(settings, `${a}`, `${b}`) };
+      return { compare: (a, b) => collate(settings, `${a}`, `${b}`) };
     }),
     NumberFormat: service((...args) => ({ format: numbers(...args) })),
     DateTimeFormat: service((locales, options) => dates(locales, options, "Intl")),
@@ -157,7 +163,10 @@
 
   const methods = {
     String: {
-      localeCompare: (a, b, locales, options) => host.collate(collation(locales, options), textOf(a), `${b}`),
+      localeCompare(a, b, locales, options) {
+        if (typeof a === "string" && typeof b === "string") return collate(collation(locales, options), a, b);
+        return collate(collation(locales, options), textOf(a), `${b}`);
+      },
       toLocaleLowerCase: (text, locales) => (localeOf(locales), textOf(text).toLowerCase()),
       toLocaleUpperCase: (text, locales) => (localeOf(locales), textOf(text).toUpperCase()),
     },

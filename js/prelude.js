@@ -221,8 +221,9 @@
   ]) {
     const kind = type.name;
     for (const name of names) {
+      let method;
       define(type.prototype, name, function (first, second, third) {
-        return load("locale").methods[kind][name](this, first, second, third);
+        return (method ??= load("locale").methods[kind][name])(this, first, second, third);
       });
     }
   }
@@ -230,8 +231,6 @@
   if (host.withDefaultOrder) {
     replace(String.prototype, "localeCompare", host.withDefaultOrder(String.prototype.localeCompare));
   }
-
-  define(RegExp.prototype, Symbol.split, load("split"));
 
   // QuickJS keeps no last match, and `undefined` would pass for an empty group.
   function noLastMatch() {
@@ -242,7 +241,7 @@
     defineProperty(RegExp, name, { get: noLastMatch });
   }
 
-  // JSON: a faster parser for the common case, and a BigInt as its digits.
+  // JSON: a faster parser and writer for the common case, and a BigInt as its digits.
 
   replace(JSON, "parse", (text, reviver) => {
     const value = typeof text === "string" && reviver === undefined ? host.parse(text, false) : undefined;
@@ -263,6 +262,10 @@
     },
   });
   replace(JSON, "stringify", (value, replacer, space) => {
+    if ((replacer === undefined || replacer === null) && (space === undefined || typeof space === "number")) {
+      const text = host.stringify(value, space);
+      if (text !== undefined) return text;
+    }
     const withDigits = function (key, member) {
       return digits(apply(replacer, this, [key, member]));
     };

@@ -28,19 +28,18 @@ struct RuntimeOptions {
 
 struct Servers {
     gateway: Arc<Gateway>,
-    tokio: tokio::runtime::Runtime,
+    tokio: tokio::runtime::Handle,
 }
 
 impl Servers {
-    fn launch(config: Config, builder: RuntimeBuilder) -> Result<Self> {
-        let tokio = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .map_err(message)?;
-        let gateway = tokio.block_on(async { Gateway::launch(config, builder) });
-        let gateway = Arc::new(gateway.map_err(message)?);
-        Ok(Self { gateway, tokio })
+    /// They are served on the thread that runs their tools' handlers, so a call need not cross to another.
+    fn launch(config: Config, mut builder: RuntimeBuilder) -> Result<Self> {
+        let tokio = builder.background().map_err(message)?;
+        let _entered = tokio.enter();
+        Ok(Self {
+            gateway: Arc::new(Gateway::launch(config, builder).map_err(message)?),
+            tokio: tokio.clone(),
+        })
     }
 }
 
@@ -152,8 +151,7 @@ impl JsonRuntime {
     pub fn close(&self) -> Stream {
         let runtime = self.runtime.clone();
         let servers = self.servers.as_ref();
-        let servers =
-            servers.map(|servers| (servers.gateway.clone(), servers.tokio.handle().clone()));
+        let servers = servers.map(|servers| (servers.gateway.clone(), servers.tokio.clone()));
         Stream::once(async move {
             runtime.shutdown().await;
             if let Some((gateway, tokio)) = servers {

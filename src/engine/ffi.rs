@@ -8,11 +8,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rquickjs::{Ctx, Error, Object, Result, Value, qjs};
 
-use super::Engine;
 use super::natives::{self, Args};
+use super::{Engine, regexp};
 use crate::protocol::Outcome;
 
-fn context(ctx: &Ctx) -> *mut qjs::JSContext {
+pub(super) fn context(ctx: &Ctx) -> *mut qjs::JSContext {
     ctx.as_raw().as_ptr()
 }
 
@@ -23,7 +23,7 @@ fn runtime(ctx: &Ctx) -> *mut qjs::JSRuntime {
 
 /// # Safety
 /// `value` must be a reference that the caller owns, in the runtime of `ctx`.
-unsafe fn owned<'js>(ctx: &Ctx<'js>, value: qjs::JSValue) -> Result<Value<'js>> {
+pub(super) unsafe fn owned<'js>(ctx: &Ctx<'js>, value: qjs::JSValue) -> Result<Value<'js>> {
     // SAFETY: the caller's promise.
     let value = unsafe { Value::from_raw(ctx.clone(), value) };
     if value.is_exception() {
@@ -41,7 +41,7 @@ unsafe fn borrowed<'js>(ctx: &Ctx<'js>, value: qjs::JSValue) -> Value<'js> {
 }
 
 /// A new reference to `value`, for QuickJS to own.
-fn share(value: &Value) -> qjs::JSValue {
+pub(super) fn share(value: &Value) -> qjs::JSValue {
     // SAFETY: the handle keeps the value alive.
     unsafe { qjs::JS_DupValue(context(value.ctx()), value.as_raw()) }
 }
@@ -94,19 +94,126 @@ unsafe extern "C" fn on_call(
         ctx: &engine.ctx,
         values: args.collect(),
     };
+    let result = guarded(engine, || natives::ALL[index as usize].1(engine, &args));
+    result.map_or(qjs::JS_EXCEPTION, |value| share(&value))
+}
+
+/// Does the work of a callback. `None` if an exception has been thrown.
+fn guarded<T>(engine: &Engine, work: impl FnOnce() -> Result<T>) -> Option<T> {
     let result = catch_unwind(AssertUnwindSafe(|| {
         engine.check()?;
-        natives::ALL[index as usize].1(engine, &args)
+        work()
     }));
     match result.unwrap_or_else(|_| Err(engine.halt(Outcome::Broken("it panicked".into())))) {
-        Ok(value) => return share(&value),
+        Ok(value) => return Some(value),
         Err(Error::Exception) => {}
         Err(other) => drop(rquickjs::Exception::throw_type(
             &engine.ctx,
             &other.to_string(),
         )),
     }
-    qjs::JS_EXCEPTION
+    None
+}
+
+/// A method that tries [`regexp::call`], and otherwise is QuickJS's own.
+///
+/// # Safety
+/// As for [`connect`].
+pub(super) unsafe fn regexp_method<'js>(
+    engine: &Engine<'js>,
+    method: regexp::Method,
+    name: &CStr,
+    parameters: c_int,
+) -> Result<Value<'js>> {
+    let (ctx, opaque) = (&engine.ctx, std::ptr::from_ref(engine).cast_mut().cast());
+    // SAFETY: the callback reads `opaque` as the engine. The name is copied.
+    unsafe {
+        let raw = qjs::JS_NewCClosure(
+            context(ctx),
+            Some(on_regexp_method),
+            name.as_ptr(),
+            None,
+            parameters,
+            method as c_int,
+            opaque,
+        );
+        owned(ctx, raw)
+    }
+}
+
+unsafe extern "C" fn on_regexp_method(
+    ctx: *mut qjs::JSContext,
+    this: qjs::JSValue,
+    count: c_int,
+    values: *mut qjs::JSValue,
+    index: c_int,
+    opaque: *mut c_void,
+) -> qjs::JSValue {
+    // SAFETY: `regexp_method` registered the engine, and QuickJS passes `count` live values.
+    unsafe {
+        let engine = &*opaque.cast::<Engine>();
+        let method = regexp::Method::ALL[index as usize];
+        let argument = |n| {
+            if n < count {
+                *values.add(n as usize)
+            } else {
+                qjs::JS_UNDEFINED
+            }
+        };
+        let mut length = 0;
+        if qjs::JS_IsRegExp(this)
+            && qjs::JS_IsString(argument(0))
+            && qjs::JS_GetLength(ctx, argument(0), &mut length) == 0
+            && method.lengths().contains(&length)
+        {
+            let [this, text, second] =
+                [this, argument(0), argument(1)].map(|value| borrowed(&engine.ctx, value));
+            match guarded(engine, || {
+                regexp::call(engine, method, &this.get()?, &text, &second)
+            }) {
+                Some(Some(result)) => return share(&result),
+                Some(None) => {}
+                None => return qjs::JS_EXCEPTION,
+            }
+        }
+        let general = engine.regexp.get().map_or(qjs::JS_UNDEFINED, |originals| {
+            originals.methods[index as usize].as_raw()
+        });
+        qjs::JS_Call(ctx, general, this, count, values)
+    }
+}
+
+/// What `getter` gives for `object`.
+pub(super) fn get_with<'js>(getter: &Value<'js>, object: &Object<'js>) -> Result<Value<'js>> {
+    // SAFETY: the result is a new reference.
+    unsafe { owned(getter.ctx(), call_getter(getter, object)) }
+}
+
+/// The same for a getter that gives a Boolean. It is called too often to make a handle.
+pub(super) fn get_flag(getter: &Value, object: &Object) -> Result<bool> {
+    let flag = call_getter(getter, object);
+    // SAFETY: a Boolean holds no reference.
+    unsafe {
+        if qjs::JS_IsException(flag) {
+            Err(Error::Exception)
+        } else {
+            Ok(qjs::JS_VALUE_GET_BOOL(flag))
+        }
+    }
+}
+
+fn call_getter(getter: &Value, object: &Object) -> qjs::JSValue {
+    let no_arguments = std::ptr::null_mut();
+    // SAFETY: the handles keep the values alive.
+    unsafe {
+        qjs::JS_Call(
+            context(getter.ctx()),
+            getter.as_raw(),
+            object.as_raw(),
+            0,
+            no_arguments,
+        )
+    }
 }
 
 unsafe extern "C" fn on_interrupt(_: *mut qjs::JSContext, opaque: *mut c_void) -> c_int {
@@ -272,97 +379,5 @@ impl Bytecode {
                 qjs::JS_ReadObject(context(ctx), self.0.as_ptr(), self.0.len() as _, flags),
             )
         }
-    }
-}
-
-/// Whether `value` is of the ordinary class of objects, whatever its prototype.
-pub(super) fn is_ordinary_object(value: &Value) -> bool {
-    const JS_CLASS_OBJECT: qjs::JSClassID = 1;
-    // SAFETY: the handle keeps the value alive.
-    unsafe { qjs::JS_GetClassID(value.as_raw()) == JS_CLASS_OBJECT }
-}
-
-/// A property name.
-pub(super) struct Key<'js> {
-    ctx: Ctx<'js>,
-    atom: qjs::JSAtom,
-}
-
-impl<'js> Key<'js> {
-    pub fn new(ctx: &Ctx<'js>, name: &str) -> Result<Self> {
-        // `JS_NewAtomLen` looks UTF-8 bytes up as Latin-1, so only ASCII may take that way.
-        if !name.is_ascii() {
-            let name = rquickjs::String::from_str(ctx.clone(), name)?;
-            // SAFETY: the handle keeps the value alive.
-            return Self::checked(ctx, unsafe {
-                qjs::JS_ValueToAtom(context(ctx), name.as_raw())
-            });
-        }
-        // SAFETY: the name is read for its length, and copied.
-        Self::checked(ctx, unsafe {
-            qjs::JS_NewAtomLen(context(ctx), name.as_ptr().cast(), name.len() as _)
-        })
-    }
-
-    fn checked(ctx: &Ctx<'js>, atom: qjs::JSAtom) -> Result<Self> {
-        if atom == qjs::JS_ATOM_NULL {
-            Err(Error::Exception)
-        } else {
-            Ok(Self {
-                ctx: ctx.clone(),
-                atom,
-            })
-        }
-    }
-
-    /// Adds a data property. No setter runs, not even that of `__proto__`.
-    pub fn define(&self, object: &Object<'js>, value: &Value<'js>) -> Result<()> {
-        let flags = qjs::JS_PROP_C_W_E as c_int;
-        // SAFETY: QuickJS consumes the shared reference, and borrows the rest.
-        let status = unsafe {
-            qjs::JS_DefinePropertyValue(
-                context(&self.ctx),
-                object.as_raw(),
-                self.atom,
-                share(value),
-                flags,
-            )
-        };
-        if status < 0 {
-            Err(Error::Exception)
-        } else {
-            Ok(())
-        }
-    }
-}
-
-impl Drop for Key<'_> {
-    fn drop(&mut self) {
-        // SAFETY: this is our own reference to the atom.
-        unsafe { qjs::JS_FreeAtom(context(&self.ctx), self.atom) }
-    }
-}
-
-/// Sets an element. No setter runs.
-pub(super) fn define_element<'js>(
-    array: &Object<'js>,
-    index: u32,
-    value: &Value<'js>,
-) -> Result<()> {
-    let flags = qjs::JS_PROP_C_W_E as c_int;
-    // SAFETY: QuickJS consumes the shared reference, and borrows the array.
-    let status = unsafe {
-        qjs::JS_DefinePropertyValueUint32(
-            context(array.ctx()),
-            array.as_raw(),
-            index,
-            share(value),
-            flags,
-        )
-    };
-    if status < 0 {
-        Err(Error::Exception)
-    } else {
-        Ok(())
     }
 }

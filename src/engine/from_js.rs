@@ -9,7 +9,8 @@ use rquickjs::atom::PredefinedAtom;
 use rquickjs::convert::Coerced;
 use rquickjs::{Array, Atom, Error, Function, Object, Result, Type, Value, function::This};
 
-use super::{Engine, ffi};
+use super::Engine;
+use super::properties::is_ordinary_object;
 use crate::limits::{PRINT_BYTES, VALUE_DEPTH};
 use crate::output::ToolErrorKind;
 
@@ -162,7 +163,7 @@ impl<'js> Writer<'_, 'js> {
         let prelude = self.engine.prelude()?;
         let is_result = self.purpose != Purpose::Arguments
             && value.as_object().is_some_and(|object| {
-                ffi::is_ordinary_object(object)
+                is_ordinary_object(object)
                     && object.get_prototype().as_ref() == Some(&prelude.result_prototype)
             });
         if !is_result {
@@ -276,7 +277,7 @@ impl<'js> Writer<'_, 'js> {
             self.ancestors.push(object.as_value().clone());
             if object.is_array() {
                 self.elements(object, "[", "]")?;
-            } else if ffi::is_ordinary_object(object) {
+            } else if is_ordinary_object(object) {
                 let start = self.text.len();
                 self.members(object)?;
                 // A class like `URLSearchParams` keeps its data private.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::LazyLock;
 
 use fixed_decimal::{Decimal, SignedRoundingMode, UnsignedRoundingMode};
@@ -18,7 +18,7 @@ use super::natives::Args;
 use super::{Engine, ffi, from_js};
 
 thread_local! {
-    static COLLATORS: RefCell<HashMap<u8, CollatorBorrowed<'static>>> = RefCell::default();
+    static COLLATORS: RefCell<BTreeMap<u8, CollatorBorrowed<'static>>> = RefCell::default();
 }
 
 /// `settings` holds the sensitivity in its low two bits, then the flags `numeric`,
@@ -45,8 +45,8 @@ pub(super) fn collate<'js>(_: &Engine<'js>, args: &Args<'_, 'js>) -> Result<Valu
     let (settings, a, b): (u8, _, _) = (args.get(0)?, args.get(1)?, args.get(2)?);
     let order = COLLATORS.with_borrow_mut(|collators| {
         let collator = match collators.entry(settings) {
-            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-            std::collections::hash_map::Entry::Vacant(slot) => slot.insert(collator(settings)?),
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => slot.insert(collator(settings)?),
         };
         from_js::with_string(&a, |a| from_js::with_string(&b, |b| collator.compare(a, b)))?
     })?;

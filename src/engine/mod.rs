@@ -8,9 +8,12 @@ mod heap;
 #[cfg(feature = "locale")]
 mod locale;
 mod natives;
+mod properties;
 mod random;
+mod regexp;
 mod run;
 mod source;
+mod stringify;
 mod thrown;
 mod timers;
 mod to_js;
@@ -55,6 +58,7 @@ struct Engine<'js> {
     heap: Rc<Heap>,
     wire: RefCell<Wire>,
     prelude: OnceCell<Prelude<'js>>,
+    regexp: OnceCell<regexp::Originals<'js>>,
     /// Everything about the present run. Never borrowed while JavaScript runs.
     run: RefCell<run::ScriptState<'js>>,
     /// Set once the host has been told that the run is over. Nothing has any effect after that.
@@ -80,6 +84,7 @@ pub(crate) fn serve(port: Box<dyn Port>) {
             heap,
             wire: RefCell::new(Wire::new(port)),
             prelude: OnceCell::new(),
+            regexp: OnceCell::new(),
             run: RefCell::default(),
             halted: Cell::new(false),
             known_tools: RefCell::default(),
@@ -103,6 +108,8 @@ impl<'js> Engine<'js> {
     fn install(&self) -> Result<()> {
         // SAFETY: the engine is not moved, and no JavaScript runs after it is dropped.
         let host = unsafe { ffi::connect(self) }?;
+        // SAFETY: as above.
+        let _ = self.regexp.set(unsafe { regexp::Originals::take(self) }?);
         let compiled = ffi::compile(&self.ctx, include_str!("../../js/prelude.js"), c"prelude")?;
         let exports: Object = ffi::evaluate(&compiled)?.get::<Function>()?.call((host,))?;
         let _ = self.prelude.set(Prelude {

@@ -5,7 +5,7 @@ use rquickjs::{Ctx, Exception, FromJs, Function, IntoJs, Result, Value};
 use super::from_js::Purpose;
 use super::run::UnsettledCall;
 use super::to_js::{self, Integers};
-use super::{Engine, ffi, from_js, web};
+use super::{Engine, ffi, from_js, stringify, web};
 use crate::limits::{LIVE_TIMERS, PRINT_BYTES};
 use crate::protocol::{self, FromWorker, Outcome, Query, ToWorker};
 
@@ -126,6 +126,11 @@ pub(super) const ALL: &[(&str, Native)] = &[
         };
         args.give(text.and_then(|text| to_js::parse(&engine.ctx, text, integers)))
     }),
+    ("stringify", |engine, args| {
+        let indent = args.get::<Option<f64>>(1)?.unwrap_or_default() as usize;
+        let max_bytes = engine.run.borrow().value_bytes;
+        args.give(stringify::plain(&args.value(0), indent, max_bytes))
+    }),
     ("stack", |engine, args| {
         let frames = args.string(0)?;
         let stack = engine.run.borrow().script.stack(&frames);
@@ -163,7 +168,6 @@ pub(super) const ALL: &[(&str, Native)] = &[
 /// The parts of `js/` that are loaded on first use.
 const MODULES: &[(&str, &str)] = &[
     ("buffer", include_str!("../../js/buffer.js")),
-    ("split", include_str!("../../js/split.js")),
     ("results", include_str!("../../js/results.js")),
     ("clone", include_str!("../../js/clone.js")),
     ("console", include_str!("../../js/console.js")),

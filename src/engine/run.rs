@@ -8,6 +8,7 @@ use rquickjs::{Error, Function, Promise, Result, Value};
 
 use super::clock::Clock;
 use super::random::Random;
+use super::regexp::Automata;
 use super::source::{self, Script};
 use super::timers::Timers;
 use super::{Engine, ffi, from_js};
@@ -32,6 +33,7 @@ pub(super) struct ScriptState<'js> {
     /// The body ran on to its last expression, so its value did not come from a `return`.
     pub reached_last: bool,
     pub random: Random,
+    pub automata: Automata,
     /// Rejected promises without a handler, each with its number in order and its reason.
     unhandled: HashMap<Value<'js>, (u64, Value<'js>)>,
     rejections: u64,

@@ -9,7 +9,7 @@ use rquickjs::{Array, BigInt, Ctx, IntoJs, Object, Result, Value};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use super::Engine;
-use super::ffi::{self, Key};
+use super::properties::{Key, define_element};
 use crate::protocol::{Payload, Shape};
 
 /// Rows repeat their keys, so the latest key of each hash is kept.
@@ -198,7 +198,7 @@ impl<'js, 'de> Visitor<'de> for Builder<'_, 'js, 'de> {
             if index == MANY_ROWS {
                 _shapes = self.partial_shapes(&item).map_err(de::Error::custom)?;
             }
-            ffi::define_element(&array, index, &item).map_err(de::Error::custom)?;
+            define_element(&array, index, &item).map_err(de::Error::custom)?;
         }
         Ok(array.into_value())
     }

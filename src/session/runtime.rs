@@ -129,9 +129,17 @@ pub struct RuntimeBuilder {
     tools: Vec<Tool>,
     isolation: Isolation,
     settings: RuntimeSettings,
+    background: Option<Background>,
 }
 
 impl RuntimeBuilder {
+    /// The executor of the thread that the runtime will have.
+    #[cfg(feature = "binding")]
+    pub(crate) fn background(&mut self) -> Result<tokio::runtime::Handle, Error> {
+        let background = Background::new().map_err(Error::Pool)?;
+        Ok(self.background.insert(background).handle())
+    }
+
     /// Adds a tool.
     pub fn tool(self, tool: Tool) -> Self {
         self.tools([tool])
@@ -191,6 +199,7 @@ impl RuntimeBuilder {
             tools,
             isolation,
             settings,
+            background,
         } = self;
         settings.limits.check()?;
         let pool = Pool::new(isolation.clone(), &settings.limits)?;
@@ -202,7 +211,9 @@ impl RuntimeBuilder {
             other_pools: Mutex::default(),
             isolation,
             settings,
-            background: Background::new().map_err(Error::Pool)?,
+            background: background
+                .map_or_else(Background::new, Ok)
+                .map_err(Error::Pool)?,
             shutdown: CancellationToken::new(),
             runs: TaskTracker::new(),
         };

@@ -12,6 +12,7 @@ use std::fmt::Write;
 
 use oxc::allocator::Allocator;
 use oxc::ast::ast::{Expression, FunctionBody, Program, Statement};
+use oxc::diagnostics::OxcDiagnostic;
 use oxc::parser::{ParseOptions, Parser};
 use oxc::semantic::SemanticBuilder;
 use oxc::span::SourceType;
@@ -111,7 +112,8 @@ fn parse(source: &str, is_global: &dyn Fn(&str) -> bool) -> Result<Script, Throw
         );
         for language in [javascript, typescript] {
             let parsed = Parser::new(&allocator, &wrapped, language).parse();
-            if let Some(diagnostic) = parsed.diagnostics.iter().next() {
+            let mut diagnostics = parsed.diagnostics.iter();
+            if let Some(diagnostic) = diagnostics.find(|d| !is_about_module_syntax(d, &wrapped)) {
                 first_error.get_or_insert_with(|| explain(diagnostic, shift));
                 continue;
             }
@@ -156,6 +158,17 @@ fn parse(source: &str, is_global: &dyn Fn(&str) -> bool) -> Result<Script, Throw
     let error = syntax_error(&allocator, source).or(first_error);
     let (message, offset) = error.unwrap_or(("this is not a function body".into(), None));
     Err(refusal(&message, offset))
+}
+
+/// oxc reads `import` and `export` in our wrapper, but reports them. The edits deal with them.
+fn is_about_module_syntax(diagnostic: &OxcDiagnostic, text: &str) -> bool {
+    diagnostic.labels.iter().any(|label| {
+        let start = label.offset() as usize;
+        matches!(
+            text.get(start..start + label.len() as usize),
+            Some("import" | "export")
+        )
+    })
 }
 
 /// The error as it reads without our wrapper, in whichever reading gets furthest.
