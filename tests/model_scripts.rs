@@ -224,3 +224,14 @@ async fn a_24_hour_clock_starts_at_zero() {
     )])
     .await;
 }
+
+#[tokio::test]
+async fn export_is_an_error_where_it_has_no_meaning() {
+    for source in [
+        "let a: number; class A { export x = 1 }",
+        "let a: number; function f(export x) {}",
+        "export export const x = 1",
+    ] {
+        assert!(run(source).await.starts_with("SyntaxError"), "{source}");
+    }
+}

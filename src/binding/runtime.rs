@@ -7,6 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
 
 use super::embedder::{self, VectorSender};
 use super::hooks::Questions;
@@ -29,6 +30,13 @@ struct RuntimeOptions {
 struct Servers {
     gateway: Arc<Gateway>,
     tokio: tokio::runtime::Handle,
+    dropped: CancellationToken,
+}
+
+impl Drop for Servers {
+    fn drop(&mut self) {
+        self.dropped.cancel();
+    }
 }
 
 impl Servers {
@@ -39,6 +47,7 @@ impl Servers {
         Ok(Self {
             gateway: Arc::new(Gateway::launch(config, builder).map_err(message)?),
             tokio: tokio.clone(),
+            dropped: CancellationToken::new(),
         })
     }
 }
@@ -100,13 +109,21 @@ impl JsonRuntime {
     /// Gives one value when each server has started or failed: null, or what is wrong with the
     /// configuration.
     pub fn started(&self) -> Stream {
-        let started = self.servers.as_ref().map(|Servers { gateway, tokio }| {
-            let gateway = gateway.clone();
-            tokio.spawn(async move { gateway.started().await.err().map(message) })
-        });
+        let started = self.servers.as_ref().map(
+            |Servers {
+                 gateway,
+                 tokio,
+                 dropped,
+             }| {
+                let gateway = gateway.clone();
+                // It must not keep the servers of a runtime that has been dropped.
+                let started = async move { gateway.started().await.err().map(message) };
+                tokio.spawn(dropped.clone().run_until_cancelled_owned(started))
+            },
+        );
         Stream::once(async {
             match started {
-                Some(task) => task.await.ok().flatten().into(),
+                Some(task) => task.await.ok().flatten().flatten().into(),
                 None => Value::Null,
             }
         })

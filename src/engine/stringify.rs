@@ -14,7 +14,6 @@ use serde_json::value::RawValue;
 use super::from_js;
 use super::properties::{Key, Keys, Own, is_ordinary_object};
 
-/// A cycle ends here too.
 const DEPTH: usize = 64;
 const WIDEST_INDENT: &[u8] = &[b' '; 10];
 
@@ -23,7 +22,7 @@ pub(super) fn plain(value: &Value, indent: usize, max_bytes: usize) -> Option<St
     let plain = Plain {
         value,
         to_json: &Key::new(value.ctx(), "toJSON").ok()?,
-        depth: 0,
+        holder: None,
     };
     let mut text = Bounded {
         bytes: Vec::new(),
@@ -62,7 +61,8 @@ impl io::Write for Bounded {
 struct Plain<'a, 'js> {
     value: &'a Value<'js>,
     to_json: &'a Key<'js>,
-    depth: usize,
+    /// The array or object in which the value was found.
+    holder: Option<&'a Plain<'a, 'js>>,
 }
 
 fn not_plain<E: Error>() -> E {
@@ -81,8 +81,15 @@ impl<'js> Plain<'_, 'js> {
         Plain {
             value,
             to_json: self.to_json,
-            depth: self.depth + 1,
+            holder: Some(self),
         }
+    }
+
+    fn is_too_deep_or_a_cycle(&self) -> bool {
+        let holders = std::iter::successors(self.holder, |plain| plain.holder);
+        holders
+            .zip(1..)
+            .any(|(holder, depth)| depth == DEPTH || holder.value == self.value)
     }
 
     /// Whether `object` and its prototypes are all ordinary, with no `toJSON`.
@@ -134,10 +141,12 @@ impl Serialize for Plain<'_, '_> {
             return to.serialize_str(str::from_utf8(wtf8.as_bytes()).map_err(Error::custom)?);
         }
         if let Some(object) = value.as_object() {
-            return match self.depth < DEPTH && self.is_plain(object) {
-                true if object.is_array() => self.elements(object, to),
-                true => self.members(object, to),
-                false => Err(not_plain()),
+            return if self.is_too_deep_or_a_cycle() || !self.is_plain(object) {
+                Err(not_plain())
+            } else if object.is_array() {
+                self.elements(object, to)
+            } else {
+                self.members(object, to)
             };
         }
         match value.type_of() {

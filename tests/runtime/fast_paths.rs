@@ -36,14 +36,15 @@ async fn a_busy_pattern_finds_what_any_other_does() {
         ])();
         const sourceOf = depth => Array.from({length: pick([1, 1, 2, 3])},
             () => Array.from({length: pick([1, 2, 3])}, () => termOf(depth)).join('')).join('|');
-        const letters = [[...'aabbc'], [...'abcABkK1 _,-.\n\b'], [...'abKſséÉ \u00a0\ufeff\n\r\u2028'], [...'ab 😀'], ['a', '\ud83d']];
+        const letters = [[...'aabbc'], [...'abcABkK1 _,-.\n\b'], [...'abKſséÉ \u00a0\ufeff\n\r\u2028\ue000'], [...'ab 😀'], ['a', '\ud83d']];
         const calls = [
             (pattern, text) => pattern.test(text.padStart(40, '=')),
             (pattern, text) => text.match(pattern),
             (pattern, text) => text.split(pattern),
             ...['', '<$&é$$>', '[$1]', '$2$1', '$10$`$<a>$'].map(to => (pattern, text) => text.replace(pattern, to)),
         ];
-        const sources = [String.raw`a*ab|a*a`, '(?:a|ab)c|(?:a|ab)b?', '(?:(a)|b)+', '(a*)?b', '.abb|b'];
+        const sources = [String.raw`a*ab|a*a`, '(?:a|ab)c|(?:a|ab)b?', '(?:(a)|b)+', '(a*)?b', '.abb|b',
+            String.raw`[^\x20-\ud7ff\ue000-\ufffd]`];
         for (let n = 0; n < 300; n++) {
             const [source, flags] = [sources[n] ?? sourceOf(1), pick(['', 'g', 'g']) + pick(['', '', 'i', 'm', 's', 'ims'])];
             const patterns = [busy(new RegExp(source, flags)), new General(source, flags)];
@@ -134,6 +135,16 @@ async fn data_is_stringified_as_it_is_with_a_replacer() {
         }
         'same'"#;
     assert_eq!(exec(script).await, "same");
+}
+
+#[tokio::test]
+async fn stringify_refuses_a_cycle_and_writes_what_is_shared_or_deep() {
+    let script = "const shared = {}, cycle = [{}];
+        cycle[0].back = cycle;
+        const deep = '['.repeat(500) + ']'.repeat(500);
+        try { JSON.stringify(cycle) } catch (error) { text(error.name) }
+        text(JSON.stringify([shared, shared]), JSON.stringify(JSON.parse(deep)) === deep)";
+    assert_eq!(exec(script).await, "TypeError\n[{},{}] true");
 }
 
 #[tokio::test]

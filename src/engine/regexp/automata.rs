@@ -1,4 +1,4 @@
-//! The patterns that a run has used lately, and the automata of the busy ones.
+//! The patterns that a run has last begun to use, and the automata of the busy ones.
 
 use std::collections::VecDeque;
 

@@ -26,6 +26,7 @@ pub(super) enum Method {
 }
 
 impl Method {
+    /// In the order of their discriminants.
     pub const ALL: [Self; 4] = [Self::Test, Self::Match, Self::Split, Self::Replace];
 
     /// The lengths of text for which the faster way is tried. Making sure that nothing was replaced
@@ -104,22 +105,13 @@ impl<'js> Originals<'js> {
         let getter = |name| original(&Key::new(ctx, name)?);
 
         let mut methods = Vec::new();
-        for (method, key, name, parameters) in [
-            (Method::Test, Key::new(ctx, "test")?, c"test", 1),
-            (
-                Method::Match,
-                symbol(Symbol::r#match)?,
-                c"[Symbol.match]",
-                1,
-            ),
-            (Method::Split, symbol(Symbol::split)?, c"[Symbol.split]", 2),
-            (
-                Method::Replace,
-                symbol(Symbol::replace)?,
-                c"[Symbol.replace]",
-                2,
-            ),
-        ] {
+        for method in Method::ALL {
+            let (key, name, parameters) = match method {
+                Method::Test => (Key::new(ctx, "test")?, c"test", 1),
+                Method::Match => (symbol(Symbol::r#match)?, c"[Symbol.match]", 1),
+                Method::Split => (symbol(Symbol::split)?, c"[Symbol.split]", 2),
+                Method::Replace => (symbol(Symbol::replace)?, c"[Symbol.replace]", 2),
+            };
             methods.push(original(&key)?);
             // SAFETY: the caller's promise.
             let ours = unsafe { ffi::regexp_method(engine, method, name, parameters) }?;
@@ -167,7 +159,8 @@ impl<'js> Originals<'js> {
         })
     }
 
-    /// Whether QuickJS's `method` would run none of the script's code for `regexp`.
+    /// Whether QuickJS's `method` would run none of the script's code for `regexp`. An ordinary one has no
+    /// property of its own but `lastIndex`.
     fn is_ordinary(&self, regexp: &Object<'js>, method: Method) -> Result<bool> {
         Ok(regexp.get_prototype().as_ref() == Some(&self.prototype)
             && Key::list(regexp, Keys::All)?.len() == 1

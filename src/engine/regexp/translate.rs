@@ -11,6 +11,8 @@ use regex_syntax::hir::{Capture, Class, ClassUnicode, ClassUnicodeRange, Hir, Lo
 
 /// The parser recurses without a check.
 const SOURCE_BYTES: usize = 1024;
+/// The memory of a search grows with the number of groups.
+const GROUPS: u32 = 9;
 /// The limit of each part of an automaton, which is outside the script's heap.
 const AUTOMATON_BYTES: usize = 128 << 10;
 
@@ -153,7 +155,7 @@ impl Translator {
             Term::IgnoreGroup(group) if group.modifiers.is_none() => {
                 return self.disjunction(&group.body);
             }
-            Term::CapturingGroup(group) => {
+            Term::CapturingGroup(group) if self.groups < GROUPS => {
                 self.groups += 1;
                 return Some(Hir::capture(Capture {
                     index: self.groups,
@@ -217,7 +219,8 @@ impl Translator {
 
     fn range(&self, first: &Character, last: &Character) -> Option<ClassUnicode> {
         let (first, last) = (character(first)?, character(last)?);
-        if first <= '\u{d7ff}' && last >= '\u{e000}' {
+        // Surrogates have no place in a class, and regex-syntax takes their gap for one to negate.
+        if first <= '\u{d7ff}' && last >= '\u{d7ff}' {
             return None;
         }
         let class = class_of(&[(first, last)]);

@@ -15,7 +15,7 @@ use oxc::ast::ast::{Expression, FunctionBody, Program, Statement};
 use oxc::diagnostics::OxcDiagnostic;
 use oxc::parser::{ParseOptions, Parser};
 use oxc::semantic::SemanticBuilder;
-use oxc::span::SourceType;
+use oxc::span::{GetSpan, SourceType};
 
 use self::edits::{code_of, exports_function};
 pub(super) use self::script::Script;
@@ -112,12 +112,14 @@ fn parse(source: &str, is_global: &dyn Fn(&str) -> bool) -> Result<Script, Throw
         );
         for language in [javascript, typescript] {
             let parsed = Parser::new(&allocator, &wrapped, language).parse();
-            let mut diagnostics = parsed.diagnostics.iter();
-            if let Some(diagnostic) = diagnostics.find(|d| !is_about_module_syntax(d, &wrapped)) {
+            let body = body_of(&parsed.program);
+            let is_error =
+                |d: &&OxcDiagnostic| !body.is_some_and(|body| is_about_module_syntax(d, body));
+            if let Some(diagnostic) = parsed.diagnostics.iter().find(is_error) {
                 first_error.get_or_insert_with(|| explain(diagnostic, shift));
                 continue;
             }
-            let Some(body) = body_of(&parsed.program) else {
+            let Some(body) = body else {
                 continue;
             };
             if prefix == EXPORT && !matches!(code_of(body)[..], [only] if exports_function(only)) {
@@ -161,13 +163,13 @@ fn parse(source: &str, is_global: &dyn Fn(&str) -> bool) -> Result<Script, Throw
 }
 
 /// oxc reads `import` and `export` in our wrapper, but reports them. The edits deal with them.
-fn is_about_module_syntax(diagnostic: &OxcDiagnostic, text: &str) -> bool {
+fn is_about_module_syntax(diagnostic: &OxcDiagnostic, body: &FunctionBody) -> bool {
     diagnostic.labels.iter().any(|label| {
-        let start = label.offset() as usize;
-        matches!(
-            text.get(start..start + label.len() as usize),
-            Some("import" | "export")
-        )
+        let found = body
+            .statements
+            .binary_search_by_key(&label.offset(), |statement| statement.span().start);
+        found.is_ok_and(|index| body.statements[index].is_module_declaration())
+            && label.len() as usize == "export".len()
     })
 }
 
