@@ -109,18 +109,13 @@ impl JsonRuntime {
     /// Gives one value when each server has started or failed: null, or what is wrong with the
     /// configuration.
     pub fn started(&self) -> Stream {
-        let started = self.servers.as_ref().map(
-            |Servers {
-                 gateway,
-                 tokio,
-                 dropped,
-             }| {
-                let gateway = gateway.clone();
-                // It must not keep the servers of a runtime that has been dropped.
-                let started = async move { gateway.started().await.err().map(message) };
-                tokio.spawn(dropped.clone().run_until_cancelled_owned(started))
-            },
-        );
+        let started = self.servers.as_ref().map(|servers| {
+            let gateway = servers.gateway.clone();
+            let started = async move { gateway.started().await.err().map(message) };
+            // It must not keep the servers of a runtime that has been dropped.
+            let started = servers.dropped.clone().run_until_cancelled_owned(started);
+            servers.tokio.spawn(started)
+        });
         Stream::once(async {
             match started {
                 Some(task) => task.await.ok().flatten().flatten().into(),

@@ -59,23 +59,38 @@ pub(super) unsafe fn connect<'js>(engine: &Engine<'js>) -> Result<Object<'js>> {
     }
     let host = Object::new(ctx.clone())?;
     for (index, (name, _)) in (0..).zip(natives::ALL) {
-        let c_name = CString::new(*name)?;
-        // SAFETY: as above. The name is copied.
-        let function = unsafe {
-            let raw = qjs::JS_NewCClosure(
-                context(ctx),
-                Some(on_call),
-                c_name.as_ptr(),
-                None,
-                0,
-                index,
-                opaque,
-            );
-            owned(ctx, raw)?
-        };
+        // SAFETY: as above.
+        let function = unsafe { closure(engine, Some(on_call), &CString::new(*name)?, 0, index) }?;
         host.set(*name, function)?;
     }
     Ok(host)
+}
+
+/// A function whose `callback` gets `index` and a pointer to `engine`.
+///
+/// # Safety
+/// As for [`connect`].
+unsafe fn closure<'js>(
+    engine: &Engine<'js>,
+    callback: qjs::JSCClosure,
+    name: &CStr,
+    parameters: c_int,
+    index: c_int,
+) -> Result<Value<'js>> {
+    let (ctx, opaque) = (&engine.ctx, std::ptr::from_ref(engine).cast_mut().cast());
+    // SAFETY: the caller keeps the engine in place. The name is copied.
+    unsafe {
+        let raw = qjs::JS_NewCClosure(
+            context(ctx),
+            callback,
+            name.as_ptr(),
+            None,
+            parameters,
+            index,
+            opaque,
+        );
+        owned(ctx, raw)
+    }
 }
 
 unsafe extern "C" fn on_call(
@@ -125,19 +140,15 @@ pub(super) unsafe fn regexp_method<'js>(
     name: &CStr,
     parameters: c_int,
 ) -> Result<Value<'js>> {
-    let (ctx, opaque) = (&engine.ctx, std::ptr::from_ref(engine).cast_mut().cast());
-    // SAFETY: the callback reads `opaque` as the engine. The name is copied.
+    // SAFETY: the caller's promise.
     unsafe {
-        let raw = qjs::JS_NewCClosure(
-            context(ctx),
+        closure(
+            engine,
             Some(on_regexp_method),
-            name.as_ptr(),
-            None,
+            name,
             parameters,
             method as c_int,
-            opaque,
-        );
-        owned(ctx, raw)
+        )
     }
 }
 

@@ -46,6 +46,18 @@ pub(super) fn with_string<T>(string: &rquickjs::String, read: impl FnOnce(&str) 
     Ok(read(&text))
 }
 
+/// Gives `read` a string's text. `None` if it has a lone surrogate, or `value` is no string.
+pub(super) fn with_utf8<T>(
+    value: &Value,
+    read: impl FnOnce(&str) -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    let Some(string) = value.as_string() else {
+        return Ok(None);
+    };
+    let wtf8 = string.clone().to_cstring()?;
+    str::from_utf8(wtf8.as_bytes()).map_or(Ok(None), read)
+}
+
 /// What `String(value)` gives.
 pub(super) fn string(value: &Value) -> Result<String> {
     with_string(&value.get::<Coerced<rquickjs::String>>()?.0, str::to_owned)

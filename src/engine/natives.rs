@@ -117,14 +117,16 @@ pub(super) const ALL: &[(&str, Native)] = &[
         args.give(number)
     }),
     ("parse", |engine, args| {
-        let text = args.get::<rquickjs::String>(0)?.to_cstring()?;
-        let text = std::str::from_utf8(text.as_bytes()).ok();
         let integers = if args.get(1)? {
             Integers::Exact
         } else {
             Integers::Rounded
         };
-        args.give(text.and_then(|text| to_js::parse(&engine.ctx, text, integers)))
+        let parse = |text: &str| Ok(to_js::parse(&engine.ctx, text, integers));
+        args.give(from_js::with_utf8(
+            &args.get::<rquickjs::String>(0)?.into_value(),
+            parse,
+        )?)
     }),
     ("stringify", |engine, args| {
         let indent = args.get::<Option<f64>>(1)?.unwrap_or_default() as usize;

@@ -135,10 +135,9 @@ impl<'js> Plain<'_, 'js> {
 impl Serialize for Plain<'_, '_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let value = self.value;
-        if let Some(string) = value.as_string() {
-            // A lone surrogate is not UTF-8, and is left to QuickJS.
-            let wtf8 = string.clone().to_cstring().map_err(Error::custom)?;
-            return to.serialize_str(str::from_utf8(wtf8.as_bytes()).map_err(Error::custom)?);
+        if value.is_string() {
+            let written = from_js::with_utf8(value, |text| Ok(Some(to.serialize_str(text))));
+            return written.map_err(Error::custom)?.ok_or_else(not_plain)?;
         }
         if let Some(object) = value.as_object() {
             return if self.is_too_deep_or_a_cycle() || !self.is_plain(object) {

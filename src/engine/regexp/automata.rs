@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use super::translate::{Automaton, Flags};
 
-/// QuickJS searches about this much text in the time that an automaton takes to build.
+/// An automaton takes time to build, so a pattern gets one only after it has searched this much text.
 const BUILD_AFTER_BYTES: usize = 16 << 10;
-/// What a call costs QuickJS beside its text, in the same measure.
+/// What a call counts for beside its text.
 const CALL_BYTES: usize = 32;
 const PATTERNS: usize = 32;
 

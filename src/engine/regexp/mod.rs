@@ -14,6 +14,7 @@ use rquickjs::{Ctx, Error, IntoJs, Object, Result, Symbol, Value};
 
 pub(super) use self::automata::Automata;
 use self::translate::Flags;
+use super::from_js::with_utf8;
 use super::properties::{Key, Keys, Own};
 use super::{Engine, ffi};
 
@@ -170,15 +171,6 @@ impl<'js> Originals<'js> {
     }
 }
 
-/// Gives `read` the text of a string that has no lone surrogate, and `None` for any other value.
-fn with_text<T>(value: &Value, read: impl FnOnce(&str) -> Result<Option<T>>) -> Result<Option<T>> {
-    let Some(string) = value.as_string() else {
-        return Ok(None);
-    };
-    let wtf8 = string.clone().to_cstring()?;
-    str::from_utf8(wtf8.as_bytes()).map_or(Ok(None), read)
-}
-
 /// `regexp[method](text, second)`. `None` leaves the call to QuickJS, with nothing changed.
 pub(super) fn call<'js>(
     engine: &Engine<'js>,
@@ -206,8 +198,8 @@ pub(super) fn call<'js>(
         multiline: has(&getters.multiline)?,
         dot_all: has(&getters.dot_all)?,
     };
-    let result = with_text(&ffi::get_with(&getters.source, regexp)?, |source| {
-        with_text(text, |text| {
+    let result = with_utf8(&ffi::get_with(&getters.source, regexp)?, |source| {
+        with_utf8(text, |text| {
             let mut run = engine.run.borrow_mut();
             let max_bytes = run.value_bytes;
             let Some(automaton) = run.automata.for_search(source, flags, text) else {
@@ -222,7 +214,7 @@ pub(super) fn call<'js>(
                 Method::Match => results::all_matches(ctx, regex, text).map(Some),
                 Method::Split if regex.captures_len() > 1 => Ok(None),
                 Method::Split => results::split(ctx, regex, text).map(Some),
-                Method::Replace => with_text(second, |template| {
+                Method::Replace => with_utf8(second, |template| {
                     let count = if is_global { usize::MAX } else { 1 };
                     let replaced = results::replace(regex, text, template, count, max_bytes);
                     replaced.map(|text| text.into_js(ctx)).transpose()
