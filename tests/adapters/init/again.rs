@@ -140,3 +140,74 @@ fn a_toml_string_of_several_lines_leaves_whole_and_comes_back() {
     home.init("codex --undo");
     assert_eq!(home.data(file), before);
 }
+
+/// Claude Code heeds only a trusted project's allowances.
+fn with_trusted_project() -> Home {
+    let home = Home::new();
+    let projects = json!({ "PROJECT": { "hasTrustDialogAccepted": true } });
+    home.write(
+        ".claude.json",
+        json!({ "mcpServers": { "m": server(json!({})) }, "projects": projects }),
+    );
+    home
+}
+
+fn allowing(rule: &str) -> serde_json::Value {
+    json!({ "permissions": { "allow": [rule] } })
+}
+
+#[test]
+fn a_project_s_allowance_does_not_undo_a_denial_that_only_our_file_has() {
+    let home = with_trusted_project();
+    home.write(".claude/settings.json", denying("grow"));
+    home.init("claude");
+    home.write(".claude/settings.json", allowing("mcp__toolscript"));
+    home.write(
+        "project/.claude/settings.local.json",
+        allowing("mcp__m__*o*"),
+    );
+    home.init("claude");
+    let entry = &home.data(".claude.json")["mcpServers"]["toolscript"];
+    assert_eq!(home.fates(entry, "m"), "allow allow deny ask");
+}
+
+#[test]
+fn a_project_s_file_that_was_restored_is_moved_again() {
+    let home = with_server("project/.mcp.json");
+    home.write(
+        ".claude/settings.json",
+        json!({ "enableAllProjectMcpServers": true }),
+    );
+    let original = home.read("project/.mcp.json");
+    home.init("claude");
+    home.write("project/.mcp.json", original);
+    home.init("claude");
+    let entry = &home.data("project/.mcp.json")["mcpServers"]["toolscript-project"];
+    assert_eq!(home.fates(entry, "m"), "ask ask ask ask");
+}
+
+#[test]
+fn a_denial_that_a_project_with_rules_has_gained_is_pointed_out() {
+    let home = with_trusted_project();
+    home.write("project/.claude/settings.local.json", allowing("mcp__m"));
+    home.init("claude");
+    assert!(!home.init("claude").contains("do not hold"));
+    home.write("project/.claude/settings.json", denying("grow"));
+    assert_has(
+        &home.init("claude"),
+        &["rules about grow in", "do not hold"],
+    );
+}
+
+#[test]
+fn a_whole_server_that_the_client_now_asks_about_is_pointed_out() {
+    let home = with_server(".claude.json");
+    home.write(".claude/settings.json", allowing("mcp__m"));
+    home.init("claude");
+    assert!(!home.init("claude").contains("do not hold"));
+    home.write(
+        ".claude/settings.json",
+        json!({ "permissions": { "ask": ["mcp__m"] } }),
+    );
+    assert_has(&home.init("claude"), &["rules about * do not hold"]);
+}

@@ -139,10 +139,22 @@ impl Access {
         self
     }
 
-    /// The patterns of our rules that `other` is less strict about.
+    /// The patterns of our rules that `other` is less strict about, and `*` for the default.
     pub fn stricter_than<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
         let patterns = self.rules.iter().map(|(pattern, _)| pattern.as_str());
-        patterns.filter(|pattern| self.policy(pattern) > other.policy(pattern))
+        let stricter = patterns.filter(|pattern| self.policy(pattern) > other.policy(pattern));
+        stricter.chain((self.default > other.default).then_some("*"))
+    }
+
+    /// Denies again what `stored` denies and `in_client` does not, since no rule of the client's can lift that.
+    pub fn keeping_denials(mut self, stored: &Self, in_client: &Self) -> Self {
+        for (pattern, _) in &stored.rules {
+            let is_denied_by = |access: &Self| access.policy(pattern) == Permission::Deny;
+            if is_denied_by(stored) && !is_denied_by(in_client) && !is_denied_by(&self) {
+                self.add(pattern, Permission::Deny);
+            }
+        }
+        self
     }
 }
 

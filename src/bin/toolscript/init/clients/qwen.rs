@@ -65,8 +65,8 @@ impl Client for QwenCode {
     }
 
     fn caveat(&self) -> &'static str {
-        "Rules on QwenCode Code's command line and in subagents do not reach the servers behind toolscript. \
-         Nor do those of another project, until you run init there. In its auto mode, QwenCode Code has a model answer for you."
+        "Rules on Qwen Code's command line and in subagents do not reach the servers behind toolscript. \
+         Nor do those of another project, until you run init there. In its auto mode, Qwen Code has a model answer for you."
     }
 
     fn syntax(&self) -> Syntax {

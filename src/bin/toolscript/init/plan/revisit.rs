@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use serde_json::Value;
 
 use super::{Exception, Plan};
 use crate::init::Result;
@@ -58,11 +59,39 @@ impl Plan {
             let projects: Vec<PathBuf> = self.projects_of(source).map(Into::into).collect();
             for project in &projects {
                 let known = &ours["projects"][text_of(project)?]["mcpServers"];
-                if known.get(name).is_none() {
-                    self.add_exception(files, &moved, project)?;
+                match known.get(name) {
+                    Some(keys) => self.check_exception(files, &moved, project, keys)?,
+                    None => self.add_exception(files, &moved, project)?,
                 }
             }
         }
+        Ok(())
+    }
+
+    /// `keys` are what our file already has for `project`, which the person may have edited.
+    fn check_exception(
+        &mut self,
+        files: &mut Files,
+        moved: &Moved,
+        project: &Path,
+        keys: &Value,
+    ) -> Result<()> {
+        if keys["disabled"] == true {
+            return Ok(());
+        }
+        let what = match moved.server.verdict(self.client, files, Some(project))? {
+            Verdict::Runs(there) => {
+                let held = moved.stored.clone().changed_by(keys);
+                let stricter = there.stricter_than(&held).join(", ");
+                if stricter.is_empty() {
+                    return Ok(());
+                }
+                format!("rules about {stricter}")
+            }
+            Verdict::Off(_) | Verdict::Guarded(_) => "settings".into(),
+        };
+        let what = format!("{what} in {}", project.display());
+        self.note_unheld(&what, moved.server.name, &moved.gateway.config);
         Ok(())
     }
 
@@ -71,14 +100,18 @@ impl Plan {
             server, gateway, ..
         } = moved;
         let is_hidden = |(other, source): &(String, Source)| {
-            other == server.name && source.project.is_some() && source.holds_in(project)
+            other == server.name
+                && source.place() != gateway.source.place()
+                && source.project.is_some()
+                && source.holds_in(project)
         };
         let mut there = match server.verdict(self.client, files, Some(project))? {
             _ if self.defined.iter().any(is_hidden) => None,
             Verdict::Runs(there) if there == moved.in_client => return Ok(()),
             Verdict::Runs(there) => {
                 let changes = there.keys_over(&moved.in_client).into();
-                Some(moved.stored.clone().changed_by(&changes))
+                let changed = moved.stored.clone().changed_by(&changes);
+                Some(changed.keeping_denials(&moved.stored, &moved.in_client))
             }
             Verdict::Off(_) | Verdict::Guarded(_) => None,
         };
